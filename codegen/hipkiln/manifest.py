@@ -1,0 +1,106 @@
+"""`manifest.json`: what a library folder holds. The build writes it; everything else reads it."""
+
+import hashlib
+import json
+import sysconfig
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from hipkiln.errors import LibraryError
+
+FORMAT_VERSION = 1
+FILE_NAME = "manifest.json"
+
+
+def host_platform() -> str:
+    return sysconfig.get_platform()
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str  # Relative to the library.
+    sha256: str
+
+    def read(self, library: Path) -> bytes:
+        """The file's bytes, provided that they are the ones the build wrote."""
+        file = library / self.path
+        remedy = "rebuild the library with `hipkiln build`"
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            raise LibraryError(f"cannot read {file}: {error.strerror}; {remedy}") from None
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise LibraryError(f"{file} is not the file that was built; {remedy}")
+        return content
+
+
+@dataclass(frozen=True)
+class BuiltInstance:
+    """Registers, LDS and spills are the compiler's figures; the largest, if it has more kernels."""
+
+    name: str
+    op: str
+    arch: str
+    axes: dict[str, Any]
+    kernels: list[str]
+    source: str  # A key of `Manifest.sources`.
+    code_object: StoredFile
+    listing: StoredFile
+    compiler: str
+    vector_registers: int
+    scalar_registers: int
+    lds_bytes: int
+    spills: int  # Vector registers spilled to memory.
+    scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    hipkiln_version: str
+    host_platform: str
+    dispatcher: StoredFile
+    source_root: str  # The folder that holds `sources`, each at its key.
+    sources: dict[str, StoredFile]  # By the paths that `hipkiln generate` gives them.
+    instances: list[BuiltInstance]
+
+    @property
+    def arches(self) -> list[str]:
+        return list(dict.fromkeys(instance.arch for instance in self.instances))
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
+
+    @staticmethod
+    def read(library: Path) -> "Manifest":
+        file = library / FILE_NAME
+        try:
+            fields = json.loads(file.read_bytes())
+            version = fields.pop("format_version")
+            if version > FORMAT_VERSION:
+                raise LibraryError(
+                    f"{file} has format {version}, and this hipkiln reads up to {FORMAT_VERSION}; "
+                    "upgrade hipkiln, or rebuild the library with `hipkiln build`"
+                )
+            fields["dispatcher"] = StoredFile(**fields["dispatcher"])
+            fields["sources"] = {key: StoredFile(**f) for key, f in fields["sources"].items()}
+            fields["instances"] = [_built_instance(**entry) for entry in fields["instances"]]
+            return Manifest(**fields)
+        except LibraryError:
+            raise
+        except OSError as error:
+            raise LibraryError(
+                f"cannot read {file}: {error.strerror}; `hipkiln build -o DIR` makes a library"
+            ) from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise LibraryError(
+                f"{file} is damaged ({error}); rebuild the library with `hipkiln build`"
+            ) from None
+
+
+def _built_instance(
+    code_object: dict[str, str], listing: dict[str, str], **fields: Any
+) -> BuiltInstance:
+    return BuiltInstance(
+        code_object=StoredFile(**code_object), listing=StoredFile(**listing), **fields
+    )

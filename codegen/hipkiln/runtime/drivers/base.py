@@ -1,0 +1,80 @@
+"""The interface that the HIP driver, the CUDA driver and the emulator share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hipkiln.manifest import BuiltInstance, Manifest
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: Literal["hip", "cuda", "emulator"]
+    index: int
+    arch: str  # Without target features. It may be one that hipkiln has no record of.
+    product: str
+    compute_units: int
+
+    def __str__(self) -> str:
+        """The `device` argument that names it."""
+        return f"emulator:{self.arch}" if self.kind == "emulator" else f"{self.kind}:{self.index}"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that another runtime needs to launch one kernel of a plan."""
+
+    kernel: str
+    code_object: Path
+    grid: tuple[int, int, int]  # In workgroups.
+    block: tuple[int, int, int]
+    lds_bytes: int  # Dynamic LDS only.
+    kernarg: bytes
+
+
+@dataclass(frozen=True)
+class Region:
+    """Memory that a call may touch. The emulator checks accesses against these."""
+
+    name: str
+    role: Literal["input", "output", "workspace"]
+    address: int
+    element_bytes: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In elements; any sign.
+
+
+@dataclass(frozen=True)
+class Allocation:
+    address: int
+    owner: object  # The memory lives as long as this does.
+
+
+class Driver(ABC):
+    """One device. A stream is the driver's own handle as an int; 0 is the default stream."""
+
+    device: Device
+
+    @abstractmethod
+    def load(self, library: Path, manifest: Manifest, instance: BuiltInstance) -> dict[str, object]:
+        """Loads an instance, and returns a handle for each of its kernels, by symbol."""
+
+    @abstractmethod
+    def prepare(
+        self, launches: Sequence[tuple[object, Launch]], regions: Sequence[Region]
+    ) -> Callable[[int], None]:
+        """A function that queues these launches on a stream, and asks nothing else of the GPU."""
+
+    @abstractmethod
+    def allocate(self, size_bytes: int) -> Allocation:
+        """Device memory, aligned to 256 bytes, with any content."""
+
+    @abstractmethod
+    def upload(self, address: int, host_address: int, size_bytes: int, stream: int) -> None:
+        """Copies to the device, in stream order, and waits for the copy."""
+
+    @abstractmethod
+    def download(self, host_address: int, address: int, size_bytes: int, stream: int) -> None:
+        """Copies from the device, in stream order, and waits for the copy."""
