@@ -1,0 +1,3 @@
+from hipkiln.cli import main
+
+main(prog_name="hipkiln")

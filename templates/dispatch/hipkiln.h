@@ -1,0 +1,146 @@
+/* The hipkiln dispatcher: from a problem and a device's facts to a list of kernel launches.
+ *
+ * These functions are pure. They call no driver, read no tensor's contents, keep no state and may
+ * be called from any thread. Zero each struct, then set `size` to its sizeof: later versions only
+ * append fields, and a field that the caller's struct lacks counts as zero.
+ *
+ * Python reads its struct layouts and constants from this file, so keep to one field a line.
+ */
+#ifndef HIPKILN_H
+#define HIPKILN_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+  HIPKILN_ABI_VERSION = 1,
+  HIPKILN_MAX_RANK = 4,
+  HIPKILN_MAX_LAUNCHES = 4,
+  HIPKILN_MAX_KERNARG_BYTES = 1024,
+  HIPKILN_MAX_MESSAGE_BYTES = 1024,
+};
+
+typedef enum hipkiln_status {
+  HIPKILN_OK = 0,
+  HIPKILN_INVALID = 1,         /* The problem is malformed. */
+  HIPKILN_UNSUPPORTED = 2,     /* It is well formed, but no instance in this library serves it. */
+  HIPKILN_NEEDS_WORKSPACE = 3, /* Plan again, with a workspace of the plan's `workspace_bytes`. */
+} hipkiln_status;
+
+typedef enum hipkiln_dtype {
+  HIPKILN_ABSENT = 0,
+  HIPKILN_FP16 = 1,
+  HIPKILN_BF16 = 2,
+  HIPKILN_FP32 = 3,
+  HIPKILN_INT32 = 4,
+  HIPKILN_FP8_E4M3FN = 5,   /* OCP: the largest value is 448. */
+  HIPKILN_FP8_E4M3FNUZ = 6, /* gfx942: the largest value is 240. */
+} hipkiln_dtype;
+
+typedef struct hipkiln_device {
+  uint32_t size;
+  int32_t compute_units;
+  const char* arch; /* As the driver names it: "gfx942", "gfx942:sramecc+:xnack-", "sm_90". */
+} hipkiln_device;
+
+/* A view of device memory. All zeros means that an optional tensor is absent. */
+typedef struct hipkiln_tensor {
+  void* data;
+  int32_t dtype; /* A hipkiln_dtype. */
+  int32_t rank;
+  int64_t shape[HIPKILN_MAX_RANK];
+  int64_t stride[HIPKILN_MAX_RANK]; /* In elements. */
+} hipkiln_tensor;
+
+/* Scratch memory on the device, aligned to 16 bytes. Launches that may overlap need one each. */
+typedef struct hipkiln_workspace {
+  void* data;
+  uint64_t bytes;
+} hipkiln_workspace;
+
+typedef struct hipkiln_launch {
+  const char* instance; /* Names the code object, in manifest.json. Static storage. */
+  const char* kernel;   /* The symbol in it. Static storage. */
+  uint32_t grid[3];     /* In workgroups. */
+  uint32_t block[3];
+  uint32_t lds_bytes; /* Dynamic LDS only. */
+  uint32_t kernarg_bytes;
+  uint8_t kernarg[HIPKILN_MAX_KERNARG_BYTES];
+} hipkiln_launch;
+
+/* Launch these in order, on one stream. An empty problem has none. */
+typedef struct hipkiln_plan {
+  uint32_t size;
+  int32_t launch_count;
+  uint64_t workspace_bytes;
+  hipkiln_launch launches[HIPKILN_MAX_LAUNCHES];
+  char message[HIPKILN_MAX_MESSAGE_BYTES]; /* Why, if the status is not HIPKILN_OK. */
+} hipkiln_plan;
+
+/* The fields have the meanings of the Python keywords: see docs/attention.md. */
+typedef struct hipkiln_attention_problem {
+  uint32_t size;
+  int32_t causal;
+  hipkiln_tensor q;   /* [batch, sq, heads, dim], or packed [tokens, heads, dim] */
+  hipkiln_tensor k;   /* The same with kv_heads, or paged [pages, page_size, kv_heads, dim] */
+  hipkiln_tensor v;   /* As k, with its own dim */
+  hipkiln_tensor out; /* As q, with v's dim */
+  hipkiln_tensor lse; /* Optional, fp32: [batch, heads, sq], or packed [heads, tokens] */
+
+  int32_t has_scale; /* If not, the scale is dim ** -0.5. */
+  float scale;
+  float softcap;      /* 0 is none. */
+  int32_t has_window; /* If not, both sides are unbounded. */
+  int64_t window_left; /* -1 is unbounded. */
+  int64_t window_right;
+  hipkiln_tensor bias;         /* fp16, bf16 or fp32; broadcasts to [batch, heads, sq, sk] */
+  hipkiln_tensor alibi_slopes; /* fp32: [heads] or [batch, heads] */
+  hipkiln_tensor sinks;        /* fp32: [heads] */
+
+  hipkiln_tensor cu_seqlens_q; /* int32: [batch + 1] */
+  hipkiln_tensor cu_seqlens_k; /* int32: [batch + 1] */
+  hipkiln_tensor seqlens_k;    /* int32: [batch] */
+  hipkiln_tensor block_table;  /* int32: [batch, pages per sequence] */
+  int64_t max_seqlen_q;        /* Upper bounds. 0 means as many as the tensors hold. */
+  int64_t max_seqlen_k;
+
+  /* For FP8 inputs: a number, a tensor (fp32; broadcasts to [batch, kv_heads]), or neither. */
+  int32_t has_q_descale_value;
+  int32_t has_k_descale_value;
+  int32_t has_v_descale_value;
+  float q_descale_value;
+  float k_descale_value;
+  float v_descale_value;
+  hipkiln_tensor q_descale;
+  hipkiln_tensor k_descale;
+  hipkiln_tensor v_descale;
+
+  hipkiln_workspace workspace;
+  const char* instance; /* Optional: use this instance and no other. */
+  int32_t num_splits;   /* 0 lets the dispatcher choose. */
+} hipkiln_attention_problem;
+
+/* Hears of each instance of the op on the device's arch: whether the plan uses it, and why. */
+typedef void (*hipkiln_verdict)(void* context, const char* instance, int32_t chosen,
+                                const char* reason);
+
+/* The HIPKILN_ABI_VERSION that the library was built with. */
+int32_t hipkiln_abi_version(void);
+
+hipkiln_status hipkiln_plan_attention(const hipkiln_device* device,
+                                      const hipkiln_attention_problem* problem, hipkiln_plan* plan);
+
+/* Plans as above, and reports on every instance if the problem is well formed. */
+hipkiln_status hipkiln_explain_attention(const hipkiln_device* device,
+                                         const hipkiln_attention_problem* problem,
+                                         hipkiln_plan* plan, hipkiln_verdict verdict,
+                                         void* context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* HIPKILN_H */
