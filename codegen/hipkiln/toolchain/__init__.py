@@ -1,0 +1,1 @@
+"""Compilers, the Ninja build, code object metadata, and publishing a library."""
