@@ -1,0 +1,75 @@
+"""The selectors that every command which reads a matrix shares."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from hipkiln.errors import InputError
+
+if TYPE_CHECKING:
+    from hipkiln.matrix import Selection
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SELECTORS = (
+    click.argument("matrix", required=False, type=click.Path(path_type=Path)),
+    click.option(
+        "--set",
+        "sets",
+        multiple=True,
+        metavar="NAME",
+        help="A set of the matrix; without it, `default` or the only one. Repeatable.",
+    ),
+    click.option(
+        "--arch",
+        "arches",
+        multiple=True,
+        metavar="ARCH",
+        help="One of the matrix's arches, `native` for the GPUs present, or `all`. Repeatable.",
+    ),
+    click.option(
+        "--filter",
+        "filters",
+        multiple=True,
+        metavar="GLOB",
+        help="Keep the instances whose names match, as in '*bf16*'. Repeatable.",
+    ),
+)
+
+
+def selectors(command: Command) -> Command:
+    """Adds the parameters `matrix`, `sets`, `arches` and `filters`, for `select`."""
+    for parameter in reversed(_SELECTORS):
+        command = parameter(command)
+    return command
+
+
+def select(
+    matrix: Path | None,
+    sets: Sequence[str],
+    arches: Sequence[str],
+    filters: Sequence[str],
+    *,
+    building: bool = False,
+) -> "Selection":
+    """With `building`, the shipped matrix is narrowed to the GPUs present: it is large."""
+    import hipkiln.matrix
+
+    if building and not arches and hipkiln.matrix.is_shipped(matrix):
+        arches = ["native"]
+    names = [name for name in arches if name.lower() != "native"]
+    if len(names) < len(arches):
+        present = native_arches()
+        if not present:
+            raise InputError("no GPU found; name the target with --arch, as in `--arch gfx942`")
+        names += present
+    return hipkiln.matrix.select(matrix, sets, names, filters)
+
+
+def native_arches() -> list[str]:
+    """The arches of the GPUs present."""
+    from hipkiln.runtime.drivers import gpus
+
+    return sorted({device.arch.name for device in gpus()})

@@ -1,0 +1,58 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from hipkiln.cli._options import select, selectors
+
+
+@click.command("generate")
+@selectors
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the sources.",
+)
+@click.option("--check", is_flag=True, help="Write nothing; print a diff and exit 1 on drift.")
+@click.option("--no-headers", is_flag=True, help="Leave out the files that no matrix changes.")
+def command(
+    matrix: Path | None,
+    sets: Sequence[str],
+    arches: Sequence[str],
+    filters: Sequence[str],
+    folder: Path,
+    check: bool,
+    no_headers: bool,
+) -> None:
+    """Write a matrix's HIP sources and dispatcher.
+
+    Only what changed is rewritten, and what the matrix no longer asks for is removed. Files that
+    hipkiln did not write are left alone. MATRIX defaults to ./instances.yaml, else the shipped one.
+
+    \b
+    Example:
+      hipkiln generate --arch gfx942 -o generated
+    """
+    from hipkiln import tree
+    from hipkiln.render import render, shipped_sources
+
+    instances = select(matrix, sets, arches, filters).instances
+    files = render(instances) | ({} if no_headers else shipped_sources())
+    if check:
+        if diff := tree.drift(folder, files):
+            click.echo(diff, nl=False)
+            click.echo(f"{folder} is out of date; generate it again without --check", err=True)
+            raise SystemExit(1)
+        click.echo(f"{folder} is up to date", err=True)
+        return
+    changes = tree.sync(folder, files)
+    for path in changes.abandoned:
+        click.echo(f"warning: kept {folder / path}: no longer generated, but edited", err=True)
+    unchanged = len(files) - len(changes.written)
+    click.echo(
+        f"{folder}: {len(instances)} instances; {len(changes.written)} files written, "
+        f"{len(changes.removed)} removed, {unchanged} unchanged"
+    )

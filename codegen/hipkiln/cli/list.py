@@ -1,0 +1,77 @@
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hipkiln.cli._options import select, selectors
+
+if TYPE_CHECKING:
+    from hipkiln.matrix import Pruned
+    from hipkiln.ops.base import Instance
+
+
+@click.command("list")
+@selectors
+@click.option("--pruned", is_flag=True, help="List the pruned combinations, with reasons.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every axis.")
+def command(
+    matrix: Path | None,
+    sets: Sequence[str],
+    arches: Sequence[str],
+    filters: Sequence[str],
+    pruned: bool,
+    as_json: bool,
+) -> None:
+    """List the instances that a matrix yields.
+
+    MATRIX defaults to ./instances.yaml, else the shipped one.
+
+    \b
+    Example:
+      hipkiln list --arch gfx942 --filter '*bf16*'
+    """
+    if pruned and filters:
+        raise click.UsageError("--filter matches names, and pruned combinations have none")
+    selection = select(matrix, sets, arches, filters)
+    if as_json:
+        objects = (
+            [
+                {"op": p.op, "arch": p.arch.name, **p.axes, "reason": p.reason, "line": p.line}
+                for p in selection.pruned
+            ]
+            if pruned
+            else [
+                {"name": i.name, "op": i.op, "arch": i.arch.name, **i.axes}
+                for i in selection.instances
+            ]
+        )
+        click.echo(json.dumps(objects, indent=2))
+        return
+    if pruned:
+        for combination in selection.pruned:
+            click.echo(_describe_pruned(combination))
+    else:
+        _print_instances(selection.instances)
+    click.echo(f"instances: {len(selection.instances)}, pruned: {len(selection.pruned)}", err=True)
+
+
+def _print_instances(instances: Sequence["Instance"]) -> None:
+    width = max(len(instance.name) for instance in instances)
+    for instance in instances:
+        row = f"{instance.name:{width}}  {instance.lds_bytes / 1024:5.1f} KiB LDS"
+        click.echo("  ".join([row, *instance.notes]))
+
+
+def _describe_pruned(combination: "Pruned") -> str:
+    from hipkiln.matrix.values import spell
+    from hipkiln.ops import OPS
+
+    axes = ", ".join(
+        f"{axis.name}: {spell(combination.axes[axis.name])}"
+        for axis in OPS[combination.op].axes
+        if combination.axes[axis.name] != axis.default
+    )
+    heading = f"line {combination.line}: {combination.op} on {combination.arch}, {axes}"
+    return f"{heading}\n  {combination.reason}"

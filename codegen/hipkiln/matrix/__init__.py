@@ -1,0 +1,6 @@
+"""YAML in, checked Instance records out: `document` -> `entries` -> `expand` -> `selection`."""
+
+from hipkiln.matrix.expand import Pruned, make_instance
+from hipkiln.matrix.selection import Selection, is_shipped, select
+
+__all__ = ["Pruned", "Selection", "is_shipped", "make_instance", "select"]

@@ -1,0 +1,122 @@
+"""The part of a matrix that sets, arches and filters ask for."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from importlib.resources import files
+from pathlib import Path
+
+from hipkiln.arches import Arch, find_arch
+from hipkiln.errors import InputError, suggest
+from hipkiln.matrix.document import Mistakes
+from hipkiln.matrix.entries import Entry, Matrix, read_matrix
+from hipkiln.matrix.expand import Pruned, expand
+from hipkiln.ops.base import Instance
+
+_LOCAL = Path("instances.yaml")
+_SHIPPED = Path(str(files("hipkiln") / "instances.yaml"))
+_REASONS_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Selection:
+    instances: list[Instance]  # By arch, then name.
+    pruned: list[Pruned]  # In the order of the entries. Filters do not apply: these have no names.
+    origins: dict[str, str]  # By instance name: "file:line" of the first entry that yields it.
+    shipped: bool
+
+
+def is_shipped(path: Path | None) -> bool:
+    """Whether `select` would fall back on the shipped matrix, which a checkout has at its root."""
+    return path is None and _default_path().resolve() == _SHIPPED.resolve()
+
+
+def select(
+    path: Path | None,
+    sets: Sequence[str] = (),
+    arches: Sequence[str] = (),
+    filters: Sequence[str] = (),
+) -> Selection:
+    """The instances in any of `sets`, for any of `arches`, whose names match any of `filters`."""
+    matrix = read_matrix(path or _default_path())
+    entries = _choose_entries(matrix, sets)
+    chosen_arches = _choose_arches(matrix, arches)
+    found: dict[str, Instance] = {}
+    origins: dict[str, str] = {}
+    pruned: list[Pruned] = []
+    mistakes = Mistakes(matrix.path)
+    for entry in entries:
+        origin = f"{matrix.path}:{entry.line}"
+        results = list(expand(entry, [arch for arch in entry.arches if arch in chosen_arches]))
+        for result in results:
+            if isinstance(result, Pruned):
+                pruned.append(result)
+            elif (name := result.name) not in found:
+                found[name], origins[name] = result, origin
+        others = expand(entry, [arch for arch in entry.arches if arch not in chosen_arches])
+        if rejected := _all_pruned(results, others):
+            mistakes.add(entry.line, f"this entry yields no instance:{_reasons(rejected)}")
+    mistakes.raise_any()
+    if not found:
+        where = ", ".join(map(str, chosen_arches))
+        why = f":{_reasons(pruned)}" if pruned else "; every entry is for other arches"
+        raise InputError(f"{matrix.path} yields no instance for {where}{why}")
+    names = sorted(_filter(found, filters), key=lambda name: (found[name].arch.name, name))
+    instances = [found[name] for name in names]
+    return Selection(instances, pruned, {name: origins[name] for name in names}, is_shipped(path))
+
+
+def _default_path() -> Path:
+    return _LOCAL if _LOCAL.exists() or _LOCAL.is_symlink() else _SHIPPED
+
+
+def _choose_entries(matrix: Matrix, sets: Sequence[str]) -> list[Entry]:
+    if not sets and len(matrix.sets) > 1 and "default" not in matrix.sets:
+        choices = ", ".join(matrix.sets)
+        raise InputError(f"{matrix.path} has no set named default; pass --set, one of {choices}")
+    names = sets or (["default"] if "default" in matrix.sets else list(matrix.sets))
+    for name in names:
+        if name not in matrix.sets:
+            raise InputError(f"{matrix.path} has no set {name!r}; {suggest(name, matrix.sets)}")
+    return [entry for name, entries in matrix.sets.items() if name in names for entry in entries]
+
+
+def _choose_arches(matrix: Matrix, names: Sequence[str]) -> tuple[Arch, ...]:
+    named = [find_arch(name) for name in names if name.lower() != "all"]
+    for arch in named:
+        if arch not in matrix.arches:
+            listed = ", ".join(map(str, matrix.arches))
+            raise InputError(f"{matrix.path} is for {listed}; add {arch} to its arches")
+    everything = not names or len(named) < len(names)
+    return tuple(arch for arch in matrix.arches if everything or arch in named)
+
+
+def _filter(names: Iterable[str], filters: Sequence[str]) -> list[str]:
+    names = list(names)
+    kept = [name for name in names if not filters or any(fnmatchcase(name, f) for f in filters)]
+    if not kept:
+        raise InputError(
+            f"no instance matches --filter {', '.join(map(repr, filters))}; "
+            f"a filter is a glob over whole names such as {names[0]}"
+        )
+    return kept
+
+
+def _all_pruned(*groups: Iterable[Instance | Pruned]) -> list[Pruned]:
+    """Every result if all were pruned, else none. It resolves nothing past the first instance."""
+    pruned = []
+    for group in groups:
+        for result in group:
+            if not isinstance(result, Pruned):
+                return []
+            pruned.append(result)
+    return pruned
+
+
+def _reasons(pruned: Iterable[Pruned]) -> str:
+    counts = Counter(f"{combination.arch}: {combination.reason}" for combination in pruned)
+    lines = [reason for reason, _ in counts.most_common(_REASONS_SHOWN)]
+    if len(counts) > len(lines):
+        lines.append(f"and {len(counts) - len(lines)} more reasons")
+    return "".join(f"\n  {line}" for line in lines)
