@@ -63,13 +63,17 @@ def select(
     if len(names) < len(arches):
         present = native_arches()
         if not present:
-            raise InputError("no GPU found; name the target with --arch, as in `--arch gfx942`")
+            raise InputError("no GPU found to build for; name a target, as in `--arch gfx942`")
         names += present
     return hipkiln.matrix.select(matrix, sets, names, filters)
 
 
 def native_arches() -> list[str]:
-    """The arches of the GPUs present."""
+    """The arches of the GPUs present, less any unknown to hipkiln, such as a CPU's graphics."""
+    from hipkiln.arches import ARCHES
     from hipkiln.runtime.drivers import gpus
 
-    return sorted({device.arch.name for device in gpus()})
+    present = {device.arch for device in gpus()}
+    for name in sorted(present - ARCHES.keys()):
+        click.echo(f"warning: hipkiln has no kernels for this machine's {name}", err=True)
+    return sorted(present & ARCHES.keys())

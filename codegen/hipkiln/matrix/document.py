@@ -5,6 +5,7 @@ Nothing is constructed from the nodes, so every scalar stays the text that was w
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -21,6 +22,7 @@ MAX_DEPTH = 32  # Likewise.
 MAX_SCALAR_CHARACTERS = 256
 MAX_MISTAKES = 100
 
+_MAX_REPEATED_MISTAKES = 2_000  # Each costs a search for the nearest spelling.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|seq|map|merge)")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
@@ -57,12 +59,12 @@ class Mistakes:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._found: dict[tuple[int, str], None] = {}  # An alias repeats its anchor's mistakes.
+        self._found: Counter[tuple[int, str]] = Counter()  # An alias repeats its anchor's mistakes.
 
     def add(self, line: int, cause: str) -> None:
-        self._found[line, cause] = None
-        if len(self._found) >= MAX_MISTAKES:
-            raise InputError(f"{self._report()}\nstopped after {MAX_MISTAKES} mistakes")
+        self._found[line, cause] += 1
+        if len(self._found) >= MAX_MISTAKES or self._found.total() >= _MAX_REPEATED_MISTAKES:
+            raise InputError(f"{self._report()}\nstopped here; there may be more") from None
 
     def stop(self, line: int, cause: str) -> NoReturn:
         """Report a mistake after which nothing more can be read."""
@@ -184,7 +186,7 @@ def _check_limits(content: bytes, mistakes: Mistakes) -> None:
             nodes += 1
             anchors[event.anchor] = _Extent(1, 0)
             if len(event.value) > MAX_SCALAR_CHARACTERS:
-                mistakes.stop(line, f"a value is over the limit of {MAX_SCALAR_CHARACTERS} letters")
+                mistakes.stop(line, f"text over the limit of {MAX_SCALAR_CHARACTERS} characters")
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, nodes))
             depths.append(0)

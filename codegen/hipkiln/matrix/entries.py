@@ -53,8 +53,7 @@ def read_matrix(path: Path) -> Matrix:
     document = Document(path)
     fields = document.fields(document.root, "a matrix")
     if fields is None:
-        document.mistakes.raise_any()
-    assert fields is not None
+        document.mistakes.stop(line_of(document.root), "a matrix has version, arches and sets")
     if "version" in fields:
         _check_version(document, fields["version"].value)
     examples = {"version": FORMAT_VERSION, "arches": "[gfx942]", "sets": "{default: [...]}"}
