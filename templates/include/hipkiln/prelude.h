@@ -28,6 +28,12 @@ using Vec = T __attribute__((ext_vector_type(N)));
 // Elements narrower than fp32 travel packed in 32-bit words, the first in the lowest bits.
 template <int N>
 using Words = Vec<u32, N>;
+template <int N>
+using Floats = Vec<float, N>;
+
+struct Position {
+  int row, column;
+};
 
 template <class A, class B>
 inline constexpr bool kSame = false;

@@ -1,0 +1,51 @@
+// CDNA4 adds deeper matrix instructions (32x32x16, 16x16x32; FP8 32x32x64, 16x16x128) and a
+// transposing LDS read.
+#pragma once
+
+#include "hipkiln/amd/cdna3.h"
+
+namespace hipkiln {
+
+HIPKILN_INLINE Floats<16> multiply(Fp16, Words<4> a, Words<4> b, Floats<16> c) {
+  using In = Vec<_Float16, 8>;
+  return __builtin_amdgcn_mfma_f32_32x32x16_f16(bit_cast<In>(a), bit_cast<In>(b), c, 0, 0, 0);
+}
+
+HIPKILN_INLINE Floats<16> multiply(Bf16, Words<4> a, Words<4> b, Floats<16> c) {
+  using In = Vec<__bf16, 8>;
+  return __builtin_amdgcn_mfma_f32_32x32x16_bf16(bit_cast<In>(a), bit_cast<In>(b), c, 0, 0, 0);
+}
+
+HIPKILN_INLINE Floats<4> multiply(Fp16, Words<4> a, Words<4> b, Floats<4> c) {
+  using In = Vec<_Float16, 8>;
+  return __builtin_amdgcn_mfma_f32_16x16x32_f16(bit_cast<In>(a), bit_cast<In>(b), c, 0, 0, 0);
+}
+
+HIPKILN_INLINE Floats<4> multiply(Bf16, Words<4> a, Words<4> b, Floats<4> c) {
+  using In = Vec<__bf16, 8>;
+  return __builtin_amdgcn_mfma_f32_16x16x32_bf16(bit_cast<In>(a), bit_cast<In>(b), c, 0, 0, 0);
+}
+
+// Scales that are both the constant 0 select the unscaled instruction.
+HIPKILN_INLINE Floats<16> multiply(Fp8, Words<8> a, Words<8> b, Floats<16> c) {
+  using In = Vec<int, 8>;
+  return __builtin_amdgcn_mfma_scale_f32_32x32x64_f8f6f4(
+      bit_cast<In>(a), bit_cast<In>(b), c, 0, 0, 0, 0, 0, 0);
+}
+
+HIPKILN_INLINE Floats<4> multiply(Fp8, Words<8> a, Words<8> b, Floats<4> c) {
+  using In = Vec<int, 8>;
+  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
+      bit_cast<In>(a), bit_cast<In>(b), c, 0, 0, 0, 0, 0, 0);
+}
+
+// Where in a row-major block a lane must point, for `load_lds_transposed` to give each lane its
+// line's column, at the rows that its group holds in an accumulator.
+template <int Lines>
+HIPKILN_INLINE Position transposed_read_origin() {
+  const int lane = lane_index();
+  return {.row = 4 * matrix_group<Lines>() + lane % 16 / 4,
+          .column = matrix_line<Lines>() / 16 * 16 + lane % 4 * 4};
+}
+
+}  // namespace hipkiln

@@ -1,0 +1,55 @@
+// Atoms that every AMD arch shares: indices, lane exchange, arithmetic and scheduling.
+#pragma once
+
+#include "hipkiln/amd/primitives.h"
+
+namespace hipkiln {
+
+// Promises that all lanes agree on a value, which moves it to a scalar register.
+HIPKILN_INLINE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
+HIPKILN_INLINE u32 workgroup_index() { return __builtin_amdgcn_workgroup_id_x(); }
+HIPKILN_INLINE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+HIPKILN_INLINE u32 lane_index() { return thread_index() % arch::kWaveSize; }
+HIPKILN_INLINE u32 wave_index() { return uniform(thread_index() / arch::kWaveSize); }
+
+// In a matrix instruction a lane works on one line: a row of A, and a column of B and of D.
+// The lanes that share a line are told apart by their group.
+template <int Lines>
+HIPKILN_INLINE int matrix_line() { return lane_index() % Lines; }
+template <int Lines>
+HIPKILN_INLINE int matrix_group() { return lane_index() / Lines; }
+template <int Lines>
+inline constexpr int kLanesBetweenGroups = Lines;
+inline constexpr int kBlocksPerInstruction = 1;
+
+// The value of lane `lane ^ Mask`.
+template <int Mask>
+HIPKILN_INLINE u32 exchange(u32 value) {
+  if constexpr (Mask < 32) {
+    return __builtin_amdgcn_ds_swizzle(value, Mask << 10 | 0x1F);
+  } else {
+    return __builtin_amdgcn_ds_bpermute(4 * (lane_index() ^ Mask), value);
+  }
+}
+
+HIPKILN_INLINE bool any_lane(bool vote) { return __builtin_amdgcn_ballot_w64(vote) != 0; }
+
+// Four of the eight bytes of {low, high}.
+template <u32 B0, u32 B1, u32 B2, u32 B3>
+HIPKILN_INLINE u32 pick_bytes(u32 low, u32 high) {
+  return __builtin_amdgcn_perm(high, low, B0 | B1 << 8 | B2 << 16 | B3 << 24);
+}
+
+// One instruction each. The transcendentals are good to about 1 ulp and know no denormals.
+HIPKILN_INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+HIPKILN_INLINE float fast_log2(float x) { return __builtin_amdgcn_logf(x); }
+HIPKILN_INLINE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+HIPKILN_INLINE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+HIPKILN_INLINE float larger(float a, float b) { return __builtin_fmaxf(a, b); }
+HIPKILN_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
+
+// The compiler moves no instruction across this point.
+HIPKILN_INLINE void end_phase() { __builtin_amdgcn_sched_barrier(0); }
+
+}  // namespace hipkiln

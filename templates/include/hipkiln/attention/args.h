@@ -1,0 +1,73 @@
+/* The argument of every attention kernel. The dispatcher, in C, fills it; the kernels read it. */
+#pragma once
+
+enum {
+  HIPKILN_MAX_SEQLEN = 1 << 29, /* Also stands for an unbounded window. Sums of three fit an int. */
+  HIPKILN_MERGE_THREADS = 256,
+  HIPKILN_MERGE_LDS_BYTES = HIPKILN_MERGE_THREADS * 32,
+};
+
+/* A tensor with a row per batch entry (or page), token and head. All strides are in bytes. */
+typedef struct hipkiln_rows {
+  unsigned char* data;
+  long long batch_stride;
+  long long token_stride;
+  long long head_stride;
+} hipkiln_rows;
+
+/* 4-byte values, per sequence and per head or page. `data` is null if the call has none. */
+typedef struct hipkiln_table {
+  const unsigned char* data;
+  long long batch_stride;
+  long long item_stride;
+} hipkiln_table;
+
+typedef enum hipkiln_float_kind {
+  HIPKILN_KIND_FP16,
+  HIPKILN_KIND_BF16,
+  HIPKILN_KIND_FP32,
+} hipkiln_float_kind;
+
+typedef struct hipkiln_attention_args {
+  hipkiln_rows q, k, v, out, lse;
+  int batch;
+  int heads;
+  int kv_heads;
+  int group; /* heads / kv_heads */
+  int head_dim;
+  int head_dim_v;
+  int seqlen_q; /* Of every sequence, unless a table below says less. */
+  int seqlen_k;
+  int window_left;
+  int window_right;
+  float scale;       /* With the descales of Q and K that were given as numbers. */
+  float value_scale; /* V's descale, if given as a number. */
+  int out_kind;      /* A hipkiln_float_kind; only FP8 kernels have the choice. */
+
+  /* The grid. A launch leaves alone any sequence with a number of queries outside its range. */
+  int min_seqlen_q;
+  int max_seqlen_q;
+  int tiles;         /* Query tiles: per head in prefill, per KV head and sequence in decode. */
+  int section_heads; /* Prefill: how many heads are worked on together. */
+  int splits;
+  int merge_slices; /* How many threads of the merge kernel share one output's splits. */
+
+  /* key / page_size is (2 * key * page_multiplier) >> (32 + page_shift). */
+  int page_size;
+  unsigned page_multiplier;
+  int page_shift;
+
+  hipkiln_table cu_seqlens_q, cu_seqlens_k, seqlens_k, block_table;
+  hipkiln_table sinks, q_descale, k_descale, v_descale;
+
+  /* If splits > 1: per sequence, query, head and split, the maximum and sum, and the values. */
+  float* split_totals;
+  float* split_values;
+
+  /* Read by general instances only. */
+  hipkiln_table alibi_slopes;
+  hipkiln_rows bias;
+  long long bias_key_stride;
+  int bias_kind; /* A hipkiln_float_kind. */
+  float softcap;
+} hipkiln_attention_args;

@@ -1,0 +1,93 @@
+// KV addressing: where a sequence's K or V rows lie. These are the Sources of tile/staging.h.
+//
+// Neither reads a key outside Work::keys, because unused cache may hold NaN, and 0 * NaN is NaN.
+// Nor do they read past a row that is shorter than the instance's head dim.
+#pragma once
+
+#include "hipkiln/attention/work.h"
+#include "hipkiln/tile/rows.h"
+
+namespace hipkiln::attention {
+
+// Rows at a fixed distance: dense or packed. Each tile is one Buffer, so a lane's offsets never
+// change, and whatever lies outside comes back as zeros at no cost.
+template <class Config>
+class DenseKv {
+ public:
+  using Element = typename Config::Cache;
+  struct Location {};
+  struct Row {
+    Buffer tile;
+    u32 offset;
+  };
+  static_assert(!Config::kNarrowLoads);
+
+  HIPKILN_INLINE DenseKv(const Args&, const Work& work, const hipkiln_rows& rows, int head_dim)
+      : first_row_(row_of(rows, work.sequence.index, work.sequence.keys.begin, work.kv_head)),
+        stride_(rows.token_stride),
+        row_bytes_(head_dim * Element::kBytes),
+        end_(work.keys.end) {}
+
+  HIPKILN_INLINE Location locate(int) const { return {}; }
+
+  HIPKILN_INLINE Row row(int first_key, u32 row_in_tile, Location) const {
+    const int rows = least(end_ - first_key, Config::kTileKv);
+    const u32 bytes = rows > 0 ? (rows - 1) * stride_ + row_bytes_ : 0;
+    return {{first_row_ + u64(u32(first_key)) * stride_, bytes}, row_in_tile * stride_};
+  }
+
+  HIPKILN_INLINE Chunk load(Row row, u32 offset) const {
+    constexpr u32 kPastAnyTile = 1u << 30;
+    return load_buffer(row.tile, offset < row_bytes_ ? row.offset + offset : kPastAnyTile);
+  }
+
+ private:
+  const u8* first_row_;
+  u32 stride_, row_bytes_;
+  int end_;
+};
+
+// Rows found one by one, with 64-bit addresses: pages of any size, or without a block table, any
+// strides at all. Keys past the end repeat the last one, and are masked.
+template <class Config>
+class PagedKv {
+ public:
+  using Element = typename Config::Cache;
+  using Location = int;  // The page.
+  using Row = const u8*;
+
+  HIPKILN_INLINE PagedKv(const Args& args, const Work& work, const hipkiln_rows& rows, int head_dim)
+      : args_(args),
+        rows_(rows),
+        first_row_(row_of(rows, 0, work.sequence.keys.begin, work.kv_head)),
+        row_bytes_(head_dim * Element::kBytes),
+        sequence_(work.sequence.index),
+        last_key_(work.keys.end - 1) {}
+
+  HIPKILN_INLINE Location locate(int key) const {
+    if (!args_.block_table.data) return sequence_;
+    return lookup<int>(args_.block_table, sequence_, page_number(least(key, last_key_)));
+  }
+
+  HIPKILN_INLINE Row row(int first_key, int row_in_tile, Location page) const {
+    const u32 key = least(first_key + row_in_tile, last_key_);
+    const u32 slot = key - page_number(key) * args_.page_size;
+    return first_row_ + u32(page) * rows_.batch_stride + slot * rows_.token_stride;
+  }
+
+  HIPKILN_INLINE Chunk load(Row row, int offset) const {
+    return load_from_row<4, Element, Config::kNarrowLoads>(row, offset, row_bytes_);
+  }
+
+ private:
+  HIPKILN_INLINE u32 page_number(u32 key) const {
+    return u32(u64(2 * key) * args_.page_multiplier >> 32) >> args_.page_shift;
+  }
+
+  const Args& args_;
+  const hipkiln_rows& rows_;
+  const u8* first_row_;
+  int row_bytes_, sequence_, last_key_;
+};
+
+}  // namespace hipkiln::attention

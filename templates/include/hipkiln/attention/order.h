@@ -1,0 +1,82 @@
+// Tile orders: which Work each workgroup of a launch gets.
+#pragma once
+
+#include "hipkiln/attention/work.h"
+
+namespace hipkiln::attention {
+
+// Prefill: a tile holds consecutive queries of one head.
+//
+// Heads are taken a section at a time, so that the K and V in use fit the L2 cache. Within a section
+// the last tiles go first: under a causal mask they are the longest.
+template <class Config>
+struct QueryTiles {
+  static constexpr bool kSplitsKeys = false;
+
+  HIPKILN_INLINE static Work work(const Args& args, u32 index) {
+    const bool packed = args.cu_seqlens_q.data;
+    const u32 all_heads = packed ? args.heads : args.batch * args.heads;
+    const u32 first_head = index / (args.section_heads * args.tiles) * args.section_heads;
+    const u32 section_heads = least<u32>(args.section_heads, all_heads - first_head);
+    const u32 in_section = index - first_head * args.tiles;
+    const u32 batch_head = first_head + in_section % section_heads;
+
+    int tile = args.tiles - 1 - in_section / section_heads;
+    int sequence = batch_head / args.heads;
+    if (packed) {
+      sequence = owner_of(args, tile);
+      tile -= first_tile(args, sequence);
+    }
+    const int head = batch_head % args.heads;
+    Work work = Work::tile(args, Sequence::at(args, sequence), {head, head + 1},
+                           tile * Config::kTileQ, Config::kTileQ);
+    if (tile < 0) work.rows = {};
+    return work;
+  }
+
+ private:
+  // Packed sequences number their tiles together. Allowing each one tile for its ragged end gives
+  // a numbering that needs no prefix sum, and a grid that the host can size without the lengths.
+  HIPKILN_INLINE static int first_tile(const Args& args, int sequence) {
+    return lookup<u32>(args.cu_seqlens_q, sequence) / Config::kTileQ + sequence;
+  }
+
+  HIPKILN_INLINE static int owner_of(const Args& args, int tile) {
+    int low = 0, high = args.batch;
+    while (high - low > 1) {
+      const int middle = (low + high) / 2;
+      (first_tile(args, middle) <= tile ? low : high) = middle;
+    }
+    return low;
+  }
+};
+
+// Decode: a tile holds all the heads that share a KV head, so K and V are read once for them, and
+// the keys are split over several workgroups. Splits are cut from the lengths on the device.
+template <class Config>
+struct KeySplits {
+  static constexpr bool kSplitsKeys = true;
+
+  HIPKILN_INLINE static Work work(const Args& args, u32 index) {
+    const auto take = [&index](u32 count) {
+      const int digit = index % count;
+      index /= count;
+      return digit;
+    };
+    const int head = take(args.kv_heads) * args.group;
+    const u32 split = take(args.splits), splits = args.splits;
+    const int tile = take(args.tiles);
+
+    Work work = Work::tile(args, Sequence::at(args, index), {head, head + args.group},
+                           tile * Config::kTileQ, Config::kTileQ);
+    const u32 kv_tiles = ceil_div<u32>(most(work.keys.size(), 0), Config::kTileKv);
+    const auto start = [&, first = work.keys.begin](u32 s) {
+      return first + int(s * (kv_tiles / splits) + least(s, kv_tiles % splits)) * Config::kTileKv;
+    };
+    work.keys = {start(split), least(start(split + 1), work.keys.end)};
+    work.split = split;
+    return work;
+  }
+};
+
+}  // namespace hipkiln::attention

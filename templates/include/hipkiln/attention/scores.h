@@ -1,0 +1,148 @@
+// Score rules: from a tile of dot products to masked scores. A rule may leave a positive factor,
+// `softmax_scale()`, for the softmax to apply, where it costs nothing.
+#pragma once
+
+#include "hipkiln/attention/tiles.h"
+
+namespace hipkiln::attention {
+
+// Causal masks, windows and the end of the keys are all one thing: each query sees a span of keys.
+template <class Config>
+class Mask {
+  using T = Tiles<Config>;
+
+ public:
+  HIPKILN_INLINE Mask(const Args& args, const Work& work) {
+    const auto visible = [&](int row) {
+      return work.sequence.visible_keys(args, work.query(row).position);
+    };
+    seen_by_all_ = {visible(T::first_row() + T::kWaveRows - 1).begin, visible(T::first_row()).end};
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      const Span keys = visible(T::row(column));
+      first_[column] = keys.begin - T::Mma::row(0, T::Mma::group());
+      count_[column] = most(keys.size(), 0);
+    }
+  }
+
+  // Whether an edge crosses the wave's part of this tile.
+  HIPKILN_INLINE bool crosses(int first_key) const {
+    return first_key < seen_by_all_.begin || first_key + Config::kTileKv > seen_by_all_.end;
+  }
+
+  HIPKILN_INLINE void apply(typename T::Scores& scores, int first_key, float factor = 1) const {
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      const int base = opaque(first_key - first_[column]);
+      scores.transform(column, [&](float score, int j) {
+        return u32(base + T::Mma::row(j, 0)) < count_[column] ? score * factor : -kInfinity;
+      });
+    }
+  }
+
+ private:
+  Span seen_by_all_;
+  int first_[T::kColumns];
+  u32 count_[T::kColumns];
+};
+
+template <class Config>
+HIPKILN_INLINE float dot_product_scale(const Args& args, const Work& work) {
+  if constexpr (Config::Cache::kBytes == 2) return args.scale;
+  return args.scale * lookup_or(1, args.q_descale, work.sequence.index, work.kv_head) *
+         lookup_or(1, args.k_descale, work.sequence.index, work.kv_head);
+}
+
+// Scale and mask. Tiles that no edge crosses are not touched.
+template <class Config>
+class PlainScores {
+ public:
+  HIPKILN_INLINE PlainScores(const Args& args, const Work& work)
+      : mask_(args, work), scale_(dot_product_scale<Config>(args, work)) {}
+
+  HIPKILN_INLINE float softmax_scale() const { return deferred() ? scale_ : 1; }
+
+  HIPKILN_INLINE void apply(typename Tiles<Config>::Scores& scores, int first_key) const {
+    if (__builtin_expect(mask_.crosses(first_key) || !deferred(), false)) {
+      mask_.apply(scores, first_key, deferred() ? 1 : scale_);
+    }
+  }
+
+ private:
+  // A zero or negative scale would turn the mask's -inf into NaN or +inf, so it is applied first.
+  HIPKILN_INLINE bool deferred() const { return scale_ > 0x1p-100f; }
+
+  Mask<Config> mask_;
+  float scale_;
+};
+
+HIPKILN_INLINE float fast_tanh(float x) {
+  // Near 0 the closed form cancels, and a large cap would multiply that error.
+  const float square = x * x;
+  const float series = x + x * square * (-1.f / 3 + square * (2.f / 15 - square * (17.f / 315)));
+  return square < 1.f / 16 ? series : 1 - 2 * fast_reciprocal(fast_exp2(2 * kLog2E * x) + 1);
+}
+
+// Scale, softcap, bias, ALiBi and mask, in that order. Each is skipped by a wave-uniform branch.
+template <class Config>
+class GeneralScores {
+  using T = Tiles<Config>;
+  using Scores = typename T::Scores;
+
+ public:
+  HIPKILN_INLINE GeneralScores(const Args& args, const Work& work)
+      : args_(args), work_(work), mask_(args, work), scale_(dot_product_scale<Config>(args, work)) {}
+
+  HIPKILN_INLINE float softmax_scale() const { return 1; }
+
+  HIPKILN_INLINE void apply(Scores& scores, int first_key) const {
+    const float cap = args_.softcap;
+    const int lane_key = opaque(first_key + T::Mma::row(0, T::Mma::group()));
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      if (cap != 0) {
+        const float ratio = scale_ * fast_reciprocal(cap);
+        scores.transform(column, [&](float dot, int) { return cap * fast_tanh(dot * ratio); });
+      } else {
+        scores.transform(column, [&](float dot, int) { return dot * scale_; });
+      }
+      if (args_.bias.data) add_bias(scores, column, lane_key);
+      if (args_.alibi_slopes.data) add_alibi(scores, column, lane_key);
+    }
+    if (mask_.crosses(first_key)) mask_.apply(scores, first_key);
+  }
+
+ private:
+  HIPKILN_INLINE void add_bias(Scores& scores, int column, int lane_key) const {
+    const Query query = work_.query(T::row(column));
+    const u8* const row = row_of(args_.bias, work_.sequence.index, query.position, query.head);
+    const auto address = [&](int j) {
+      return row + u32(least(lane_key + T::Mma::row(j, 0), work_.keys.end - 1)) * args_.bias_key_stride;
+    };
+    if (args_.bias_kind == HIPKILN_KIND_FP32) {
+      scores.transform(column, [&](float s, int j) { return s + load_global<float>(address(j)); });
+    } else {
+      scores.transform(column, [&](float s, int j) {
+        const u16 bits = load_global<u16>(address(j));
+        const bool fp16 = args_.bias_kind == HIPKILN_KIND_FP16;
+        return s + (fp16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits));
+      });
+    }
+  }
+
+  HIPKILN_INLINE void add_alibi(Scores& scores, int column, int lane_key) const {
+    const Query query = work_.query(T::row(column));
+    const float slope = lookup<float>(args_.alibi_slopes, work_.sequence.index, query.head);
+    const float distance = work_.sequence.diagonal(query.position) - lane_key;
+    scores.transform(column, [&](float s, int j) {
+      return multiply_add(-slope, magnitude(distance - T::Mma::row(j, 0)), s);
+    });
+  }
+
+  const Args& args_;
+  const Work& work_;
+  Mask<Config> mask_;
+  float scale_;
+};
+
+}  // namespace hipkiln::attention

@@ -1,0 +1,143 @@
+// The online softmax of a wave's queries.
+#pragma once
+
+#include "hipkiln/attention/tiles.h"
+
+namespace hipkiln::attention {
+
+// The softmax denominator over some of a query's keys: sum * exp(maximum). Kept as two numbers,
+// because at a large maximum their logarithm would lose the sum altogether.
+struct Total {
+  float maximum = -kInfinity, sum = 0;
+
+  // What was weighted against this maximum, is weighted against one no smaller by this factor.
+  HIPKILN_INLINE float factor_to(float new_maximum) const {
+    return maximum == new_maximum ? 1 : fast_exp2((maximum - new_maximum) * kLog2E);
+  }
+
+  HIPKILN_INLINE Total operator+(Total other) const {
+    const float top = larger(maximum, other.maximum);
+    return {top, sum * factor_to(top) + other.sum * other.factor_to(top)};
+  }
+};
+
+// Weights are taken against a reference score that follows the maximum lazily: it moves, and the
+// output is rescaled, only once a wave vote finds a score well above it. On real data that is rare
+// after the first tile, and the other tiles need no lane exchange at all.
+template <class Config>
+class Softmax {
+  using T = Tiles<Config>;
+  using Mma = typename T::Mma;
+  static constexpr bool kFp8 = T::Element::kBytes == 1;
+
+  // A weight is at most 2^(kSlack + kGain). FP8 has no range to spare: its weights follow the
+  // maximum strictly, and are moved up to the top of what both encodings hold.
+  static constexpr float kSlack = kFp8 ? 0 : 8;
+  static constexpr int kGain = kFp8 ? 7 : 0;
+
+  // `score * scale - reference * scale`, fused, is off by the rounding of the second product. Past
+  // this size of it that matters, and at last overflows, so the wave subtracts first.
+  static constexpr float kLargestFused = 1024;
+
+ public:
+  HIPKILN_INLINE explicit Softmax(float scale) : scale_(scale), scale_log2_(scale * kLog2E) {}
+
+  // Turns scores into weights, and keeps `output` on the same footing.
+  HIPKILN_INLINE typename T::Weights update(typename T::Scores& scores, typename T::Output& output) {
+    float top[T::kColumns];
+    bool outgrown = false;
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      top[column] = scores.at(column, 0);
+      HIPKILN_UNROLL
+      for (int j = 1; j < T::Scores::kLength; ++j) top[column] = larger(top[column], scores.at(column, j));
+      outgrown |= top[column] > rows_[column].limit;
+    }
+    if (__builtin_expect(any_lane(outgrown) || subtract_first_, false)) follow(top, scores, output);
+
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      Row& row = rows_[column];
+      scores.transform(column, [&](float score, int) {
+        const float weight = fast_exp2(multiply_add(score, scale_log2_, row.offset));
+        row.sum += weight;
+        return weight;
+      });
+    }
+    const auto weights = T::round(scores);
+    if constexpr (kFp8) add_rounded(weights);
+    return weights;
+  }
+
+  struct Result {
+    Total total;
+    float output_factor;  // Makes the output the sum of exp(score - total.maximum) * value.
+  };
+
+  HIPKILN_INLINE Result result(int column) const {
+    const float sum = Mma::across_groups(rows_[column].sum, [](float a, float b) { return a + b; });
+    const Total total = {rows_[column].reference * scale_, sum / (1 << kGain)};
+    if constexpr (kFp8) {
+      const float rounded_sum = rounded_sums_.at(column, 0);
+      return {total, rounded_sum == 0 ? 0 : total.sum * fast_reciprocal(rounded_sum)};
+    }
+    return {total, 1};
+  }
+
+ private:
+  struct Row {
+    float reference = -kInfinity;  // The same in all lanes of the query; -inf until it sees a key.
+    float limit = -kInfinity;      // The largest score that needs no new reference.
+    float offset = 0;              // Added to a scaled score, this gives its weight's exponent.
+    float sum = 0;                 // Of this lane's weights.
+  };
+
+  HIPKILN_INLINE void follow(const float (&top)[T::kColumns], typename T::Scores& scores,
+                             typename T::Output& output) {
+    float finite[T::kColumns];
+    bool large = false;
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      Row& row = rows_[column];
+      const float maximum = Mma::across_groups(larger(top[column], row.reference),
+                                               [](float a, float b) { return larger(a, b); });
+      finite[column] = maximum == -kInfinity ? 0 : maximum;
+      large |= magnitude(finite[column] * scale_log2_) > kLargestFused;
+
+      const float factor = fast_exp2((row.reference - finite[column]) * scale_log2_);
+      const auto rescale = [factor](float value, int) { return value * factor; };
+      output.transform(column, rescale);
+      if constexpr (kFp8) rounded_sums_.transform(column, rescale);
+      row.sum *= factor;
+      row.reference = maximum;
+    }
+
+    subtract_first_ = any_lane(large);
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      Row& row = rows_[column];
+      const float subtracted = subtract_first_ ? finite[column] : 0;
+      scores.transform(column, [&](float score, int) { return score - subtracted; });
+      row.offset = kGain - (finite[column] - subtracted) * scale_log2_;
+      row.limit = row.reference + kSlack * fast_reciprocal(scale_log2_);
+    }
+  }
+
+  // FP8 weights are up to 6% off. Dividing by their own sum keeps the output a true average of the
+  // values. One more matrix instruction, with ones for V, takes that sum.
+  HIPKILN_INLINE void add_rounded(const typename T::Weights& weights) {
+    using Depth = typename T::Values::Depth;
+    const auto ones = gather<Depth::kWords>(0, [](int) { return arch::kFp8IsFnuz ? 0x40404040u : 0x38383838u; });
+    HIPKILN_UNROLL
+    for (int s = 0; s < Depth::kCount; ++s) {
+      Mma::accumulate(rounded_sums_.block[0], ones, weights.slice[s]);
+    }
+  }
+
+  float scale_, scale_log2_;
+  bool subtract_first_ = false;
+  Row rows_[T::kColumns];
+  Accumulators<Mma, Mma::kLines, T::kWaveRows> rounded_sums_ = {};
+};
+
+}  // namespace hipkiln::attention

@@ -1,0 +1,91 @@
+// What one workgroup computes: a tile of one sequence's queries, against a range of its keys.
+#pragma once
+
+#include "hipkiln/attention/args.h"
+
+namespace hipkiln::attention {
+
+using Args = hipkiln_attention_args;
+
+template <class T>
+HIPKILN_INLINE T lookup(const hipkiln_table& table, int sequence, int item = 0) {
+  return load_constant<T>(table.data + sequence * table.batch_stride + item * table.item_stride);
+}
+
+HIPKILN_INLINE float lookup_or(float absent, const hipkiln_table& table, int sequence, int item) {
+  return table.data ? lookup<float>(table, sequence, item) : absent;
+}
+
+HIPKILN_INLINE u8* row_of(const hipkiln_rows& rows, int batch, int token, int head) {
+  return rows.data + batch * rows.batch_stride + token * rows.token_stride + head * rows.head_stride;
+}
+
+struct Span {
+  int begin, end;
+  HIPKILN_INLINE int size() const { return end - begin; }
+};
+
+// Where a sequence's queries and keys lie along their tensors' token axis. A packed tensor has a
+// batch stride of 0, so the same addressing serves every layout.
+struct Sequence {
+  int index;
+  Span queries, keys;
+
+  HIPKILN_INLINE static Sequence at(const Args& args, int index) {
+    const auto tokens = [index](const hipkiln_table& cu_seqlens, int length) {
+      if (!cu_seqlens.data) return Span{0, length};
+      return Span{lookup<int>(cu_seqlens, index), lookup<int>(cu_seqlens, index + 1)};
+    };
+    Span keys = tokens(args.cu_seqlens_k, args.seqlen_k);
+    if (args.seqlens_k.data) {
+      keys.end = least(keys.end, keys.begin + lookup<int>(args.seqlens_k, index));
+    }
+    return {index, tokens(args.cu_seqlens_q, args.seqlen_q), keys};
+  }
+
+  HIPKILN_INLINE bool belongs_to_launch(const Args& args) const {
+    return args.min_seqlen_q <= queries.size() && queries.size() <= args.max_seqlen_q;
+  }
+
+  // The key that a query lines up with: the last query with the last key.
+  HIPKILN_INLINE int diagonal(int position) const {
+    return position + keys.size() - queries.size();
+  }
+
+  // Both ends only grow with the position. An empty span may have end < begin.
+  HIPKILN_INLINE Span visible_keys(const Args& args, int position) const {
+    return {most(diagonal(position) - args.window_left, 0),
+            least(diagonal(position) + args.window_right + 1, keys.size())};
+  }
+};
+
+struct Query {
+  int position, head;
+};
+
+struct Work {
+  Sequence sequence;
+  int kv_head;
+  Span heads;  // The sequence's rows run through these heads for each position in turn.
+  Span rows;   // Empty if the workgroup has nothing to do.
+  Span keys;   // What some row may see, within this split. No other key is ever read.
+  int split;
+
+  // The tile's rows past the end stand in for the last one, and are never stored.
+  HIPKILN_INLINE Query query(int row_in_tile) const {
+    const u32 row = least(rows.begin + row_in_tile, rows.end - 1);
+    return {int(row / heads.size()), int(heads.begin + row % heads.size())};
+  }
+
+  HIPKILN_INLINE static Work tile(const Args& args, Sequence sequence, Span heads, int first_row,
+                                  int tile_rows) {
+    const int all_rows = sequence.belongs_to_launch(args) ? sequence.queries.size() * heads.size() : 0;
+    Work work = {sequence, int(u32(heads.begin) / args.group), heads,
+                 {first_row, least(first_row + tile_rows, all_rows)}};
+    work.keys = {sequence.visible_keys(args, work.query(0).position).begin,
+                 sequence.visible_keys(args, work.query(tile_rows - 1).position).end};
+    return work;
+  }
+};
+
+}  // namespace hipkiln::attention

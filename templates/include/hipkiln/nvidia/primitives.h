@@ -1,0 +1,76 @@
+// The primitives of amd/primitives.h, for HIP's NVIDIA platform.
+#pragma once
+
+#include "hipkiln/prelude.h"
+
+namespace hipkiln {
+
+template <class T>
+HIPKILN_INLINE T load_global(const void* address) {
+  __builtin_assume(__isGlobal(address));
+  return *(const T*)address;
+}
+
+template <class T>
+HIPKILN_INLINE T load_constant(const void* address) {
+  return __ldg((const T*)address);
+}
+
+template <class T>
+HIPKILN_INLINE void store_global(void* address, T value) {
+  __builtin_assume(__isGlobal(address));
+  *(T*)address = value;
+}
+
+struct Buffer {
+  const void* base;
+  u32 bytes;
+};
+
+HIPKILN_INLINE Words<4> load_buffer(Buffer buffer, u32 offset) {
+  Words<4> words = {};
+  asm volatile(
+      "{ .reg .pred inside; setp.lt.u32 inside, %5, %6;\n"
+      "  @inside ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+      : "l"((const u8*)buffer.base + offset), "r"(offset), "r"(buffer.bytes));
+  return words;
+}
+
+// Static shared memory ends at 48 KiB, so the launch supplies it.
+template <class Layout>
+HIPKILN_INLINE Layout& allocate_lds() {
+  extern __shared__ __align__(1024) u8 dynamic_lds[];
+  return *(Layout*)dynamic_lds;
+}
+
+HIPKILN_INLINE u32 lds_offset(const void* address) { return __cvta_generic_to_shared(address); }
+
+template <class T>
+HIPKILN_INLINE T load_lds(const void* address) {
+  return *(const T*)address;
+}
+
+template <class T>
+HIPKILN_INLINE void store_lds(void* address, T value) {
+  *(T*)address = value;
+}
+
+// out[lane][e] = in[8 * (e / 2) + 2 * (lane % 4) + e % 2][lane / 4]
+HIPKILN_INLINE Words<4> load_lds_transposed(const void* address) {
+  Words<4> words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(lds_offset(address))
+               : "memory");
+  return words;
+}
+
+template <class T>
+HIPKILN_INLINE T opaque(T value) {
+  u32 bits = bit_cast<u32>(value);
+  asm volatile("" : "+r"(bits));
+  return bit_cast<T>(bits);
+}
+
+}  // namespace hipkiln

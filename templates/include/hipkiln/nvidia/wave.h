@@ -1,0 +1,105 @@
+// The atoms of amd/wave.h and amd/convert.h, for HIP's NVIDIA platform.
+#pragma once
+
+#include "hipkiln/nvidia/primitives.h"
+
+namespace hipkiln {
+
+inline constexpr u32 kAllLanes = 0xFFFFFFFF;
+
+HIPKILN_INLINE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
+HIPKILN_INLINE u32 workgroup_index() { return blockIdx.x; }
+HIPKILN_INLINE u32 thread_index() { return threadIdx.x; }
+HIPKILN_INLINE u32 lane_index() { return thread_index() % arch::kWaveSize; }
+HIPKILN_INLINE u32 wave_index() { return uniform(thread_index() / arch::kWaveSize); }
+
+template <int Lines>
+HIPKILN_INLINE int matrix_line() { return lane_index() / 4; }
+template <int Lines>
+HIPKILN_INLINE int matrix_group() { return lane_index() % 4; }
+template <int Lines>
+inline constexpr int kLanesBetweenGroups = 1;
+inline constexpr int kBlocksPerInstruction = 2;
+
+template <int Mask>
+HIPKILN_INLINE u32 exchange(u32 value) { return __shfl_xor_sync(kAllLanes, value, Mask); }
+
+HIPKILN_INLINE bool any_lane(bool vote) { return __any_sync(kAllLanes, vote); }
+
+template <u32 B0, u32 B1, u32 B2, u32 B3>
+HIPKILN_INLINE u32 pick_bytes(u32 low, u32 high) {
+  return __byte_perm(low, high, B0 | B1 << 4 | B2 << 8 | B3 << 12);
+}
+
+HIPKILN_INLINE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+HIPKILN_INLINE float fast_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+HIPKILN_INLINE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+HIPKILN_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+HIPKILN_INLINE float larger(float a, float b) { return fmaxf(a, b); }
+HIPKILN_INLINE float magnitude(float x) { return fabsf(x); }
+
+HIPKILN_INLINE void end_phase() {}  // ptxas takes no such hint.
+
+HIPKILN_INLINE u32 pack(Fp16, float first, float second) {
+  u32 word;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+  return word;
+}
+
+HIPKILN_INLINE u32 pack(Bf16, float first, float second) {
+  u32 word;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+  return word;
+}
+
+HIPKILN_INLINE u32 pack(Fp8, float first, float second, float third, float fourth) {
+  u32 word;
+  asm("{ .reg .b16 low, high;\n"
+      "  cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n"
+      "  cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;\n"
+      "  mov.b32 %0, {low, high}; }"
+      : "=r"(word)
+      : "f"(first), "f"(second), "f"(third), "f"(fourth));
+  return word;
+}
+
+template <class Element>
+HIPKILN_INLINE u32 pack_finite(Element element, float first, float second) {
+  return pack(element, first, second);
+}
+
+HIPKILN_INLINE float to_float(Fp16, u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+HIPKILN_INLINE float to_float(Bf16, u16 bits) { return bit_cast<float>(u32(bits) << 16); }
+
+template <class Element>
+HIPKILN_INLINE Words<2> widen_fp8(Element element, u32 word) {
+  Words<2> pairs;
+  HIPKILN_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pairs[i]) : "h"(u16(word >> 16 * i)));
+    if constexpr (kSame<Element, Bf16>) {
+      pairs[i] = pack(element, to_float(Fp16{}, pairs[i]), to_float(Fp16{}, pairs[i] >> 16));
+    }
+  }
+  return pairs;
+}
+
+}  // namespace hipkiln
