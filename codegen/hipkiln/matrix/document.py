@@ -17,8 +17,8 @@ from yaml.reader import ReaderError
 from hipkiln.errors import InputError, suggest
 
 MAX_FILE_BYTES = 1 << 20
-MAX_NODES = 200_000  # With every alias expanded.
-MAX_DEPTH = 32  # Likewise.
+MAX_NODES = 100_000  # With every alias expanded. Reading that many takes over a second.
+MAX_DEPTH = 32  # Also with every alias expanded.
 MAX_SCALAR_CHARACTERS = 256
 MAX_MISTAKES = 100
 
@@ -107,7 +107,7 @@ class Document:
         own: dict[str, Field] = {}
         merged: dict[str, Field] = {}
         for key, value in node.value:
-            name = text_of(key)
+            name = key.value if isinstance(key, ScalarNode) else None
             if key.tag == _MERGE_TAG:
                 for source in self.items(value, "<<"):
                     for inherited, field in (self.fields(source, "what << merges") or {}).items():
@@ -162,15 +162,21 @@ def _compose(content: bytes, mistakes: Mistakes) -> Node:
 
 def _stop_at_syntax(error: yaml.MarkedYAMLError, content: bytes, mistakes: Mistakes) -> NoReturn:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
-    lines = enumerate(content.splitlines(), 1)
-    tabbed = [number for number, text in lines if re.match(rb"[ -]*\t", text)]
-    for number in tabbed:
-        mistakes.add(number, "a tab in the indentation; YAML indents with spaces")
-    if line in tabbed:
-        mistakes.raise_any()
     cause = f"not valid YAML: {error.problem}"
-    if error.context and error.context_mark:
-        cause += f" ({error.context}, line {error.context_mark.line + 1})"
+    if error.context and error.context_mark and error.context_mark.line + 1 != line:
+        cause += f" ({error.context} from line {error.context_mark.line + 1})"
+    # The parser's words do not name the characters that nobody can see.
+    for number, text in enumerate(content.decode(errors="replace").splitlines(), 1):
+        if re.match(r"[ -]*\t", text):
+            mistakes.add(number, "a tab in the indentation; YAML indents with spaces")
+            if number == line:
+                cause = ""
+        elif "\N{NO-BREAK SPACE}" in text.partition("#")[0]:
+            mistakes.add(number, "a no-break space; replace it with a plain one")
+        elif number == line:
+            cause += f", in {text.strip()[:80]!r}"
+    if not cause:
+        mistakes.raise_any()
     mistakes.stop(line, cause)
 
 
