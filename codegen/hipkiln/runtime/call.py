@@ -1,0 +1,203 @@
+"""What every op does with its tensors: admit them, make results, and bind them to launches."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hipkiln.errors import InputError
+from hipkiln.runtime.arguments import stream_handle
+from hipkiln.runtime.dispatcher import Fields, Planned
+from hipkiln.runtime.drivers.base import Region
+from hipkiln.runtime.drivers.gpu import GpuDriver
+from hipkiln.runtime.plan import Plan
+from hipkiln.runtime.staging import Staging, download
+from hipkiln.runtime.target import Target
+from hipkiln.runtime.tensors import HOST, Tensor, contiguous_strides, framework_of, unbacked_address
+from hipkiln.runtime.tensors.base import StreamedFramework
+from hipkiln.runtime.tensors.numpy_arrays import as_array
+
+Launcher = Callable[[int], None]  # Given a stream.
+Check = Callable[[Mapping[str, NDArray[np.int64]]], None]
+
+
+class Operands(Protocol):
+    def input(self, name: str, value: Any) -> Tensor: ...
+
+    def output(self, name: str, value: Any) -> Tensor: ...
+
+    def result(
+        self, name: str, like: Tensor, shape: tuple[int, ...], dtype: str, zeroed: bool
+    ) -> Tensor: ...
+
+
+class Unbacked:
+    """Operands that are only described, for planning with no device."""
+
+    def input(self, name: str, value: Any) -> Tensor:
+        return (
+            value if type(value) is Tensor else framework_of(name, value).describe(name, value, 0)
+        )
+
+    output = input
+
+    def result(
+        self, name: str, like: Tensor, shape: tuple[int, ...], dtype: str, zeroed: bool
+    ) -> Tensor:
+        return Tensor(unbacked_address(name), dtype, shape, contiguous_strides(shape))
+
+
+class Call:
+    """The operands of one call on a device. Whatever is rare is left out of the common path."""
+
+    # Class attributes, so that a call pays only for those it changes.
+    _stream: int | None = None  # If the caller gave one.
+    _first: Tensor | None = None  # The first tensor used in place.
+    _streamed: StreamedFramework | None = None  # Its framework, if that has streams on this GPU.
+    _written: tuple[str, ...] = ()
+    _staged: tuple[str, ...] = ()
+    _check: tuple[Collection[str], Check] | None = None
+
+    def __init__(self, target: Target, stream: object) -> None:
+        self._target = target
+        self._tensors: dict[str, Tensor] = {}
+        if stream is not None:
+            self._stream = stream_handle(stream, target.device)
+
+    def input(self, name: str, value: Any) -> Tensor:
+        framework, target = framework_of(name, value), self._target
+        stream = self._stream
+        if self._streamed and framework is not self._streamed:
+            stream = self._stream_source()()
+        tensor = self._tensors[name] = framework.describe(name, value, stream)
+        if tensor.device != target.memory:
+            if tensor.device != HOST:
+                raise InputError(
+                    f"{name} is on {tensor.device}, but the library was loaded for {target.device}"
+                )
+            self._staged += (name,)
+        elif self._first is None:
+            self._first = tensor
+            if target.gpu and isinstance(framework, StreamedFramework):
+                self._streamed = framework
+        return tensor
+
+    def output(self, name: str, value: Any) -> Tensor:
+        tensor = self.input(name, value)
+        if not tensor.writable:
+            raise InputError(f"{name} is read-only")
+        self._written += (name,)
+        return tensor
+
+    def result(
+        self, name: str, like: Tensor, shape: tuple[int, ...], dtype: str, zeroed: bool
+    ) -> Tensor:
+        framework = framework_of(name, like.value)
+        tensor = framework.new(name, like, shape, dtype, zeroed, self._stream, self._allocate)
+        self._tensors[name] = tensor
+        self._written += (name,)
+        if tensor.device != self._target.memory:
+            self._staged += (name,)
+        return tensor
+
+    def check_contents(self, names: Collection[str], check: Check) -> None:
+        """Has each run begin with a check of those of these tensors that may be read."""
+        self._check = names, check
+
+    def plan(self, op: str, fields: Fields) -> Plan:
+        target, staging = self._target, None
+        if self._staged:
+            assert target.gpu
+            staging = Staging(
+                target.gpu, {n: self._tensors[n] for n in self._staged}, self._written
+            )
+            fields = fields | staging.allocate(self._stream_source()())
+        device = target.device
+        planned = target.dispatcher.plan(
+            op, device.arch, device.compute_units, fields, self._new_workspace
+        )
+        launch = self._launcher(planned)
+        if staging:
+            launch = partial(staging.around, launch)
+        if self._check:
+            launch = self._checked(launch, *self._check)
+        if target.gpu and self._stream is None:
+            if self._streamed is None:
+                launch = partial(_launch_and_wait, target.gpu, launch)
+            elif planned.workspace_bytes and "workspace" not in fields:
+                share = partial(self._streamed.share, self._tensors["workspace"])
+                launch = partial(_share_and_launch, share, {self._stream_source()()}, launch)
+        return Plan(target, planned, self._tensors, launch, self._stream_source())
+
+    def _stream_source(self) -> Callable[[], int]:
+        if self._streamed and self._stream is None:
+            return self._streamed.current_stream(self._target.device.index)
+        return partial(int, self._stream or 0)
+
+    def _new_workspace(self, size_bytes: int) -> int:
+        if self._streamed and self._first:
+            self.result("workspace", self._first, (size_bytes,), "uint8", zeroed=False)
+        else:
+            self._tensors["workspace"] = self._allocate(size_bytes)
+        return self._tensors["workspace"].address
+
+    def _allocate(self, size_bytes: int) -> Tensor:
+        target = self._target
+        if target.gpu and target.gpu.is_capturing(self._stream_source()()):
+            raise InputError(
+                "cannot allocate for these tensors under graph capture; "
+                "plan before the capture, or pass out= and workspace="
+            )
+        memory = target.driver.allocate(size_bytes)
+        return Tensor(memory.address, "uint8", (size_bytes,), (1,), target.memory, lease=memory)
+
+    def _launcher(self, planned: Planned) -> Launcher:
+        target = self._target
+        if target.gpu:
+            return target.gpu.prepare([(target.kernel(each), each) for each in planned.launches])
+        launches = [(target.kernel(each), target.located(each)) for each in planned.launches]
+        return target.driver.prepare(launches, [self._region(name) for name in self._tensors])
+
+    def _region(self, name: str) -> Region:
+        t = self._tensors[name]
+        layout = t.address, t.element_bytes, tuple(t.shape), tuple(t.strides)
+        if name == "workspace":
+            return Region(name, "workspace", *layout)
+        return Region(name, "output" if name in self._written else "input", *layout)
+
+    def _checked(self, launch: Launcher, names: Collection[str], check: Check) -> Launcher:
+        on_host = {n: t for n, t in self._tensors.items() if n in names and t.device == HOST}
+        on_gpu = {}
+        if os.environ.get("HIPKILN_CHECK", "0") not in ("", "0"):
+            on_gpu = {n: t for n, t in self._tensors.items() if n in names and t.device != HOST}
+        if not on_host and not on_gpu:
+            return launch
+        gpu = self._target.gpu
+
+        def check_and_launch(stream: int) -> None:
+            contents = {name: as_array(tensor) for name, tensor in on_host.items()}
+            if on_gpu and gpu and not gpu.is_capturing(stream):
+                contents |= {name: download(gpu, t, stream) for name, t in on_gpu.items()}
+            check({name: array.astype(np.int64) for name, array in contents.items()})
+            launch(stream)
+
+        return check_and_launch
+
+
+def _launch_and_wait(gpu: GpuDriver, launch: Launcher, stream: int) -> None:
+    """For callers whose stream is unknown: nothing else would order their reads after ours."""
+    launch(stream)
+    gpu.wait(stream)
+
+
+def _share_and_launch(
+    share: Callable[[], None], known_streams: set[int], launch: Launcher, stream: int
+) -> None:
+    """The caller cannot reach a default workspace, to tell its allocator of another stream."""
+    if stream not in known_streams:
+        share()
+        known_streams.add(stream)
+    launch(stream)

@@ -1,0 +1,80 @@
+"""`load`, and the calls of a loaded library."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any, Unpack
+
+from hipkiln.errors import InputError, LibraryError
+from hipkiln.manifest import FILE_NAME, Manifest, host_platform
+from hipkiln.runtime.attention import AttentionKeywords, plan_attention
+from hipkiln.runtime.drivers import open_driver
+from hipkiln.runtime.drivers.base import Device
+from hipkiln.runtime.plan import Plan
+from hipkiln.runtime.target import Target
+
+
+class Library:
+    """A built library on one device. Threads may share it."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.folder = target.folder
+        self.manifest = target.manifest
+        self.device = target.device
+
+    def attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Any:
+        """Attention over `[batch, seq, heads, dim]`: `out`, or `(out, lse)` with `return_lse`."""
+        return plan_attention(self._target, q, k, v, keywords).run()
+
+    def plan_attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Plan:
+        """Does all that `attention` does, short of launching."""
+        return plan_attention(self._target, q, k, v, keywords)
+
+    def __repr__(self) -> str:
+        return f"<Library {self.folder} on {self.device}>"
+
+
+def load(folder: str | os.PathLike[str], device: str | None = None) -> Library:
+    """Opens a library, or the one in a folder of libraries that was built for the device.
+
+    `device` is "hip:0", "cuda:0" or "emulator:gfx942". The default is the GPU, never the emulator.
+    A library is native code: load only one that you trust.
+    """
+    if not isinstance(folder, (str, os.PathLike)):
+        raise InputError(f"folder must be a path, not {type(folder).__name__}")
+    root = Path(folder).absolute()
+    libraries = _libraries(root)
+    arches = list(dict.fromkeys(arch for each in libraries.values() for arch in each.arches))
+    driver = open_driver(device, arches)
+    arch = driver.device.arch
+    fitting = [path for path, manifest in libraries.items() if arch in manifest.arches]
+    if not fitting:
+        raise _wrong_device(root, list(libraries), arches, driver.device)
+    if len(fitting) > 1:
+        names = ", ".join(path.name for path in fitting)
+        raise LibraryError(f"{root} holds several libraries for {arch}: {names}; load one of them")
+    return Library(Target(fitting[0], libraries[fitting[0]], driver))
+
+
+def _libraries(root: Path) -> dict[Path, Manifest]:
+    """Those that this host can run."""
+    inner = [] if (root / FILE_NAME).exists() else sorted(root.glob(f"[!.]*/{FILE_NAME}"))
+    found = {path: Manifest.read(path) for path in [file.parent for file in inner] or [root]}
+    here = host_platform()
+    usable = {path: manifest for path, manifest in found.items() if manifest.host_platform == here}
+    if not usable:
+        platforms = ", ".join(sorted({manifest.host_platform for manifest in found.values()}))
+        raise LibraryError(
+            f"{root} was built on {platforms}, and this host is {here}; "
+            "rebuild the library with `hipkiln build`"
+        )
+    return usable
+
+
+def _wrong_device(root: Path, held: list[Path], arches: list[str], device: Device) -> LibraryError:
+    output = root if held == [root] else root / device.arch
+    return LibraryError(
+        f"{root} was built for {', '.join(arches) or 'no arch'}, but {device} is {device.arch}; "
+        f"build for it with `hipkiln build --arch {device.arch} -o {shlex.quote(str(output))}`"
+    )

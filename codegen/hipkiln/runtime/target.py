@@ -1,0 +1,62 @@
+"""A library on one device: its dispatcher, and the code objects loaded so far."""
+
+import threading
+from pathlib import Path
+
+from hipkiln.errors import LibraryError
+from hipkiln.manifest import FILE_NAME, Manifest
+from hipkiln.runtime.dispatcher import Dispatcher, PlannedLaunch
+from hipkiln.runtime.drivers.base import Driver, Launch
+from hipkiln.runtime.drivers.gpu import GpuDriver
+from hipkiln.runtime.tensors import HOST
+
+_HEADER = "dispatch/hipkiln.h"
+
+
+def open_dispatcher(folder: Path, manifest: Manifest) -> Dispatcher:
+    """A library's dispatcher, provided that it and its header are the files that were built."""
+    if _HEADER not in manifest.sources:
+        raise _damaged(folder, f"it lacks {_HEADER}")
+    header = manifest.sources[_HEADER].read(folder)
+    manifest.dispatcher.read(folder)
+    return Dispatcher(folder / manifest.dispatcher.path, header.decode())
+
+
+class Target:
+    def __init__(self, folder: Path, manifest: Manifest, driver: Driver) -> None:
+        self.folder, self.manifest, self.driver = folder, manifest, driver
+        self.device = driver.device
+        self.gpu = driver if isinstance(driver, GpuDriver) else None
+        self.memory = str(self.device) if self.gpu else HOST  # Tensors there are used in place.
+        self.dispatcher = open_dispatcher(folder, manifest)
+        self._instances = {instance.name: instance for instance in manifest.instances}
+        self._kernels: dict[str, dict[str, object]] = {}
+        self._loading = threading.Lock()
+
+    def kernel(self, launch: PlannedLaunch) -> object:
+        """The driver's handle for a launch's kernel. Its code object is loaded on first use."""
+        try:
+            return (self._kernels.get(launch.instance) or self._load(launch))[launch.kernel]
+        except KeyError:
+            raise _damaged(self.folder, f"it lacks the kernel {launch.kernel}") from None
+
+    def located(self, launch: PlannedLaunch) -> Launch:
+        code_object = self.folder / self._instances[launch.instance].code_object.path
+        return Launch(
+            launch.kernel, code_object, launch.grid, launch.block, launch.lds_bytes, launch.kernarg
+        )
+
+    def _load(self, launch: PlannedLaunch) -> dict[str, object]:
+        with self._loading:
+            if launch.instance not in self._kernels:
+                instance = self._instances[launch.instance]
+                instance.code_object.read(self.folder)  # Even if the driver has no use for it.
+                kernels = self.driver.load(self.folder, self.manifest, instance)
+                self._kernels[launch.instance] = kernels
+            return self._kernels[launch.instance]
+
+
+def _damaged(folder: Path, why: str) -> LibraryError:
+    return LibraryError(
+        f"{folder / FILE_NAME} is damaged ({why}); rebuild the library with `hipkiln build`"
+    )

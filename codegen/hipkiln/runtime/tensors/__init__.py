@@ -1,0 +1,39 @@
+"""Turns the tensors of NumPy, torch and other frameworks into one plain description."""
+
+import sys
+
+import numpy as np
+
+from hipkiln.errors import InputError
+from hipkiln.runtime.tensors.base import HOST, Framework, Tensor, contiguous_strides
+from hipkiln.runtime.tensors.dlpack import DLPack
+from hipkiln.runtime.tensors.numpy_arrays import NumPy
+
+__all__ = ["HOST", "Framework", "Tensor", "contiguous_strides", "framework_of", "unbacked_address"]
+
+_FRAMEWORKS: dict[type, Framework] = {}
+
+
+def framework_of(name: str, value: object) -> Framework:
+    kind = type(value)
+    return _FRAMEWORKS.get(kind) or _FRAMEWORKS.setdefault(kind, _recognise(name, value))
+
+
+def _recognise(name: str, value: object) -> Framework:
+    if isinstance(value, np.ndarray):
+        return NumPy()
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        from hipkiln.runtime.tensors.torch_tensors import Torch
+
+        return Torch()
+    if hasattr(type(value), "__dlpack__"):
+        return DLPack()
+    raise InputError(
+        f"{name} must be a NumPy array, a torch tensor or a DLPack tensor, "
+        f"not {type(value).__name__}"
+    )
+
+
+def unbacked_address(name: str) -> int:
+    """Where a result or workspace is said to be, when planning with no memory: from 2**60 up."""
+    return (1 << 60) + (("out", "lse", "workspace").index(name) << 56)

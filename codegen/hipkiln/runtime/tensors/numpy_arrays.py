@@ -1,0 +1,64 @@
+"""NumPy arrays, and NumPy views of any tensor in host memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from hipkiln.errors import InputError
+from hipkiln.runtime.tensors.base import DTYPES, HOST, Framework, Tensor, unsupported_dtype
+
+NUMPY_DTYPES = {ours: np.dtype(getattr(ml_dtypes, name, name)) for ours, name in DTYPES.items()}
+_OUR_DTYPES = {dtype: ours for ours, dtype in NUMPY_DTYPES.items()}
+
+
+class NumPy(Framework):
+    def describe(self, name: str, value: Any, stream: int | None) -> Tensor:
+        if value.dtype not in _OUR_DTYPES:
+            raise unsupported_dtype(name, value.dtype)
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+            raise InputError(f"{name} is a masked array, and its mask would be ignored")
+        size = value.itemsize
+        if any(n > 1 and step % size for n, step in zip(value.shape, value.strides, strict=True)):
+            raise InputError(f"{name} has strides of {value.strides} bytes: not whole elements")
+        strides = tuple(step // size for step in value.strides)
+        address, read_only = value.__array_interface__["data"]
+        dtype = _OUR_DTYPES[value.dtype]
+        return Tensor(address, dtype, value.shape, strides, HOST, value, not read_only)
+
+    def new(
+        self,
+        name: str,
+        like: Tensor,
+        shape: tuple[int, ...],
+        dtype: str,
+        zeroed: bool,
+        stream: int | None,
+        allocate: Callable[[int], Tensor],
+    ) -> Tensor:
+        array = (np.zeros if zeroed else np.empty)(shape, NUMPY_DTYPES[dtype])
+        return self.describe(name, array, stream)
+
+
+@dataclass
+class _Memory:
+    __array_interface__: dict[str, Any]
+    owner: object
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """The tensor's elements in place, as signed integers of their own width."""
+    size = tensor.element_bytes
+    if 0 in tensor.shape:  # Its address may be null.
+        return np.empty(tensor.shape, f"i{size}")
+    interface = {
+        "version": 3,
+        "data": (tensor.address, False),
+        "typestr": f"=i{size}",
+        "shape": tuple(tensor.shape),
+        "strides": tuple(step * size for step in tensor.strides),
+    }
+    return np.asarray(_Memory(interface, tensor))

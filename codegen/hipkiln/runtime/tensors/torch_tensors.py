@@ -1,0 +1,78 @@
+"""torch tensors. This module is imported only once the caller has passed one."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from hipkiln.errors import InputError
+from hipkiln.runtime.tensors.base import (
+    DTYPES,
+    HOST,
+    StreamedFramework,
+    Tensor,
+    unsupported_dtype,
+)
+
+_TORCH_DTYPES = {ours: getattr(torch, name) for ours, name in DTYPES.items()}
+_OUR_DTYPES = {dtype: ours for ours, dtype in _TORCH_DTYPES.items()}
+
+# torch calls a GPU "cuda" on ROCm too. Its device index is 8 bits wide.
+_GPUS = [f"{'hip' if torch.version.hip else 'cuda'}:{index}" for index in range(128)]
+
+
+class Torch(StreamedFramework):
+    def describe(self, name: str, value: Any, stream: int | None) -> Tensor:
+        if value.requires_grad and torch.is_grad_enabled():
+            raise InputError(
+                f"{name} requires grad, and hipkiln computes no gradients; "
+                "call it under torch.no_grad() or torch.inference_mode()"
+            )
+        if value.is_neg():
+            raise InputError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+        if value.is_cuda:
+            device = _GPUS[value.get_device()]
+        else:
+            device = HOST if value.is_cpu else str(value.device)
+        try:
+            dtype = _OUR_DTYPES[value.dtype]
+            return Tensor(value.data_ptr(), dtype, value.shape, value.stride(), device, value)
+        except KeyError:
+            raise unsupported_dtype(name, value.dtype) from None
+        except RuntimeError as error:
+            raise InputError(f"{name} is not a plain strided tensor: {error}") from None
+
+    def new(
+        self,
+        name: str,
+        like: Tensor,
+        shape: tuple[int, ...],
+        dtype: str,
+        zeroed: bool,
+        stream: int | None,
+        allocate: Callable[[int], Tensor],
+    ) -> Tensor:
+        if like.device == HOST:
+            make = like.value.new_zeros if zeroed else like.value.new_empty
+            value = make(shape, dtype=_TORCH_DTYPES[dtype])
+        elif stream is None:
+            value = like.value.new_empty(shape, dtype=_TORCH_DTYPES[dtype])
+        else:
+            # The allocator reuses memory in the order of the stream that it was allocated on.
+            with torch.cuda.stream(_wrap(stream, like.value.device)):
+                value = like.value.new_empty(shape, dtype=_TORCH_DTYPES[dtype])
+        return Tensor(value.data_ptr(), dtype, shape, value.stride(), like.device, value)
+
+    def current_stream(self, index: int) -> Callable[[], int]:
+        # What torch's own compiled graphs call. The public function takes microseconds.
+        return partial(torch._C._cuda_getCurrentRawStream, index)
+
+    def share(self, tensor: Tensor) -> None:
+        tensor.value.record_stream(torch.cuda.current_stream(tensor.value.device))
+
+
+def _wrap(stream: int, device: Any) -> Any:
+    if stream == 0:
+        return torch.cuda.default_stream(device)
+    return torch.cuda.ExternalStream(stream, device)
