@@ -1,0 +1,135 @@
+"""`hipkiln build`"""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hipkiln.cli._options import select, selectors
+from hipkiln.errors import InputError
+
+if TYPE_CHECKING:
+    from hipkiln.toolchain import BuildResult
+
+
+@click.command("build")
+@selectors
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The library's folder.",
+)
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    help="Compilers to run at once; by default, one per core.",
+)
+@click.option(
+    "--toolchain",
+    type=click.Choice(["auto", "hipcc", "bundled"]),
+    default="auto",
+    help="For AMD arches. `auto` takes hipcc where it is new enough, else the bundled clang.",
+)
+@click.option(
+    "--launcher",
+    default="",
+    metavar="COMMAND",
+    help="Put in front of the compiler of AMD kernels, as in `--launcher ccache`.",
+)
+def command(
+    matrix: Path | None,
+    sets: tuple[str, ...],
+    arches: tuple[str, ...],
+    filters: tuple[str, ...],
+    folder: Path,
+    jobs: int | None,
+    toolchain: str,
+    launcher: str,
+) -> None:
+    """Generate and compile a library.
+
+    Only what changed is compiled again. A build that fails leaves the library as it was.
+
+    \b
+    Example:
+      hipkiln build --set quickstart --arch gfx942 -o lib
+    """
+    from hipkiln.toolchain import build
+
+    selection = select(matrix, sets, arches, filters, building=True)
+    with _progress_bar() as progress:
+        result = build(
+            selection.instances,
+            folder,
+            origins=selection.origins,
+            jobs=jobs,
+            toolchain=toolchain,
+            launcher=_launcher(launcher),
+            progress=progress,
+            on_wait=lambda: click.echo(f"waiting for another build in {folder}", err=True),
+        )
+    _warn(result, selection.origins)
+    _summarise(result, folder)
+
+
+def _launcher(text: str) -> list[str]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"--launcher {text}: {error}") from None
+    if not words:
+        return []
+    program = shutil.which(words[0])
+    if program is None:
+        raise InputError(f"--launcher: there is no program {words[0]!r}")
+    return [str(Path(program).absolute()), *words[1:]]
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    with progress.Progress(
+        "compiling", *columns, console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda finished, total: bar.update(task, completed=finished, total=total)
+
+
+def _warn(result: "BuildResult", origins: Mapping[str, str]) -> None:
+    first_with_text = {text: name for name, text in reversed(result.warnings.items())}
+    for text, name in reversed(first_with_text.items()):
+        click.echo(f"warning: compiling {name}:\n{text.strip()}", err=True)
+    for instance in result.manifest.instances:
+        if instance.spills:
+            click.echo(
+                f"warning: {instance.name} ({origins[instance.name]}) spills {instance.spills} "
+                "registers to memory, which is slow; a smaller tile needs fewer",
+                err=True,
+            )
+
+
+def _summarise(result: "BuildResult", folder: Path) -> None:
+    instances = result.manifest.instances
+    for arch, choice in result.choices.items():
+        count = sum(instance.arch == arch for instance in instances)
+        why = f" (not hipcc: {choice.passed_over})" if choice.passed_over else ""
+        click.echo(f"{arch}: {count} instance{'s' * (count != 1)}, by {choice.compiler.name}{why}")
+    compiled = len(result.compiled)
+    click.echo(f"{folder}: {compiled} compiled, {len(instances) - compiled} up to date")

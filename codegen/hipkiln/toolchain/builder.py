@@ -1,0 +1,178 @@
+"""Instances in, library out: render, compile in the private folder, publish."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from hipkiln import __version__, render, tree
+from hipkiln.errors import BuildError
+from hipkiln.manifest import BuiltInstance, Manifest, StoredFile, host_platform
+from hipkiln.ops.base import Instance
+from hipkiln.toolchain import metadata, runner, steps
+from hipkiln.toolchain.compilers import Choice, Compiler, Compilers, HostCompiler
+from hipkiln.toolchain.includes import Includes
+from hipkiln.toolchain.publisher import HEADER_SOURCE, Publisher, name_hash, publishing
+from hipkiln.toolchain.steps import Step
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    manifest: Manifest
+    choices: dict[str, Choice]  # The compiler of each arch.
+    compiled: list[str]  # The instances that were not up to date.
+    warnings: dict[str, str]  # What a compiler printed, by the instance or file it warned of.
+
+
+def build(
+    instances: Sequence[Instance],
+    folder: Path,
+    *,
+    origins: Mapping[str, str] | None = None,
+    jobs: int | None = None,
+    toolchain: str = "auto",
+    launcher: Sequence[str] = (),
+    progress: runner.Progress | None = None,
+    on_wait: Callable[[], None] | None = None,
+) -> BuildResult:
+    """Makes `folder` a library of these instances. If that fails, it stays the library it was.
+
+    `origins` gives each instance's matrix line, for errors. `on_wait` is called if another build
+    holds the folder.
+    """
+    compilers = Compilers()
+    arches = {instance.arch.name: instance.arch for instance in instances}
+    choices = {name: compilers.choose(arch, toolchain) for name, arch in arches.items()}
+    sources = _sources(instances)
+    includes = Includes(sources)
+    dispatcher_steps = _dispatcher_steps(sources, compilers.host)
+    kernel_steps = {}
+    for instance in instances:
+        source = render.instance_source(instance)
+        kernel_steps[instance.name] = steps.kernel(
+            instance.name,
+            instance.arch,
+            [source, *includes.of(source)],
+            choices[instance.arch.name].compiler,
+            tuple(launcher),
+        )
+
+    with publishing(folder, on_wait) as publisher:
+        publisher.add_header(sources[HEADER_SOURCE].encode())
+        work = publisher.private
+        tree.sync(work, sources)
+        all_steps = [*dispatcher_steps, *kernel_steps.values()]
+        report = runner.run(all_steps, work, publisher.lock, jobs, progress)
+        if not report.succeeded:
+            used = {i.name: choices[i.arch.name].compiler for i in instances}
+            raise _failure(report, origins or {}, used)
+        source_root, stored_sources = _add_sources(publisher, sources)
+        manifest = Manifest(
+            hipkiln_version=__version__,
+            host_platform=host_platform(),
+            dispatcher=_add_dispatcher(publisher, work / dispatcher_steps[-1].output),
+            source_root=source_root,
+            sources=stored_sources,
+            instances=[
+                _add_instance(publisher, i, kernel_steps[i.name], choices[i.arch.name].compiler)
+                for i in instances
+            ],
+        )
+        publisher.commit(manifest)
+    return BuildResult(
+        manifest,
+        choices,
+        compiled=[name for name in kernel_steps if name in report.printed],
+        warnings={name: text for name, text in report.printed.items() if "warning" in text},
+    )
+
+
+def build_dispatcher(instances: Sequence[Instance], folder: Path) -> Path:
+    """Compiles no kernel, only the shared library that plans for them, with hipkiln.h beside it."""
+    sources = _sources(instances)
+    all_steps = _dispatcher_steps(sources, Compilers().host)
+    needed = {path: sources[path] for s in all_steps[:-1] for path in s.inputs}
+    with publishing(folder) as publisher, TemporaryDirectory(dir=publisher.private) as temporary:
+        publisher.add_header(sources[HEADER_SOURCE].encode())
+        work = Path(temporary)
+        tree.sync(work, needed)
+        report = runner.run(all_steps, work, publisher.lock, jobs=None, progress=None)
+        if not report.succeeded:
+            raise _failure(report, {}, {})
+        dispatcher = _add_dispatcher(publisher, work / all_steps[-1].output)
+        publisher.publish()
+    return folder / dispatcher.path
+
+
+def _sources(instances: Sequence[Instance]) -> dict[str, str]:
+    return dict(sorted((render.shipped_sources() | render.render(instances)).items()))
+
+
+def _dispatcher_steps(sources: Mapping[str, str], host: HostCompiler) -> list[Step]:
+    includes = Includes(sources)
+    files = [path for path in sources if path.startswith("dispatch/") and path.endswith(".c")]
+    return steps.dispatcher([[path, *includes.of(path)] for path in files], host)
+
+
+def _failure(
+    report: runner.Report, origins: Mapping[str, str], compilers: Mapping[str, Compiler]
+) -> BuildError:
+    """Names each step that failed. Instances often share an error, which is then shown once."""
+    by_message: dict[str, list[str]] = {}
+    for name in report.failed:
+        origin = f" ({origins[name]})" if name in origins else ""
+        compiler = f" with {compilers[name].name}" if name in compilers else ""
+        message = report.printed[name].strip() or "the compiler ended without a message"
+        by_message.setdefault(message, []).append(f"{name}{origin} failed to compile{compiler}:")
+    lines = [line for message, titles in by_message.items() for line in (*titles, message)]
+    return BuildError("\n".join(lines) or f"the build stopped: {report.ninja_printed.strip()}")
+
+
+def _add_sources(
+    publisher: Publisher, sources: Mapping[str, str]
+) -> tuple[str, dict[str, StoredFile]]:
+    root = f"sources/{name_hash(ascii(sources).encode())}"
+    return root, {
+        path: publisher.add(f"{root}/{path}", text.encode()) for path, text in sources.items()
+    }
+
+
+def _add_dispatcher(publisher: Publisher, file: Path) -> StoredFile:
+    return publisher.add_hashed("libhipkiln", ".so", file.read_bytes())
+
+
+def _add_instance(
+    publisher: Publisher, instance: Instance, step: Step, compiler: Compiler
+) -> BuiltInstance:
+    output, listing_file, *reports = (
+        publisher.private / path for path in (step.output, *step.by_products)
+    )
+    code_object, listing = output.read_bytes(), listing_file.read_bytes()
+    for report in reports:
+        listing = metadata.with_report(listing, report.read_bytes())
+    try:
+        found = metadata.read(instance.arch, code_object, listing)
+        if missing := [symbol for symbol in instance.kernels if symbol not in found]:
+            raise BuildError(f"its code object has no kernel {missing[0]}")
+    except BuildError as error:
+        output.unlink()  # So that the next build compiles it again.
+        raise BuildError(f"{instance.name}: {error}") from None
+    kernels = [found[symbol] for symbol in instance.kernels]
+    dynamic_lds_bytes = instance.lds_bytes if instance.arch.platform == "nvidia" else 0
+    stem = f"kernels/{instance.name}"
+    return BuiltInstance(
+        name=instance.name,
+        op=instance.op,
+        arch=instance.arch.name,
+        axes=instance.axes,
+        kernels=list(instance.kernels),
+        source=step.inputs[0],
+        code_object=publisher.add_hashed(stem, output.suffix, code_object),
+        listing=publisher.add_hashed(stem, listing_file.suffix, listing),
+        compiler=compiler.name,
+        vector_registers=max(kernel.vector_registers for kernel in kernels),
+        scalar_registers=max(kernel.scalar_registers for kernel in kernels),
+        lds_bytes=max(dynamic_lds_bytes, *(kernel.lds_bytes for kernel in kernels)),
+        spills=max(kernel.spills for kernel in kernels),
+        scratch_bytes=max(kernel.scratch_bytes for kernel in kernels),
+    )

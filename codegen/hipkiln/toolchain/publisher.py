@@ -1,0 +1,170 @@
+"""Writes a library folder so that a reader always finds one whole library there.
+
+Files are published under names that hold their hash, and renaming the manifest into place is the
+only commit. A ledger records each file before it appears, and only what the ledger lists, with the
+bytes it lists, is ever deleted.
+"""
+
+import fcntl
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from hipkiln import manifest
+from hipkiln.errors import InputError, LibraryError
+from hipkiln.manifest import Manifest, StoredFile
+
+PRIVATE_FOLDER = ".hipkiln-build"
+HEADER = "hipkiln.h"
+HEADER_SOURCE = f"dispatch/{HEADER}"
+
+_LEDGER = "published-v1.json"
+_NAME_HASH_DIGITS = 12
+
+
+@contextmanager
+def publishing(folder: Path, on_wait: Callable[[], None] | None = None) -> Iterator["Publisher"]:
+    """Takes the folder for one build. The kernel frees the lock of a process that dies."""
+    if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
+        raise InputError(f"cannot build into {folder}: it is not a folder")
+    _refuse_foreign_manifest(folder)  # Before anything at all is written.
+    private = _inside(folder, PRIVATE_FOLDER)
+    private.mkdir(parents=True, exist_ok=True)
+    with (private / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if on_wait:
+                on_wait()
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        (private / ".gitignore").write_text("*\n")
+        yield Publisher(folder, lock.fileno())
+
+
+def name_hash(content: bytes) -> str:
+    return _sha256(content)[:_NAME_HASH_DIGITS]
+
+
+class Publisher:
+    def __init__(self, folder: Path, lock: int) -> None:
+        self.folder = folder
+        self.private = folder / PRIVATE_FOLDER
+        self.lock = lock
+        self._previous = self._files_of_manifest()
+        self._ledger = self._read_ledger() | self._previous
+        self._staged: dict[StoredFile, Path] = {}
+        self._staging = self.private / "staging"
+        shutil.rmtree(self._staging, ignore_errors=True)
+        self._staging.mkdir()
+
+    def add(self, path: str, content: bytes) -> StoredFile:
+        """Stages a file for `publish`, unless the folder has it already."""
+        file = StoredFile(path, _sha256(content))
+        if _content(self.folder / path) != content:
+            self._staged[file] = self._staging / str(len(self._staged))
+            self._staged[file].write_bytes(content)
+        return file
+
+    def add_hashed(self, stem: str, suffix: str, content: bytes) -> StoredFile:
+        return self.add(f"{stem}-{name_hash(content)}{suffix}", content)
+
+    def add_header(self, content: bytes) -> StoredFile:
+        """The one published file besides the manifest whose name could be somebody else's."""
+        found = _content(self.folder / HEADER)
+        if found and found != content and StoredFile(HEADER, _sha256(found)) not in self._ledger:
+            raise _in_the_way(self.folder / HEADER)
+        return self.add(HEADER, content)
+
+    def publish(self) -> None:
+        """Moves the staged files into the folder. No manifest names them yet."""
+        self._write_ledger(self._ledger | set(self._staged))
+        for file, staged in self._staged.items():
+            target = _inside(self.folder, str(Path(file.path).parent)) / Path(file.path).name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            staged.replace(target)
+
+    def commit(self, new: Manifest) -> None:
+        """Publishes a library. The one before it stays whole, for processes that still use it."""
+        self.publish()
+        self._replace(self.folder / manifest.FILE_NAME, new.to_json().encode())
+        kept = _files(new) | self._previous
+        self._delete(self._ledger - kept)
+        self._write_ledger(kept)
+
+    def _delete(self, files: Iterable[StoredFile]) -> None:
+        for file in files:
+            with suppress(InputError):  # It is gone, was edited, or is not in this folder.
+                path = _inside(self.folder, file.path)
+                file.read(self.folder)
+                path.unlink()
+                with suppress(OSError):  # At the first folder that is not empty.
+                    for parent in Path(file.path).parents[:-1]:
+                        (self.folder / parent).rmdir()
+
+    def _files_of_manifest(self) -> set[StoredFile]:
+        try:
+            return _files(Manifest.read(self.folder))
+        except LibraryError:
+            return set()
+
+    def _read_ledger(self) -> set[StoredFile]:
+        try:
+            return {StoredFile(*file) for file in json.loads((self.private / _LEDGER).read_bytes())}
+        except (FileNotFoundError, ValueError):
+            return set()
+
+    def _write_ledger(self, files: set[StoredFile]) -> None:
+        self._ledger = files
+        entries = sorted((file.path, file.sha256) for file in files)
+        self._replace(self.private / _LEDGER, json.dumps(entries).encode())
+
+    def _replace(self, path: Path, content: bytes) -> None:
+        if _content(path) != content:
+            staged = self._staging / path.name
+            staged.write_bytes(content)
+            staged.replace(path)
+
+
+def _files(library: Manifest) -> set[StoredFile]:
+    files = {library.dispatcher, *library.sources.values()}
+    if header := library.sources.get(HEADER_SOURCE):
+        files.add(StoredFile(HEADER, header.sha256))
+    for instance in library.instances:
+        files |= {instance.code_object, instance.listing}
+    return files
+
+
+def _refuse_foreign_manifest(folder: Path) -> None:
+    """A damaged manifest of hipkiln's own is no obstacle: building again is its remedy."""
+    file = folder / manifest.FILE_NAME
+    found = _content(file)
+    if found and b'"hipkiln_version"' not in found:
+        raise _in_the_way(file)
+
+
+def _in_the_way(file: Path) -> InputError:
+    return InputError(
+        f"hipkiln did not write {file} and will not replace it; move it, or choose another folder"
+    )
+
+
+def _inside(folder: Path, path: str) -> Path:
+    if not (folder / path).resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{folder / path} leads out of {folder}; build into another folder")
+    return folder / path
+
+
+def _content(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        return None
+    except (IsADirectoryError, NotADirectoryError):
+        raise _in_the_way(next(p for p in (file, *file.parents) if p.exists())) from None
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,130 @@
+"""Runs steps through Ninja, which skips those whose inputs and command have not changed."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ninja
+
+from hipkiln.errors import InputError
+from hipkiln.toolchain.compilers import ENVIRONMENT
+from hipkiln.toolchain.steps import OUTPUT_FOLDER, Step
+
+Progress = Callable[[int, int], None]  # Steps finished, and steps to do in all.
+
+_SUPERVISOR = Path(__file__).with_name("_supervisor.py")
+_STATUS = re.compile(r"\[hipkiln (\d+)/(\d+)\] (.*)")
+_TEMPORARY_FOLDER = "tmp"
+
+
+@dataclass
+class Report:
+    succeeded: bool = False
+    printed: dict[str, str] = field(default_factory=dict)  # By each step that ran.
+    failed: list[str] = field(default_factory=list)
+    ninja_printed: str = ""
+
+
+def run(
+    steps: Sequence[Step], folder: Path, lock: int, jobs: int | None, progress: Progress | None
+) -> Report:
+    """`lock` is a file descriptor that stays open for as long as any compiler runs."""
+    (folder / "build.ninja").write_bytes(os.fsencode(_ninja_file(steps)))
+    (folder / "compile_commands.json").write_text(_compile_commands(steps, folder))
+    _remove_other_outputs(steps, folder)
+    (folder / _TEMPORARY_FOLDER).mkdir(exist_ok=True)
+    program = shutil.which("ninja", path=ninja.BIN_DIR or None) or "ninja"
+    jobs = jobs or len(os.sched_getaffinity(0))
+    settings = {"NINJA_STATUS": "[hipkiln %f/%t] ", "TMPDIR": _TEMPORARY_FOLDER}
+    report = Report()
+    with subprocess.Popen(
+        [sys.executable, "-I", "-S", _SUPERVISOR, program, f"-j{jobs}"],
+        cwd=folder,
+        env=os.environ | ENVIRONMENT | settings,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=[lock],
+        start_new_session=True,  # It must outlive a signal to hipkiln's whole process group.
+        text=True,
+        errors="replace",
+    ) as supervisor:
+        assert supervisor.stdin and supervisor.stdout
+        try:
+            _follow(supervisor.stdout, report, progress)
+            report.succeeded = supervisor.wait() == 0
+        finally:
+            supervisor.stdin.close()
+            supervisor.stdout.close()
+            supervisor.wait()
+    shutil.rmtree(folder / _TEMPORARY_FOLDER)
+    return report
+
+
+def _follow(lines: Iterator[str], report: Report, progress: Progress | None) -> None:
+    """When a step ends, Ninja prints its status line and then all that it printed."""
+    name = None
+    for line in lines:
+        if status := _STATUS.match(line):
+            name = status[3]
+            report.printed[name] = ""
+            if progress:
+                progress(int(status[1]), int(status[2]))
+        elif name is None or line.startswith("ninja: "):
+            report.ninja_printed += line
+        elif line.startswith("FAILED: ") and name not in report.failed:
+            report.failed.append(name)
+            next(lines, "")  # The command.
+        else:
+            report.printed[name] += line
+
+
+def _ninja_file(steps: Sequence[Step]) -> str:
+    lines = ["rule step", "  command = $script", "  description = $name"]
+    for step in steps:
+        output = shlex.quote(step.output)
+        script = f"rm -f {output} && {step.script} && mv {output}.part {output}"
+        lines += [
+            f"build {_paths([step.output, *step.by_products])}: step {_paths(step.inputs)}",
+            f"  script = {_escape(script)}",
+            f"  name = {_escape(step.name)}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _escape(text: str) -> str:
+    if "\n" in text or "\r" in text:
+        raise InputError(f"Ninja cannot run a command with a line break in it: {text!r}")
+    return text.replace("$", "$$")
+
+
+def _paths(paths: Sequence[str]) -> str:
+    return " ".join(_escape(path).replace(" ", "$ ").replace(":", "$:") for path in paths)
+
+
+def _compile_commands(steps: Sequence[Step], folder: Path) -> str:
+    directory = str(folder.absolute())
+    return json.dumps(
+        [
+            {"directory": directory, "file": step.inputs[0], "arguments": step.compile_command}
+            for step in steps
+            if step.compile_command
+        ]
+    )
+
+
+def _remove_other_outputs(steps: Sequence[Step], folder: Path) -> None:
+    wanted = {folder / path for step in steps for path in (step.output, *step.by_products)}
+    for path in sorted((folder / OUTPUT_FOLDER).rglob("*"), reverse=True):  # Contents first.
+        if path.is_dir():
+            if not any(path.iterdir()):
+                path.rmdir()
+        elif path not in wanted:
+            path.unlink()

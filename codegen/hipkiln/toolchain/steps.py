@@ -1,0 +1,106 @@
+"""The commands that make each output.
+
+They run in the private folder and name its files by relative paths of hipkiln's own making, since
+hipcc and nvcc paste their arguments into further shell commands.
+"""
+
+import hashlib
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hipkiln.arches import Arch
+from hipkiln.toolchain import flags
+from hipkiln.toolchain.compilers import Clang, Command, Compiler, HostCompiler
+
+OUTPUT_FOLDER = "objects"
+
+
+@dataclass(frozen=True)
+class Step:
+    """Its output appears by a last rename, so that one which exists is whole."""
+
+    name: str
+    output: str
+    inputs: Sequence[str]
+    script: str  # Shell text that writes `output` with the suffix `.part`.
+    by_products: Sequence[str] = ()  # Of a kernel: the listing, then any report.
+    compile_command: Command = ()  # For editors: how it compiles its first input.
+
+
+def kernel(
+    name: str, arch: Arch, inputs: Sequence[str], compiler: Compiler, launcher: Command
+) -> Step:
+    if isinstance(compiler, Clang):
+        return _amd_kernel(name, arch, inputs, compiler, launcher)
+    return _nvidia_kernel(name, arch, inputs, compiler)
+
+
+def _amd_kernel(
+    name: str, arch: Arch, inputs: Sequence[str], clang: Clang, launcher: Command
+) -> Step:
+    """The code object is assembled from the listing, so the source is compiled only once."""
+    compiler = (*clang.device_compiler, *flags.amd_kernel(arch))
+    assembler = (*clang.assembler, *flags.amd_assembler(arch))
+    linker = (*clang.linker, *flags.AMD_LINKER)
+    stem = f"{_folder(clang, compiler, assembler, linker)}/{name}"
+    compile_command = (*compiler, "-S", inputs[0], "-o", f"{stem}.s")
+    # ccache judges a compiler by its file, but hipcc's stays the same when its clang changes.
+    cached = ("env", f"CCACHE_COMPILERCHECK=string:{_digest(clang.identity)}", *launcher)
+    script = _in_turn(
+        (*cached, *compile_command) if launcher else compile_command,
+        (*assembler, "-c", f"{stem}.s", "-o", f"{stem}.o"),
+        (*linker, f"{stem}.o", "-o", f"{stem}.co.part"),
+        ("rm", f"{stem}.o"),
+    )
+    return Step(name, f"{stem}.co", inputs, script, [f"{stem}.s"], compile_command)
+
+
+def _nvidia_kernel(name: str, arch: Arch, inputs: Sequence[str], nvcc: Compiler) -> Step:
+    compiler = (nvcc.path, "-x", "cu", *flags.nvidia_kernel(arch))
+    assembler = (nvcc.path, *flags.nvidia_assembler(arch))
+    stem = f"{_folder(nvcc, compiler, assembler)}/{name}"
+    report = shlex.quote(f"{stem}.report")
+    # nvcc hashes its main file's absolute path into symbols, and lets a shell expand that path.
+    # So the main file is an empty one, with the source included ahead of it.
+    script = _in_turn(
+        (*compiler, "-ptx", "-include", inputs[0], "/dev/null", "-o", f"{stem}.ptx"),
+        (*assembler, "-cubin", f"{stem}.ptx", "-o", f"{stem}.cubin.part"),
+    )
+    return Step(
+        name,
+        f"{stem}.cubin",
+        inputs,
+        f"{script} >{report} 2>&1 || {{ cat {report} 2>/dev/null; false; }}",
+        [f"{stem}.ptx", f"{stem}.report"],
+        (*compiler, "-ptx", inputs[0]),
+    )
+
+
+def dispatcher(inputs_of_each: Sequence[Sequence[str]], host: HostCompiler) -> list[Step]:
+    """A step for each C file, given with its headers, and then the step that links them."""
+    compiler = (*host.compiler, *flags.DISPATCHER)
+    linker = (*host.linker, *flags.DISPATCHER_LINKER)
+    folder = _folder(host, compiler, linker)
+    steps = []
+    for inputs in inputs_of_each:
+        output = f"{folder}/{inputs[0]}.o"
+        command = (*compiler, "-c", inputs[0], "-o", f"{output}.part")
+        steps.append(Step(inputs[0], output, inputs, _in_turn(command), (), command))
+    objects = [step.output for step in steps]
+    output = f"{folder}/libhipkiln-{_digest(*objects)}.so"
+    link = _in_turn((*linker, *objects, "-o", f"{output}.part"))
+    return [*steps, Step("the dispatcher", output, objects, link)]
+
+
+def _folder(compiler: Compiler, *commands: Command) -> str:
+    """Each compiler and set of flags has its own, so no output is ever taken for another's."""
+    return f"{OUTPUT_FOLDER}/{_digest(compiler.identity, *map(shlex.join, commands))}"
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:12]
+
+
+def _in_turn(*commands: Command) -> str:
+    return " && ".join(map(shlex.join, commands))

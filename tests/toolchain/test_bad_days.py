@@ -1,0 +1,180 @@
+"""Whatever stops a build, the folder holds one whole library and the next build completes."""
+
+import errno
+import itertools
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from hipkiln.errors import BuildError
+from toolchain import toy
+from toolchain.tools import script
+
+
+@contextmanager
+def building(folder, generation, *launcher):
+    """A build in a process group of its own, as a shell would start it."""
+    with subprocess.Popen(
+        [sys.executable, toy.__file__, folder, str(generation), *launcher],
+        stdout=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # In case we ignore it.
+    ) as process:
+        try:
+            assert process.stdout.readline() == "started\n"
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+class Gate:
+    """A launcher that holds each compile until it is opened."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.launcher = script(
+            folder / "launcher",
+            'here=$(dirname "$0"); touch "$here/$$.pid"\n'
+            'until [ -e "$here/open" ]; do sleep 0.05; done; exec "$@"',
+        )
+
+    def pids(self):
+        return [int(file.stem) for file in self.folder.glob("*.pid")]
+
+    def open(self):
+        (self.folder / "open").touch()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = Gate(tmp_path / "gate")
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    toy.build(tmp_path / "library", 0)
+    return tmp_path / "library"
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def test_builds_killed_at_random_moments(folder, tmp_path):
+    with building(folder, 1) as process:
+        start = time.monotonic()
+        assert process.stdout.read() == ""
+        seconds = time.monotonic() - start
+    moments = random.Random(0)
+    current = 1
+    for generation in range(2, 2 + int(os.environ.get("KILLED_BUILDS", 4))):
+        with building(folder, generation) as process:
+            time.sleep(moments.uniform(0, seconds))
+            os.killpg(process.pid, signal.SIGKILL)
+        assert toy.check_whole(folder) in (current, generation)
+        current = moments.choice([current, generation])  # Going back must not reuse its outputs.
+        toy.build(folder, current)
+        assert toy.check_whole(folder) == current
+    toy.build(folder, current)
+    toy.build(tmp_path / "fresh", current)
+    assert toy.published(folder) == toy.published(tmp_path / "fresh")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
+def test_a_stopped_build_leaves_no_compiler_and_no_lock(folder, gate, stop):
+    with building(folder, 1, gate.launcher) as process:
+        wait_until(gate.pids)
+        os.killpg(process.pid, stop)
+        assert process.wait() != 0
+    wait_until(lambda: not any(map(is_running, gate.pids())))
+    assert toy.check_whole(folder) == 0
+    toy.build(folder, 2)
+    assert toy.check_whole(folder) == 2
+
+
+def test_two_builds_into_one_folder_take_turns(folder, gate):
+    with building(folder, 1, gate.launcher) as first:
+        wait_until(gate.pids)
+        with building(folder, 2) as second:
+            assert second.stdout.readline() == "waiting\n"
+            assert toy.check_whole(folder) == 0
+            gate.open()
+            assert (first.wait(), second.wait()) == (0, 0)
+    assert toy.check_whole(folder) == 2
+
+
+def test_a_rebuild_under_a_running_process(folder):
+    old_manifest, old_dispatcher = toy.Manifest.read(folder), toy.dispatcher(folder)
+    toy.build(folder, 1)
+    assert toy.check_whole(folder, old_manifest) == 0
+    assert (old_dispatcher.generation(), toy.dispatcher(folder).generation()) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ('for out; do :; done; echo half >"$out"; kill -KILL $$', "Killed"),
+        ("exit 3", "ended without a message"),
+        ('for out; do :; done; : >"$out"', "no readable metadata"),
+        ('ulimit -f 1; trap "" XFSZ; "$@"', "File too large"),
+    ],
+    ids=["killed", "silent", "empty output", "no room"],
+)
+def test_a_compiler_that_fails_badly(folder, tmp_path, fault, message):
+    launcher = Path(script(tmp_path / "launcher", fault))
+    with pytest.raises(BuildError, match=f"(?s)toy_._gfx942.*{message}"):
+        toy.build(folder, 1, toy.PAIR[:1], launcher=[str(launcher)])
+    assert toy.check_whole(folder) == 0
+    script(launcher, 'exec "$@"')
+    toy.build(folder, 1, toy.PAIR[:1], launcher=[str(launcher)])
+    assert toy.check_whole(folder) == 1
+
+
+@pytest.mark.parametrize("operation", ["write_bytes", "replace"])
+def test_a_disk_that_fills_at_each_write(folder, monkeypatch, operation):
+    real = getattr(Path, operation)
+
+    def failing_after(count):
+        calls = itertools.count()
+
+        def fail(path, argument):
+            if next(calls) < count:
+                return real(path, argument)
+            if operation == "write_bytes":
+                real(path, argument[: len(argument) // 2])
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        return fail
+
+    current = 0
+    for count in itertools.count():
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, operation, failing_after(count))
+            try:
+                toy.build(folder, count + 1, toy.PAIR[:1])
+                break
+            except OSError as error:
+                assert error.errno == errno.ENOSPC
+        assert toy.check_whole(folder) in (current, count + 1)
+        current = toy.check_whole(folder)
+    assert count > 10 and toy.check_whole(folder) == count + 1
