@@ -1,0 +1,53 @@
+# Every target sets up what it needs in .venv.
+
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+PYTEST_FLAGS ?= -n auto
+
+BIN := .venv/bin
+HIPKILN := $(BIN)/hipkiln
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+SNAPSHOT := $(HIPKILN) generate tests/data/snapshot.yaml -o build/snapshot --no-headers
+
+comma := ,
+HOPPER = $(filter 9.0,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))
+CUDA_EXTRAS = cuda$(if $(shell command -v nvcc),,$(comma)nvcc)
+
+.PHONY: help demo test lint snapshot check-snapshot kill-builds
+
+help: ## List these targets.
+	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "make %-15s %s\n", $$1, $$2}' Makefile
+
+demo: .venv/has-hipkiln ## Build the quickstart set and run attention, on the GPU or the emulator.
+	@if $(HIPKILN) list --set quickstart --arch native >/dev/null 2>&1; \
+	then arch=native device=; else arch=gfx942 device=--device=emulator:gfx942; fi; set -ex; \
+	$(HIPKILN) build --set quickstart --arch $$arch -o build/demo; \
+	$(HIPKILN) run attention --library build/demo --causal $$device
+
+test: .venv/has-tests ## Run the tests.
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: .venv/has-tests ## Check style and types.
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+snapshot: .venv/has-hipkiln ## Refresh build/snapshot after a change to what is generated.
+	$(SNAPSHOT)
+
+check-snapshot: .venv/has-hipkiln ## Fail with a diff if build/snapshot is out of date.
+	$(SNAPSHOT) --check
+
+kill-builds: .venv/has-tests ## Kill 100 builds at random moments, checking the library each time.
+	KILLED_BUILDS=100 $(BIN)/python -m pytest tests/toolchain/test_bad_days.py -k random_moments
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-hipkiln: pyproject.toml | $(BIN)/pip
+	$(PIP_INSTALL) --editable '.$(if $(HOPPER),[$(CUDA_EXTRAS)])'
+	@touch $@
+
+.venv/has-tests: pyproject.toml | $(BIN)/pip
+	$(PIP_INSTALL) '$(TORCH)' --editable '.[test,$(CUDA_EXTRAS)]'
+	@touch .venv/has-hipkiln $@
