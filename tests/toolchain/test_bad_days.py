@@ -173,8 +173,10 @@ def test_a_disk_that_fills_at_each_write(folder, monkeypatch, operation):
             try:
                 toy.build(folder, count + 1, toy.PAIR[:1])
                 break
-            except OSError as error:
-                assert error.errno == errno.ENOSPC
+            except BuildError as error:
+                assert str(error).startswith(f"cannot build into {folder}: [Errno 28] No space")
         assert toy.check_whole(folder) in (current, count + 1)
         current = toy.check_whole(folder)
+        if operation == "write_bytes":
+            assert f"GENERATION {current}\n" in (folder / "hipkiln.h").read_text()
     assert count > 10 and toy.check_whole(folder) == count + 1

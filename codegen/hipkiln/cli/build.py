@@ -132,4 +132,7 @@ def _summarise(result: "BuildResult", folder: Path) -> None:
         why = f" (not hipcc: {choice.passed_over})" if choice.passed_over else ""
         click.echo(f"{arch}: {count} instance{'s' * (count != 1)}, by {choice.compiler.name}{why}")
     compiled = len(result.compiled)
-    click.echo(f"{folder}: {compiled} compiled, {len(instances) - compiled} up to date")
+    click.echo(
+        f"{click.format_filename(folder)}: {compiled} compiled, "
+        f"{len(instances) - compiled} up to date"
+    )

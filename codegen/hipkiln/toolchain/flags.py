@@ -37,12 +37,8 @@ AMD_LINKER = (
 
 
 def nvidia_kernel(arch: Arch) -> tuple[str, ...]:
-    """Source to PTX."""
-    return (
-        *_KERNEL,
-        _nvidia_target(arch),
-        "-Xcompiler=-fno-strict-aliasing",  # As on AMD; nvcc has no option of its own.
-    )
+    """Source to PTX. nvcc has no -fno-strict-aliasing for device code."""
+    return (*_KERNEL, _nvidia_target(arch))
 
 
 def nvidia_assembler(arch: Arch) -> tuple[str, ...]:

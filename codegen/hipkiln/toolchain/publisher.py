@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hipkiln import manifest
-from hipkiln.errors import InputError, LibraryError
+from hipkiln.errors import BuildError, InputError, LibraryError
 from hipkiln.manifest import Manifest, StoredFile
 
 PRIVATE_FOLDER = ".hipkiln-build"
@@ -27,21 +27,29 @@ _NAME_HASH_DIGITS = 12
 
 @contextmanager
 def publishing(folder: Path, on_wait: Callable[[], None] | None = None) -> Iterator["Publisher"]:
-    """Takes the folder for one build. The kernel frees the lock of a process that dies."""
-    if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
-        raise InputError(f"cannot build into {folder}: it is not a folder")
-    _refuse_foreign_manifest(folder)  # Before anything at all is written.
-    private = _inside(folder, PRIVATE_FOLDER)
-    private.mkdir(parents=True, exist_ok=True)
-    with (private / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if on_wait:
-                on_wait()
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        (private / ".gitignore").write_text("*\n")
-        yield Publisher(folder, lock.fileno())
+    """Takes the folder for one build."""
+    try:
+        if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
+            raise InputError(f"cannot build into {folder}: it is not a folder")
+        _refuse_foreign_manifest(folder)  # Before anything at all is written.
+        private = _inside(folder, PRIVATE_FOLDER)
+        private.mkdir(parents=True, exist_ok=True)
+        with (private / "lock").open("w") as lock:
+            _acquire(lock.fileno(), on_wait)
+            (private / ".gitignore").write_text("*\n")
+            yield Publisher(folder, lock.fileno())
+    except OSError as error:
+        raise BuildError(f"cannot build into {folder}: {error}") from error
+
+
+def _acquire(lock: int, on_wait: Callable[[], None] | None) -> None:
+    """The kernel frees this kind of lock once every process that holds it has ended."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        if on_wait:
+            on_wait()
+        fcntl.flock(lock, fcntl.LOCK_EX)
 
 
 def name_hash(content: bytes) -> str:
@@ -81,18 +89,26 @@ class Publisher:
     def publish(self) -> None:
         """Moves the staged files into the folder. No manifest names them yet."""
         self._write_ledger(self._ledger | set(self._staged))
-        for file, staged in self._staged.items():
-            target = _inside(self.folder, str(Path(file.path).parent)) / Path(file.path).name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            staged.replace(target)
+        while self._staged:
+            self._move_in(*self._staged.popitem())
 
     def commit(self, new: Manifest) -> None:
         """Publishes a library. The one before it stays whole, for processes that still use it."""
+        # The header has no hash in its name, so it waits until its library is the current one.
+        headers = {f: self._staged.pop(f) for f in list(self._staged) if f.path == HEADER}
+        self._ledger |= set(headers)
         self.publish()
         self._replace(self.folder / manifest.FILE_NAME, new.to_json().encode())
+        for header, staged in headers.items():
+            self._move_in(header, staged)
         kept = _files(new) | self._previous
         self._delete(self._ledger - kept)
         self._write_ledger(kept)
+
+    def _move_in(self, file: StoredFile, staged: Path) -> None:
+        path = Path(file.path)
+        _inside(self.folder, str(path.parent)).mkdir(parents=True, exist_ok=True)
+        staged.replace(self.folder / path)
 
     def _delete(self, files: Iterable[StoredFile]) -> None:
         for file in files:
