@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 
+from hipkiln.arches import ARCHES
 from hipkiln.ops import OPS
 from hipkiln.ops.base import Instance
 
@@ -29,7 +30,7 @@ def render(instances: Iterable[Instance]) -> dict[str, str]:
         auto_reload=False,
     ).get_template
     ordered = sorted(instances, key=lambda instance: (instance.arch.name, instance.name))
-    sources = {}
+    sources = {"dispatch/arches.h": template("arches.h.j2").render(arches=ARCHES.values())}
     for instance in ordered:
         text = template(f"{instance.op}/instance.hip.j2").render(instance=instance)
         sources[instance_source(instance)] = text
