@@ -51,6 +51,23 @@ HIPKILN_INLINE Words<4> load_buffer(Buffer buffer, u32 offset) {
   return __builtin_amdgcn_raw_buffer_load_b128(descriptor(buffer), offset, 0, 0);
 }
 
+// Handing data to another workgroup: every writing wave releases; barrier; one lane updates a
+// counter. On the other side, one lane sees the count; barrier; every reading wave acquires.
+
+HIPKILN_INLINE void release_fence() { __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent"); }
+HIPKILN_INLINE void acquire_fence() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent"); }
+
+// Returns the old value.
+HIPKILN_INLINE u32 atomic_add(u32* address, u32 value) {
+  return __hip_atomic_fetch_add((HIPKILN_GLOBAL u32*)address, value, __ATOMIC_RELAXED,
+                                __HIP_MEMORY_SCOPE_AGENT);
+}
+
+HIPKILN_INLINE void atomic_store(u32* address, u32 value) {
+  __hip_atomic_store((HIPKILN_GLOBAL u32*)address, value, __ATOMIC_RELAXED,
+                     __HIP_MEMORY_SCOPE_AGENT);
+}
+
 // LDS. A kernel has one allocation, laid out as a struct.
 
 template <class Layout>
@@ -81,6 +98,68 @@ HIPKILN_INLINE Words<2> load_lds_transposed(const void* address) {
 HIPKILN_INLINE Words<4> load_lds_transposed(const void* address) {
   return bit_cast<Words<4>>(
       __builtin_amdgcn_ds_load_tr16_b128_v8i16((HIPKILN_LDS Vec<short, 8>*)address));
+}
+#endif
+
+// Waits and barriers. For another wave to use LDS that this one has read or written, this one
+// waits, and then both pass a barrier.
+
+// Emits nothing. The builtins for waits and barriers do not by themselves hold accesses in place.
+HIPKILN_INLINE void keep_memory_order() { asm volatile("" ::: "memory"); }
+
+// Until this wave's LDS loads and stores are complete. It does not cover copies.
+HIPKILN_INLINE void wait_for_lds() {
+  keep_memory_order();
+#if defined(__GFX9__)
+  __builtin_amdgcn_s_waitcnt(0xC07F);  // lgkmcnt(0)
+#elif defined(__GFX11__)
+  __builtin_amdgcn_s_waitcnt(0xFC07);  // lgkmcnt(0)
+#else
+  asm volatile("s_wait_dscnt 0");
+#endif
+  keep_memory_order();
+}
+
+// Waits for the other waves, and for no memory operation.
+HIPKILN_INLINE void bare_barrier() {
+  keep_memory_order();
+  __builtin_amdgcn_s_barrier();
+  keep_memory_order();
+}
+
+// Copies move 16 bytes a lane from global memory to LDS, without registers, and finish in order.
+// `wait_for_copies<N>` waits until at most N of this wave's are pending; `__syncthreads` does not.
+#if HIPKILN_DIRECT_TO_LDS_BYTES == 16 && defined(__GFX9__)
+// Lane 0 must take part, and each lane's `lds` must be lane 0's plus 16 * lane.
+HIPKILN_INLINE void copy_to_lds(const void* global, void* lds) {
+  __builtin_amdgcn_global_load_lds((HIPKILN_GLOBAL void*)global, (HIPKILN_LDS void*)lds, 16, 0, 0);
+}
+
+// Past the buffer's end it writes zeros.
+HIPKILN_INLINE void copy_to_lds(Buffer buffer, u32 offset, void* lds) {
+  __builtin_amdgcn_raw_ptr_buffer_load_lds(descriptor(buffer), (HIPKILN_LDS void*)lds, 16, offset,
+                                           0, 0, 0);
+}
+
+template <int Pending>
+HIPKILN_INLINE void wait_for_copies() {
+  static_assert(0 <= Pending && Pending < 63);
+  keep_memory_order();
+  __builtin_amdgcn_s_waitcnt(0x0F70 | Pending % 16 | Pending / 16 << 14);  // vmcnt(Pending)
+  keep_memory_order();
+}
+#elif HIPKILN_DIRECT_TO_LDS_BYTES == 16
+HIPKILN_INLINE void copy_to_lds(const void* global, void* lds) {
+  __builtin_amdgcn_global_load_async_to_lds_b128((HIPKILN_GLOBAL Vec<int, 4>*)global,
+                                                 (HIPKILN_LDS Vec<int, 4>*)lds, 0, 0);
+}
+
+template <int Pending>
+HIPKILN_INLINE void wait_for_copies() {
+  static_assert(0 <= Pending && Pending < 63);
+  keep_memory_order();
+  __builtin_amdgcn_s_wait_asynccnt(Pending);
+  keep_memory_order();
 }
 #endif
 

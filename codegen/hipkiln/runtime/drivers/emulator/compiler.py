@@ -1,0 +1,155 @@
+"""Compiles instance sources, and the runtime that they call, for this CPU."""
+
+import hashlib
+import json
+import platform
+import posixpath
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from hipkiln.arches import Arch
+from hipkiln.cache import cache_folder
+from hipkiln.errors import BuildError, DeviceError, LibraryError
+from hipkiln.runtime.drivers.emulator.interface import Kernel, Runtime
+
+# The bytes at a path such as `hipkiln generate` gives, or None if there is no such file.
+ReadSource = Callable[[str], bytes | None]
+
+_RUNTIME_SOURCE = "emulator/runtime/runtime.cpp"
+_MAIN = "main.cpp"
+_INCLUDE_FOLDERS = ("emulator", "include", ".")  # The emulator's primitives.h comes first.
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
+_CPU_FEATURES = {"avx2", "bmi2", "f16c", "fma"}
+_FLAGS = (
+    *("-target", "x86_64-linux-gnu", "-march=x86-64-v3", "-std=c++20", "-nostdinc"),
+    *("-fPIC", "-fno-plt", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti"),
+    *("-fno-asynchronous-unwind-tables", "-fno-strict-aliasing", "-fno-math-errno"),
+    "-ffp-contract=fast",
+    *(f"-I{folder}" for folder in _INCLUDE_FOLDERS),
+)
+_KERNEL_FLAGS = (
+    "-O1",
+    "-fno-finite-loops",  # An endless loop stays one, and is reported.
+    "-fstack-clash-protection",  # A large frame cannot jump its stack's guard.
+    *("-mllvm", "-trap-unreachable"),
+    "-Wno-psabi",
+)
+_LIBC_FOLDERS = ("x86-linux-gnu", "generic-glibc", "x86-linux-any", "any-linux-any")
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """All that shapes one shared object."""
+
+    main: str
+    files: dict[str, bytes]
+    flags: tuple[str, ...]
+    uses_libc: bool = False
+    runtime: Path | None = None
+
+    def file_name(self) -> str:
+        hashes = {path: hashlib.sha256(text).hexdigest() for path, text in self.files.items()}
+        runtime = self.runtime and self.runtime.name
+        facts = [_compiler_version(), self.main, hashes, self.flags, runtime]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32] + ".so"
+
+
+def load_kernels(
+    read: ReadSource, source: str, names: Sequence[str], arch: Arch
+) -> dict[str, object]:
+    _check_host()
+    main = f'#include "{source}"\n#include "emulator/entry.h"\n'
+    main += "".join(f"HIPKILN_EXPORT_KERNEL({name})\n" for name in names)
+    kernel_files = _with_includes(read, source, "emulator/entry.h")
+    runtime_main = f'#include "{_RUNTIME_SOURCE}"\n'
+    runtime_files = _with_includes(read, _RUNTIME_SOURCE)
+    runtime_file = _build(
+        _Unit(runtime_main, runtime_files, (*_FLAGS, "-O2"), uses_libc=True), _RUNTIME_SOURCE
+    )
+    runtime = Runtime(runtime_file)
+    family = arch.name[:-2].upper()
+    flags = (*_FLAGS, *_KERNEL_FLAGS, f"-D__{arch.name}__", f"-D__{family}__")
+    file = _build(_Unit(main, kernel_files, flags, runtime=runtime_file), source)
+    return {name: Kernel(runtime, file, name) for name in names}
+
+
+@cache
+def _check_host() -> None:
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        raise DeviceError(f"the emulator needs Linux on x86-64, not {platform.platform()}")
+    if missing := _CPU_FEATURES.difference(Path("/proc/cpuinfo").read_text().split()):
+        raise DeviceError(f"the emulator needs a CPU with {', '.join(sorted(missing))}")
+
+
+def _zig() -> Path:
+    from hipkiln.toolchain.compilers import bundled_zig
+
+    return bundled_zig()
+
+
+@cache
+def _compiler_version() -> str:
+    _zig()  # Explains a missing compiler.
+    return version("ziglang")
+
+
+def _with_includes(read: ReadSource, *roots: str) -> dict[str, bytes]:
+    """These files and all that they may include. The compiler is shown no others."""
+    files: dict[str, bytes] = {}
+
+    def add(path: str) -> bool:
+        if path in files:
+            return True
+        if path.startswith(("/", "../")) or (text := read(path)) is None:
+            return False
+        files[path] = text
+        for name in _INCLUDE.findall(text):
+            for folder in (posixpath.dirname(path), *_INCLUDE_FOLDERS):
+                if add(posixpath.normpath(posixpath.join(folder, name.decode()))):
+                    break
+        return True
+
+    for root in roots:
+        if not add(posixpath.normpath(root)):
+            raise LibraryError(f"the emulator needs {root}, which is not among the sources")
+    return files
+
+
+def _build(unit: _Unit, title: str) -> Path:
+    file = cache_folder("emulator") / unit.file_name()
+    if file.exists():
+        return file
+    try:
+        with tempfile.TemporaryDirectory(dir=file.parent) as name:
+            folder = Path(name)
+            for path, text in {**unit.files, _MAIN: unit.main.encode()}.items():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).write_bytes(text)
+            for command in _commands(unit, file.name):
+                done = subprocess.run(
+                    command, cwd=folder, capture_output=True, text=True, errors="replace"
+                )
+                if done.returncode:
+                    raise BuildError(f"{title} does not compile for the emulator:\n{done.stderr}")
+            (folder / file.name).replace(file)
+    except OSError as error:
+        raise BuildError(f"cannot compile {title} for the emulator: {error}") from None
+    return file
+
+
+def _commands(unit: _Unit, output: str) -> list[list[str]]:
+    zig = _zig()
+    compile_ = [str(zig), "clang", *unit.flags, "-c", _MAIN, "-o", "main.o"]
+    if unit.uses_libc:
+        libc = [zig.parent / "lib/libc/include" / folder for folder in _LIBC_FOLDERS]
+        compile_ += [f"-isystem{folder}" for folder in (zig.parent / "lib/include", *libc)]
+        compile_ += ["-D__GLIBC_MINOR__=17"]
+    link = [str(zig), "ld.lld", "-shared", "-Bsymbolic", "-soname", output, "-o", output, "main.o"]
+    return [compile_, link + ([str(unit.runtime)] if unit.runtime else [])]

@@ -1,0 +1,124 @@
+"""The emulator behind the driver interface."""
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hipkiln.arches import ARCHES, Arch, find_arch
+from hipkiln.errors import DeviceError, InputError, LibraryError
+from hipkiln.manifest import BuiltInstance, Manifest
+from hipkiln.runtime.drivers.base import Allocation, Device, Driver, Launch, Region
+from hipkiln.runtime.drivers.emulator.compiler import load_kernels
+from hipkiln.runtime.drivers.emulator.interface import CLaunch, CRegion, Kernel
+from hipkiln.runtime.drivers.emulator.memory import CheckedRegion
+
+MAX_WORKGROUPS = 1 << 26  # Of one launch: their order is held in memory.
+MAX_LAUNCHES = 255  # Of one call: a byte records which one wrote what.
+_ALIGNMENT_BYTES = 256
+
+
+class Emulator(Driver):
+    """Launches finish before they return. These attributes are read at each run:
+
+    seed: picks the order of the workgroups.
+    time_limit_s: the CPU time after which a workgroup counts as endless.
+    must_write: by the name of an output region, the elements that a call has to write: True for
+        all, or a mask that broadcasts to the region's shape.
+    """
+
+    def __init__(self, arch: str | Arch, compute_units: int | None = None) -> None:
+        self.arch = find_arch(str(arch))
+        if not self.arch.emulated:
+            emulated = ", ".join(name for name, known in ARCHES.items() if known.emulated)
+            raise InputError(f"{self.arch} is not emulated; the emulator covers {emulated}")
+        if compute_units is None:
+            compute_units = self.arch.compute_units
+        if compute_units < 1:
+            raise InputError(f"compute_units must be at least 1, not {compute_units}")
+        self.device = Device("emulator", 0, self.arch.name, "wave emulator", compute_units)
+        self.seed = 0
+        self.time_limit_s = 30.0
+        self.must_write: Mapping[str, ArrayLike] = {}
+
+    def load(self, library: Path, manifest: Manifest, instance: BuiltInstance) -> dict[str, object]:
+        if instance.arch != self.arch.name:
+            raise LibraryError(f"{instance.name} is for {instance.arch}, not for {self.device}")
+        instance.code_object.read(library)  # What a GPU would refuse is refused here too.
+
+        def read(path: str) -> bytes | None:
+            stored = manifest.sources.get(path)
+            return stored.read(library) if stored else None
+
+        return load_kernels(read, instance.source, instance.kernels, self.arch)
+
+    def load_source(self, root: Path, source: str, kernels: Sequence[str]) -> dict[str, object]:
+        """Like `load`, for a file in a folder laid out as `hipkiln generate` writes it."""
+
+        def read(path: str) -> bytes | None:
+            return (root / path).read_bytes() if (root / path).is_file() else None
+
+        return load_kernels(read, source, kernels, self.arch)
+
+    def prepare(
+        self, launches: Sequence[tuple[object, Launch]], regions: Sequence[Region]
+    ) -> Callable[[int], None]:
+        if len(launches) > MAX_LAUNCHES:
+            raise DeviceError(f"the emulator runs at most {MAX_LAUNCHES} launches in one call")
+        checked = [(_checked_kernel(handle, launch), launch) for handle, launch in launches]
+        occupied = [region for region in regions if all(region.shape)]
+        return lambda stream: self._run(checked, occupied)
+
+    def _run(self, launches: Sequence[tuple[Kernel, Launch]], regions: Sequence[Region]) -> None:
+        memory = [CheckedRegion(region, self.must_write.get(region.name)) for region in regions]
+        descriptions = (CRegion * len(memory))(*(region.description for region in memory))
+        random = np.random.default_rng(self.seed)
+        for number, (kernel, launch) in enumerate(launches, 1):
+            kernarg = self.allocate(len(launch.kernarg))
+            ctypes.memmove(kernarg.address, launch.kernarg, len(launch.kernarg))
+            description = CLaunch(
+                kernel=ctypes.pointer(kernel.description),
+                kernarg=kernarg.address,
+                regions=descriptions,
+                region_count=len(memory),
+                number=number,
+                grid=tuple(launch.grid),
+                lds_limit_bytes=self.arch.lds_bytes - launch.lds_bytes,
+                time_limit_s=self.time_limit_s,
+            )
+            workgroups = np.arange(math.prod(launch.grid), dtype=np.uint32)
+            random.shuffle(workgroups)
+            kernel.runtime.run(kernel.name, description, workgroups)
+        for region in memory:
+            region.check_written(" + ".join(kernel.name for kernel, _ in launches) or "no launch")
+
+    def allocate(self, size_bytes: int) -> Allocation:
+        # All ones is NaN in each float format but FNUZ, and no counter's starting value.
+        memory = np.full(size_bytes + _ALIGNMENT_BYTES, 0xFF, np.uint8)
+        return Allocation(memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT_BYTES, memory)
+
+    def upload(self, address: int, host_address: int, size_bytes: int, stream: int) -> None:
+        ctypes.memmove(address, host_address, size_bytes)
+
+    def download(self, host_address: int, address: int, size_bytes: int, stream: int) -> None:
+        ctypes.memmove(host_address, address, size_bytes)
+
+
+def _checked_kernel(kernel: object, launch: Launch) -> Kernel:
+    assert isinstance(kernel, Kernel)
+    threads, kernarg_bytes = kernel.description.threads, kernel.description.kernarg_bytes
+    x, y, z = launch.grid
+    if tuple(launch.block) != (threads, 1, 1):
+        problem = f"the block is {launch.block}, and __launch_bounds__ says {threads} threads"
+    elif len(launch.kernarg) != kernarg_bytes:
+        problem = f"it takes {kernarg_bytes} bytes of arguments, and got {len(launch.kernarg)}"
+    elif min(launch.grid) < 1 or x * threads >= 1 << 32 or max(y, z) > 65535:
+        problem = f"the grid {launch.grid} is empty, or beyond what every GPU can launch"
+    elif x * y * z > MAX_WORKGROUPS:
+        problem = f"the grid {launch.grid} is over the emulator's {MAX_WORKGROUPS} workgroups"
+    else:
+        return kernel
+    raise DeviceError(f"cannot launch {kernel.name}: {problem}")

@@ -1,0 +1,99 @@
+"""The C interface of templates/emulator/runtime/interface.h, and loaded kernels."""
+
+import ctypes
+import threading
+from ctypes import POINTER, Structure, c_char, c_char_p, c_double, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hipkiln.errors import BuildError, DeviceError, LibraryError
+
+VERSION = 1
+ROLES = ("input", "output", "workspace")
+
+# A runtime keeps its state in globals, and borrows the process's signal handlers.
+_running = threading.Lock()
+
+
+class CKernel(Structure):
+    _fields_ = (
+        ("run", c_void_p),
+        ("kernarg_bytes", c_uint32),
+        ("threads", c_uint32),
+        ("wave_size", c_uint32),
+    )
+
+
+class CAxis(Structure):
+    _fields_ = (("count", c_uint64), ("stride_bytes", c_uint64), ("inner_bytes", c_uint64))
+
+
+class CRegion(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("address", c_uint64),
+        ("extent_bytes", c_uint64),
+        ("run_bytes", c_uint64),
+        ("axes", POINTER(CAxis)),
+        ("rank", c_uint32),
+        ("role", c_uint32),
+        ("writers", c_void_p),
+    )
+
+
+class CLaunch(Structure):
+    _fields_ = (
+        ("kernel", POINTER(CKernel)),
+        ("kernarg", c_void_p),
+        ("regions", POINTER(CRegion)),
+        ("region_count", c_uint32),
+        ("number", c_uint32),
+        ("grid", c_uint32 * 3),
+        ("lds_limit_bytes", c_uint32),
+        ("time_limit_s", c_double),
+    )
+
+
+class CReport(Structure):
+    _fields_ = (("text", c_char * 1024),)
+
+
+def _open(file: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(file))
+    except OSError as error:
+        raise BuildError(f"the emulator cannot load what it compiled: {error}") from None
+
+
+class Runtime:
+    def __init__(self, file: Path) -> None:
+        library = _open(file)
+        version = c_uint32.in_dll(library, "hipkiln_emulator_version").value
+        if version != VERSION:
+            raise LibraryError(
+                f"the library's emulator has interface {version}, and this hipkiln has {VERSION}; "
+                "rebuild the library with `hipkiln build`"
+            )
+        self._run = library.hipkiln_emulator_run
+        self._run.argtypes = (POINTER(CLaunch), c_void_p, c_uint64, POINTER(CReport))
+        self._run.restype = c_uint64
+
+    def run(self, name: str, launch: CLaunch, workgroups: NDArray[np.uint32]) -> None:
+        report = CReport()
+        while workgroups.size:
+            with _running:
+                done = self._run(launch, workgroups.ctypes.data, workgroups.size, report)
+            if report.text:
+                raise DeviceError(f"{name}: {report.text.decode(errors='replace')}")
+            workgroups = workgroups[done:]
+
+
+class Kernel:
+    """The handle that `Emulator.load` gives. `file` finds its runtime already loaded."""
+
+    def __init__(self, runtime: Runtime, file: Path, name: str) -> None:
+        self.runtime = runtime
+        self.name = name
+        self.description = CKernel.in_dll(_open(file), f"emulated_{name}")

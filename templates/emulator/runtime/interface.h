@@ -1,0 +1,45 @@
+// What the Python driver passes in and gets back. Its interface.py declares the same structs.
+#pragma once
+
+#include "emulator/calls.h"
+
+namespace hipkiln::emulator {
+
+inline constexpr u32 kInterfaceVersion = 1;
+
+enum class Role : u32 { kInput, kOutput, kWorkspace };
+
+struct Axis {
+  u64 count;
+  u64 stride_bytes;
+  u64 inner_bytes;  // From the first to the last byte of one step along this axis.
+};
+
+// A strided view, as runs of consecutive bytes. Its axes have positive strides, the largest first.
+struct Region {
+  const char* name;
+  u64 address;  // The lowest.
+  u64 extent_bytes;
+  u64 run_bytes;
+  const Axis* axes;
+  u32 rank;
+  Role role;
+  u8* writers;  // Per byte of the extent, the number of the launch that wrote it, or 0. Optional.
+};
+
+struct Launch {
+  const Kernel* kernel;
+  const void* kernarg;
+  const Region* regions;
+  u32 region_count;
+  u32 number;  // Within its call, from 1.
+  u32 grid[3];
+  u32 lds_limit_bytes;
+  double time_limit_s;  // Of CPU time, per workgroup.
+};
+
+struct Report {
+  char text[1024];  // Empty unless there was a fault.
+};
+
+}  // namespace hipkiln::emulator
