@@ -59,6 +59,7 @@ class Arch:
     has_bf16_convert: bool = False
     transposed_read_bytes: int = 0  # Per lane, of a transposing LDS read of 16-bit elements.
     direct_to_lds_bytes: int = 0  # Per lane, of the widest load from global memory into LDS.
+    cus_per_four_simds: int = 1
     platform: Literal["amd", "nvidia"] = "amd"
 
     def __post_init__(self) -> None:
@@ -74,6 +75,24 @@ class Arch:
     @property
     def emulated(self) -> bool:
         return self.platform == "amd"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def line_and_group(self, lane: int, instruction: MatrixInstruction) -> tuple[int, int]:
+        """`matrix_line` and `matrix_group` of the atoms."""
+        if self.platform == "nvidia":
+            return divmod(lane, self.wave_size // instruction.rows)
+        return lane % instruction.rows, lane // instruction.rows
+
+    def waves_per_simd_for_lds(self, waves: int, lds_bytes: int) -> int:
+        """The occupancy that LDS allows workgroups of this size."""
+        workgroups = self.lds_bytes_per_four_simds // lds_bytes
+        return max(1, min(self.max_waves_per_simd, workgroups * waves // 4))
+
+    def launch_bound(self, waves: int, waves_per_eu: int) -> int:
+        """The second argument of `__launch_bounds__`, which on NVIDIA counts workgroups per CU."""
+        return waves_per_eu if self.platform == "amd" else 4 * waves_per_eu // waves
 
     def registers_at(self, waves_per_simd: int) -> int:
         """How many registers a lane may use if that many waves are to share a SIMD."""
@@ -166,6 +185,7 @@ _GFX1100 = Arch(
     instructions=_b16((16, 16)),
     accumulator_run=1,
     replicated_operands=True,
+    cus_per_four_simds=2,
     buffer_flags=0x31004000,
 )
 _GFX1151 = replace(

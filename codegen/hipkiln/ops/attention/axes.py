@@ -1,0 +1,103 @@
+"""Attention's axes, and which of their combinations make sense."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hipkiln.arches import Arch
+from hipkiln.ops.attention.instance import AttentionInstance, Variant
+from hipkiln.ops.attention.resolve import Wishes, resolve
+from hipkiln.ops.base import DTYPE_ALIASES, DTYPE_BYTES, Axis, Unworkable
+
+MAX_HEAD_DIM = 576
+MAX_HEAD_DIM_V = 512
+
+AXES = (
+    Axis("dtype", "The type of Q.", None, tuple(DTYPE_BYTES), DTYPE_ALIASES),
+    Axis(
+        "kv_dtype",
+        "The type of K and V: that of Q, or fp8.",
+        "same",
+        ("same", *DTYPE_BYTES),
+        DTYPE_ALIASES,
+    ),
+    Axis(
+        "head_dim",
+        "Of Q and K. An instance also serves every smaller multiple of 8.",
+        None,
+        numbers=range(8, MAX_HEAD_DIM + 1, 8),
+    ),
+    Axis("head_dim_v", "Of V.", "same", ("same",), numbers=range(8, MAX_HEAD_DIM_V + 1, 8)),
+    Axis(
+        "kv_layout",
+        "`dense` serves dense and packed K and V. `paged` also serves pages, and any strides.",
+        "dense",
+        ("dense", "paged"),
+    ),
+    Axis(
+        "scores",
+        "`plain` has masks, sinks and LSE. `general` adds softcap, bias and ALiBi.",
+        "plain",
+        ("plain", "general"),
+    ),
+    Axis(
+        "loads",
+        "`wide` needs rows aligned to 16 bytes. `narrow` does not, and needs `kv_layout: paged`.",
+        "wide",
+        ("wide", "narrow"),
+    ),
+    Axis(
+        "pipeline",
+        "`baseline` serves any lengths. `split_kv` is for up to 16 queries a sequence.",
+        "baseline",
+        ("baseline", "split_kv"),
+    ),
+    Axis(
+        "tile",
+        "Query rows per workgroup, and keys per step. A field left out is `auto`.",
+        "auto",
+        ("auto",),
+        numbers=range(16, 513, 16),
+        fields=("q", "kv"),
+    ),
+    Axis("waves", "Per workgroup; a power of two.", "auto", ("auto",), numbers=range(1, 17)),
+    Axis(
+        "waves_per_eu",
+        "How many waves must fit a SIMD, which caps their registers.",
+        "auto",
+        ("auto",),
+        numbers=range(1, 17),
+    ),
+)
+
+
+def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
+    def unless(word: str, axis: str, otherwise: Any = None) -> Any:
+        return otherwise if axes[axis] == word else axes[axis]
+
+    variant = Variant(
+        dtype=axes["dtype"],
+        kv_dtype=unless("same", "kv_dtype", axes["dtype"]),
+        head_dim=axes["head_dim"],
+        head_dim_v=unless("same", "head_dim_v", axes["head_dim"]),
+        kv_layout=axes["kv_layout"],
+        scores=axes["scores"],
+        loads=axes["loads"],
+        pipeline=axes["pipeline"],
+    )
+    _check(arch, variant)
+    tile = unless("auto", "tile", {})
+    wishes = Wishes(
+        tile.get("q"), tile.get("kv"), unless("auto", "waves"), unless("auto", "waves_per_eu")
+    )
+    return resolve(arch, variant, wishes)
+
+
+def _check(arch: Arch, variant: Variant) -> None:
+    if variant.kv_dtype not in (variant.dtype, "fp8"):
+        raise Unworkable(f"{variant.dtype} queries cannot have {variant.kv_dtype} keys and values")
+    if variant.kv_dtype == "fp8" and arch.fp8 is None:
+        raise Unworkable(f"{arch} has no FP8")
+    if variant.head_dim_v > MAX_HEAD_DIM_V:
+        raise Unworkable(f"head_dim_v is at most {MAX_HEAD_DIM_V}; give it apart from head_dim")
+    if variant.loads == "narrow" and variant.kv_layout != "paged":
+        raise Unworkable("narrow loads need `kv_layout: paged`, which serves dense K and V too")

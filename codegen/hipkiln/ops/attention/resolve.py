@@ -1,0 +1,152 @@
+"""The budget resolver: fills in every `auto`, so that an instance fits its LDS and registers.
+
+Tiles are tried in a fixed order, largest first. What the matrix gives explicitly is never changed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+from hipkiln.arches import KIB, Arch, MatrixInstruction
+from hipkiln.ops.attention.instance import AttentionInstance, Variant
+from hipkiln.ops.base import DTYPE_BYTES, Unworkable
+
+_PREFILL_TILES = ((128, 64), (128, 32), (64, 64), (64, 32), (64, 16), (32, 32), (32, 16), (16, 16))
+_DECODE_TILES = ((16, 64), (16, 32), (16, 16), (32, 64), (32, 32))
+_FEWEST_WAVE_ROWS = 16
+_MOST_THREADS = 1024
+_MOST_WAVES_PER_EU = 4  # More hides no more latency, and only takes registers away.
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """None is `auto`."""
+
+    tile_q: int | None
+    tile_kv: int | None
+    waves: int | None
+    waves_per_eu: int | None
+
+
+def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> AttentionInstance:
+    _check(arch, wishes)
+    tiles = list(
+        dict.fromkeys(
+            (wishes.tile_q or tile_q, wishes.tile_kv or tile_kv)
+            for tile_q, tile_kv in (_DECODE_TILES if variant.splits_keys else _PREFILL_TILES)
+        )
+    )
+    wave_counts = (1, 2, 4, 8) if variant.splits_keys else (4, 8, 2, 1)
+    best: AttentionInstance | None = None
+    obstacles: dict[tuple[int, int], str] = {}
+
+    for tile, waves in product(tiles, [wishes.waves] if wishes.waves else wave_counts):
+        for waves_per_eu in [wishes.waves_per_eu] if wishes.waves_per_eu else (2, 1):
+            try:
+                instance = _arrange(arch, variant, *tile, waves, waves_per_eu)
+            except Unworkable as error:
+                obstacles.setdefault(tile, str(error))
+                continue
+            if best is None or _drawbacks(instance) < _drawbacks(best):
+                best = instance
+            obstacles.setdefault(tile, _describe(instance))
+        if best is not None and not any(_drawbacks(best)):
+            break
+
+    if best is None:
+        raise Unworkable(obstacles[tiles[0]])
+    if not wishes.waves_per_eu:
+        best = _with_highest_occupancy(best)
+    passed_over = tiles[: tiles.index((best.tile_q, best.tile_kv))]
+    return replace(
+        best, given_up=tuple(f"tile {q}x{kv} {obstacles[q, kv]}" for q, kv in passed_over)
+    )
+
+
+def _check(arch: Arch, wishes: Wishes) -> None:
+    for name, value in (("tile.kv", wishes.tile_kv), ("waves", wishes.waves)):
+        if value and value.bit_count() != 1:
+            raise Unworkable(f"{name} must be a power of two, not {value}")
+    if (wishes.waves or 1) * arch.wave_size > _MOST_THREADS:
+        raise Unworkable(f"a workgroup has at most {_MOST_THREADS} threads")
+    if (wishes.waves_per_eu or 1) > arch.max_waves_per_simd:
+        raise Unworkable(f"a SIMD of {arch} holds at most {arch.max_waves_per_simd} waves")
+
+
+def _arrange(
+    arch: Arch, variant: Variant, tile_q: int, tile_kv: int, waves: int, waves_per_eu: int
+) -> AttentionInstance:
+    """The first arrangement within the register budget, or failing that, the one nearest to it."""
+    if waves > 4 * waves_per_eu:
+        raise Unworkable(f"needs waves_per_eu of {waves // 4} or more for its {waves} waves")
+    arrangements = [
+        AttentionInstance(arch, variant, tile_q, tile_kv, waves, waves_per_eu, *choice)
+        for choice in _choices(arch, variant, tile_q, tile_kv, waves)
+    ]
+    if not arrangements:
+        raise Unworkable(f"does not divide into {arch}'s matrix instructions and {waves} waves")
+    fitting = [i for i in arrangements if i.lds_bytes <= arch.lds_bytes]
+    if not fitting:
+        least_kib = min(i.lds_bytes for i in arrangements) / KIB
+        raise Unworkable(f"needs {least_kib:.1f} KiB of LDS; {arch} has {arch.lds_bytes // KIB}")
+    instance = min(fitting, key=_excess_registers)
+    if instance.register_estimate > 2 * arch.registers:
+        raise Unworkable(_describe(instance))
+    return instance
+
+
+def _choices(
+    arch: Arch, variant: Variant, tile_q: int, tile_kv: int, waves: int
+) -> Iterator[tuple[MatrixInstruction, int, bool]]:
+    """Instruction, waves_v and queries_in_lds, from the fastest to the most frugal."""
+    for waves_v in (n for n in (1, 2, 4, 8) if n <= waves):
+        wave_rows, rest = divmod(tile_q * waves_v, waves)
+        if rest or wave_rows % _FEWEST_WAVE_ROWS:
+            continue
+        for queries_in_lds, instruction in product((False, True), arch.instructions):
+            if (
+                instruction.element_bytes == DTYPE_BYTES[variant.dtype]
+                and wave_rows % instruction.rows == 0
+                and tile_kv % max(instruction.rows, instruction.depth) == 0
+            ):
+                yield instruction, waves_v, queries_in_lds
+
+
+def _excess_registers(instance: AttentionInstance) -> int:
+    return max(0, instance.register_estimate - instance.arch.registers_at(instance.waves_per_eu))
+
+
+def _occupancy(instance: AttentionInstance) -> int:
+    by_lds = instance.arch.waves_per_simd_for_lds(instance.waves, instance.lds_bytes)
+    return min(by_lds, instance.waves_per_eu)
+
+
+def _drawbacks(instance: AttentionInstance) -> tuple[int, ...]:
+    """The gravest first. Decode waits for memory, so repeating its scores costs it nothing."""
+    repeats = 0 if instance.variant.splits_keys else instance.waves_v - 1
+    return _excess_registers(instance), repeats, _occupancy(instance) < 2, instance.queries_in_lds
+
+
+def _describe(instance: AttentionInstance) -> str:
+    excess, repeats, alone, _ = _drawbacks(instance)
+    if excess:
+        budget = instance.arch.registers_at(instance.waves_per_eu)
+        return f"needs about {instance.register_estimate} registers; a wave has {budget}"
+    if repeats:
+        return "has too few registers for whole output rows"
+    if alone:
+        return f"leaves one wave a SIMD, with {instance.lds_bytes / KIB:.1f} KiB of LDS"
+    return "has too few registers to hold Q"
+
+
+def _with_highest_occupancy(instance: AttentionInstance) -> AttentionInstance:
+    """A hint beyond what LDS allows would only make the compiler spill."""
+    arch = instance.arch
+    fewest = max(1, instance.waves // 4)
+    by_lds = arch.waves_per_simd_for_lds(instance.waves, instance.lds_bytes)
+    for waves_per_eu in range(min(by_lds, _MOST_WAVES_PER_EU), fewest, -1):
+        if waves_per_eu % fewest == 0 and instance.register_estimate <= arch.registers_at(waves_per_eu):
+            return _arrange(
+                arch, instance.variant, instance.tile_q, instance.tile_kv, instance.waves, waves_per_eu
+            )
+    return _arrange(arch, instance.variant, instance.tile_q, instance.tile_kv, instance.waves, fewest)

@@ -1,0 +1,84 @@
+#include "attention/arguments.h"
+
+#include "tensor.h"
+
+/* [batch, tokens, heads, dim]. A packed tensor has no batch axis, and so a batch stride of 0. */
+static hipkiln_rows token_major(const hipkiln_tensor* t) {
+  return (hipkiln_rows){t->data, stride_bytes(t, -4), stride_bytes(t, -3), stride_bytes(t, -2)};
+}
+
+/* [batch, heads, tokens], followed by `trailing` more axes. */
+static hipkiln_rows head_major(const hipkiln_tensor* t, int trailing) {
+  return (hipkiln_rows){t->data, stride_bytes(t, -3 - trailing), stride_bytes(t, -1 - trailing),
+                        stride_bytes(t, -2 - trailing)};
+}
+
+static hipkiln_table per_sequence(const hipkiln_tensor* t) {
+  return (hipkiln_table){t->data, stride_bytes(t, -1), 0};
+}
+
+static hipkiln_table per_item(const hipkiln_tensor* t) {
+  return (hipkiln_table){t->data, stride_bytes(t, -2), stride_bytes(t, -1)};
+}
+
+static hipkiln_float_kind float_kind(const hipkiln_tensor* t) {
+  return t->dtype == HIPKILN_FP16   ? HIPKILN_KIND_FP16
+         : t->dtype == HIPKILN_BF16 ? HIPKILN_KIND_BF16
+                                    : HIPKILN_KIND_FP32;
+}
+
+/* Granlund and Montgomery's division by a constant, exact for keys under 2^31. Without pages the
+ * multiplier stays 0, which puts every key on page 0. */
+static void divide_by_page_size(hipkiln_attention_args* args, count page_size) {
+  while (1ll << args->page_shift < page_size) ++args->page_shift;
+  args->page_size = page_size;
+  args->page_multiplier = ceil_div(1ll << (31 + args->page_shift), page_size);
+}
+
+/* Newton's method, since the process may not have loaded libm. */
+static double reciprocal_root(double x) {
+  double root = 16;
+  for (int i = 0; i < 8; ++i) root = (root + x / root) / 2;
+  return 1 / root;
+}
+
+hipkiln_attention_args attention_arguments(const attention_call* call) {
+  const hipkiln_attention_problem* p = &call->problem;
+  hipkiln_attention_args args = {
+      .q = token_major(&p->q),
+      .k = token_major(&p->k),
+      .v = token_major(&p->v),
+      .out = token_major(&p->out),
+      .lse = head_major(&p->lse, 0),
+      .batch = call->batch,
+      .heads = call->heads,
+      .kv_heads = call->kv_heads,
+      .group = call->heads / call->kv_heads,
+      .head_dim = call->head_dim,
+      .head_dim_v = call->head_dim_v,
+      .seqlen_q = call->capacity_q,
+      .seqlen_k = least(call->capacity_k, HIPKILN_MAX_SEQLEN),
+      .window_left = call->window_left,
+      .window_right = call->window_right,
+      .scale = (p->has_scale ? p->scale : reciprocal_root(call->head_dim)) *
+               (p->has_q_descale_value ? p->q_descale_value : 1) *
+               (p->has_k_descale_value ? p->k_descale_value : 1),
+      .value_scale = p->has_v_descale_value ? p->v_descale_value : 1,
+      .out_kind = float_kind(&p->out),
+      .cu_seqlens_q = per_sequence(&p->cu_seqlens_q),
+      .cu_seqlens_k = per_sequence(&p->cu_seqlens_k),
+      .seqlens_k = per_sequence(&p->seqlens_k),
+      .block_table = per_item(&p->block_table),
+      .sinks = per_item(&p->sinks),
+      .q_descale = per_item(&p->q_descale),
+      .k_descale = per_item(&p->k_descale),
+      .v_descale = per_item(&p->v_descale),
+      .alibi_slopes = per_item(&p->alibi_slopes),
+      .bias = head_major(&p->bias, 1),
+      .bias_key_stride = stride_bytes(&p->bias, -1),
+      .bias_kind = float_kind(&p->bias),
+      .softcap = p->softcap,
+  };
+  if (is_present(&p->block_table) && !is_empty(&p->k)) divide_by_page_size(&args, length(&p->k, -3));
+  return args;
+}

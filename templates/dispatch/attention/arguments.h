@@ -1,0 +1,8 @@
+/* From a call's tensors and parameters to the kernels' argument. */
+#pragma once
+
+#include "attention/call.h"
+#include "hipkiln/attention/args.h"
+
+/* Everything but the grid's fields and the workspace, which depend on the instance. */
+hipkiln_attention_args attention_arguments(const attention_call* call);

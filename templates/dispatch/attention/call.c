@@ -1,0 +1,226 @@
+#include "attention/call.h"
+
+#include "hipkiln/attention/args.h"
+#include "tensor.h"
+
+typedef hipkiln_attention_problem problem;
+
+static bool is_finite(float x) { return x - x == 0; }
+
+static hipkiln_status check_memory(hipkiln_plan* plan, const problem* p) {
+#define READS(name) {#name, &p->name, false}
+  const named_tensor tensors[] = {
+      READS(q), READS(k), READS(v), {"out", &p->out, true}, {"lse", &p->lse, true},
+      READS(bias), READS(alibi_slopes), READS(sinks),
+      READS(cu_seqlens_q), READS(cu_seqlens_k), READS(seqlens_k), READS(block_table),
+      READS(q_descale), READS(k_descale), READS(v_descale),
+  };
+#undef READS
+  TRY(check_views(plan, tensors, sizeof tensors / sizeof *tensors, p->workspace));
+  for (const named_tensor* t = tensors; t < tensors + 4; ++t) {
+    REQUIRE(plan, is_present(t->tensor), "%s is missing", t->name);
+    TRY(require_last_stride_1(plan, t->name, t->tensor));
+  }
+  return HIPKILN_OK;
+}
+
+static hipkiln_status read_dtypes(hipkiln_plan* plan, attention_call* call) {
+  const problem* p = &call->problem;
+  TRY(read_matrix_dtype(plan, call->on.arch, "q", &p->q, &call->dtype));
+  TRY(read_matrix_dtype(plan, call->on.arch, "k", &p->k, &call->kv_dtype));
+  REQUIRE(plan, p->v.dtype == p->k.dtype, "k is %s but v is %s", dtype_name(p->k.dtype),
+          dtype_name(p->v.dtype));
+  REQUIRE(plan, call->kv_dtype == call->dtype || call->kv_dtype == DTYPE_FP8,
+          "q is %s but k is %s; k and v must be of q's dtype, or FP8", dtype_name(p->q.dtype),
+          dtype_name(p->k.dtype));
+  if (call->dtype != DTYPE_FP8) return require_dtype(plan, "out", &p->out, p->q.dtype);
+  REQUIRE(plan, element_bytes(&p->out) == 2, "out is %s; with FP8 q it must be fp16 or bf16",
+          dtype_name(p->out.dtype));
+  return HIPKILN_OK;
+}
+
+static hipkiln_status check_ranks(hipkiln_plan* plan, const problem* p) {
+  const bool packed_q = is_present(&p->cu_seqlens_q), packed_k = is_present(&p->cu_seqlens_k);
+  REQUIRE(plan, p->q.rank == (packed_q ? 3 : 4),
+          "q has rank %d; it must be [batch, seq, heads, dim], or with cu_seqlens_q "
+          "[tokens, heads, dim]", p->q.rank);
+  REQUIRE(plan, !(packed_k && is_present(&p->block_table)),
+          "cu_seqlens_k and block_table exclude each other; give a paged cache's lengths as seqlens_k");
+  REQUIRE(plan, p->k.rank == (packed_k ? 3 : 4),
+          "k has rank %d; it must be [batch, seq, kv_heads, dim], with cu_seqlens_k "
+          "[tokens, kv_heads, dim], or with block_table [pages, page_size, kv_heads, dim]", p->k.rank);
+  REQUIRE(plan, !packed_q || (p->cu_seqlens_q.rank == 1 && p->cu_seqlens_q.shape[0] > 0),
+          "cu_seqlens_q must have the shape [batch + 1]");
+  REQUIRE(plan, !is_present(&p->block_table) || p->block_table.rank == 2,
+          "block_table must have the shape [batch, pages per sequence]");
+  return HIPKILN_OK;
+}
+
+static shape with_last(const hipkiln_tensor* t, const char* meaning, count last) {
+  shape result = {meaning, t->rank, {0}};
+  for (int axis = 0; axis < t->rank; ++axis) result.length[axis] = t->shape[axis];
+  result.length[t->rank - 1] = last;
+  return result;
+}
+
+static hipkiln_status read_heads(hipkiln_plan* plan, attention_call* call) {
+  const problem* p = &call->problem;
+  call->heads = length(&p->q, -2);
+  call->kv_heads = length(&p->k, -2);
+  call->head_dim = length(&p->q, -1);
+  call->head_dim_v = length(&p->v, -1);
+  REQUIRE(plan, length(&p->k, -1) == call->head_dim, "q has head dim %lld but k has %lld",
+          call->head_dim, length(&p->k, -1));
+  TRY(require_shape(plan, "v", &p->v, with_last(&p->k, "k's, but for the head dim", call->head_dim_v)));
+  TRY(require_shape(plan, "out", &p->out, with_last(&p->q, "q's, with v's head dim", call->head_dim_v)));
+  REQUIRE(plan, call->kv_heads > 0 && call->heads % call->kv_heads == 0,
+          "q's %lld heads are no multiple of the %lld KV heads", call->heads, call->kv_heads);
+
+  if (call->head_dim == 0 || call->head_dim % 8 || call->head_dim > MAX_HEAD_DIM ||
+      call->head_dim_v == 0 || call->head_dim_v % 8 || call->head_dim_v > MAX_HEAD_DIM_V) {
+    return refuse(plan, HIPKILN_UNSUPPORTED,
+                  "head_dim is %lld and head_dim_v is %lld; they must be multiples of 8, from 8 up "
+                  "to %d and %d", call->head_dim, call->head_dim_v, MAX_HEAD_DIM, MAX_HEAD_DIM_V);
+  }
+  return HIPKILN_OK;
+}
+
+static hipkiln_status check_optional(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,
+                                     int32_t dtype, shape expected) {
+  if (!is_present(t)) return HIPKILN_OK;
+  TRY(require_dtype(plan, name, t, dtype));
+  return require_shape(plan, name, t, expected);
+}
+
+/* The caller's upper bound on lengths, which can only be checked where they are all the same. */
+static hipkiln_status read_bound(hipkiln_plan* plan, const char* name, count given, count capacity,
+                                 bool lengths_vary, count* bound) {
+  REQUIRE(plan, given >= 0, "%s is %lld; it must not be negative", name, given);
+  REQUIRE(plan, given == 0 || lengths_vary || given >= capacity,
+          "%s is %lld, but every sequence has length %lld", name, given, capacity);
+  *bound = given ? least(given, capacity) : capacity;
+  if (*bound < HIPKILN_MAX_SEQLEN) return HIPKILN_OK;
+  return refuse(plan, HIPKILN_UNSUPPORTED, "%s is %lld; it must be under 2^29", name, *bound);
+}
+
+static hipkiln_status read_sequences(hipkiln_plan* plan, attention_call* call) {
+  const problem* p = &call->problem;
+  const bool packed_q = is_present(&p->cu_seqlens_q), packed_k = is_present(&p->cu_seqlens_k);
+  const bool paged = is_present(&p->block_table);
+  const count batch = call->batch = packed_q ? p->cu_seqlens_q.shape[0] - 1 : p->q.shape[0];
+  const count pages = length(&p->block_table, -1);
+
+  const shape boundaries = {"[batch + 1]", 1, {batch + 1}};
+  TRY(check_optional(plan, "cu_seqlens_q", &p->cu_seqlens_q, HIPKILN_INT32, boundaries));
+  TRY(check_optional(plan, "cu_seqlens_k", &p->cu_seqlens_k, HIPKILN_INT32, boundaries));
+  TRY(check_optional(plan, "seqlens_k", &p->seqlens_k, HIPKILN_INT32, (shape){"[batch]", 1, {batch}}));
+  TRY(check_optional(plan, "block_table", &p->block_table, HIPKILN_INT32,
+                     (shape){"[batch, pages per sequence]", 2, {batch, pages}}));
+  REQUIRE(plan, packed_k || paged || p->k.shape[0] == batch, "q has a batch of %lld but k has %lld",
+          batch, length(&p->k, -4));
+
+  call->capacity_q = length(&p->q, -3);
+  call->capacity_k = is_empty(&p->k) ? 0 : pages * length(&p->k, -3);
+  TRY(read_bound(plan, "max_seqlen_q", p->max_seqlen_q, call->capacity_q, packed_q, &call->max_seqlen_q));
+  TRY(read_bound(plan, "max_seqlen_k", p->max_seqlen_k, call->capacity_k,
+                 packed_k || is_present(&p->seqlens_k), &call->max_seqlen_k));
+
+  const shape dense_lse = {"[batch, heads, sq]", 3, {batch, call->heads, call->capacity_q}};
+  const shape packed_lse = {"[heads, tokens]", 2, {call->heads, call->capacity_q}};
+  return check_optional(plan, "lse", &p->lse, HIPKILN_FP32, packed_q ? packed_lse : dense_lse);
+}
+
+static hipkiln_status read_window(hipkiln_plan* plan, attention_call* call) {
+  const problem* p = &call->problem;
+  const count left = p->has_window ? p->window_left : -1;
+  const count right = p->has_window ? p->window_right : -1;
+  REQUIRE(plan, left >= -1 && right >= -1,
+          "window is (%lld, %lld); each side must be 0 or more, or -1 for unbounded", left, right);
+  call->window_left = left < 0 ? HIPKILN_MAX_SEQLEN : least(left, HIPKILN_MAX_SEQLEN);
+  call->window_right = right < 0 ? HIPKILN_MAX_SEQLEN : least(right, HIPKILN_MAX_SEQLEN);
+  if (p->causal) call->window_right = 0;
+  return HIPKILN_OK;
+}
+
+/* Where lengths vary, the bias is indexed by position in the sequence, and may be larger. */
+static hipkiln_status check_bias(hipkiln_plan* plan, const attention_call* call) {
+  const problem* p = &call->problem;
+  if (!is_present(&p->bias)) return HIPKILN_OK;
+  REQUIRE(plan, p->bias.dtype <= HIPKILN_FP32, "bias is %s; it must be fp16, bf16 or fp32",
+          dtype_name(p->bias.dtype));
+  const bool q_varies = is_present(&p->cu_seqlens_q);
+  const bool k_varies = is_present(&p->cu_seqlens_k) || is_present(&p->seqlens_k);
+  const shape scores = {
+      q_varies || k_varies ? "[batch, heads, max_seqlen_q, max_seqlen_k]" : "[batch, heads, sq, sk]",
+      4,
+      {call->batch, call->heads, most(call->max_seqlen_q, q_varies * length(&p->bias, -2)),
+       most(call->max_seqlen_k, k_varies * length(&p->bias, -1))}};
+  return require_broadcast(plan, "bias", &p->bias, scores);
+}
+
+static hipkiln_status check_scores(hipkiln_plan* plan, const attention_call* call) {
+  const problem* p = &call->problem;
+  REQUIRE(plan, !p->has_scale || is_finite(p->scale), "scale is %g; it must be finite", p->scale);
+  REQUIRE(plan, p->softcap == 0 || (0x1p-60f <= p->softcap && p->softcap <= 0x1p60f),
+          "softcap is %g; it must be 0 for none, or from 2^-60 to 2^60", p->softcap);
+  const shape per_head = {"[heads]", 1, {call->heads}};
+  const shape per_sequence = {"[batch, heads]", 2, {call->batch, call->heads}};
+  TRY(check_optional(plan, "sinks", &p->sinks, HIPKILN_FP32, per_head));
+  TRY(check_optional(plan, "alibi_slopes", &p->alibi_slopes, HIPKILN_FP32,
+                     p->alibi_slopes.rank == 2 ? per_sequence : per_head));
+  return check_bias(plan, call);
+}
+
+static hipkiln_status check_descale(hipkiln_plan* plan, const attention_call* call, const char* name,
+                                    matrix_dtype dtype, bool has_value, float value,
+                                    const hipkiln_tensor* t) {
+  if (!has_value && !is_present(t)) return HIPKILN_OK;
+  REQUIRE(plan, dtype == DTYPE_FP8, "%s is for FP8 inputs, but %.1s is %s", name, name,
+          MATRIX_DTYPE_NAMES[dtype]);
+  REQUIRE(plan, !has_value || is_finite(value), "%s is %g; it must be finite", name, value);
+  if (!is_present(t)) return HIPKILN_OK;
+  REQUIRE(plan, !has_value, "%s is given both as a number and as a tensor", name);
+  TRY(require_dtype(plan, name, t, HIPKILN_FP32));
+  return require_broadcast(plan, name, t, (shape){"[batch, kv_heads]", 2, {call->batch, call->kv_heads}});
+}
+
+static bool has_dense_stride(const hipkiln_tensor* t) {
+  return 0 <= stride_bytes(t, -3) && stride_bytes(t, -3) <= MAX_DENSE_STRIDE_BYTES;
+}
+
+static void find_needs(attention_call* call) {
+  const problem* p = &call->problem;
+  call->needs_paged = is_present(&p->block_table) ? "block_table"
+                      : !has_dense_stride(&p->k)  ? "k's token stride, negative or over 2 MiB,"
+                      : !has_dense_stride(&p->v)  ? "v's token stride, negative or over 2 MiB,"
+                                                  : NULL;
+  call->needs_general = p->softcap != 0               ? "softcap"
+                        : is_present(&p->bias)         ? "bias"
+                        : is_present(&p->alibi_slopes) ? "alibi_slopes"
+                                                       : NULL;
+  call->needs_narrow = !has_aligned_rows(&p->q)     ? "q"
+                       : !has_aligned_rows(&p->k)   ? "k"
+                       : !has_aligned_rows(&p->v)   ? "v"
+                       : !has_aligned_rows(&p->out) ? "out"
+                                                    : NULL;
+}
+
+hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call) {
+  const problem* p = &call->problem;
+  TRY(check_memory(plan, p));
+  TRY(read_dtypes(plan, call));
+  TRY(check_ranks(plan, p));
+  TRY(read_heads(plan, call));
+  TRY(read_sequences(plan, call));
+  TRY(read_window(plan, call));
+  TRY(check_scores(plan, call));
+#define DESCALE(x) p->has_##x##_descale_value, p->x##_descale_value, &p->x##_descale
+  TRY(check_descale(plan, call, "q_descale", call->dtype, DESCALE(q)));
+  TRY(check_descale(plan, call, "k_descale", call->kv_dtype, DESCALE(k)));
+  TRY(check_descale(plan, call, "v_descale", call->kv_dtype, DESCALE(v)));
+#undef DESCALE
+  REQUIRE(plan, 0 <= p->num_splits && p->num_splits <= MAX_SPLITS,
+          "num_splits is %d; it must be from 1 to %d", p->num_splits, MAX_SPLITS);
+  find_needs(call);
+  return HIPKILN_OK;
+}

@@ -1,0 +1,30 @@
+/* A well-formed attention problem, reduced to what choosing and launching kernels depends on. */
+#pragma once
+
+#include "planner.h"
+
+enum {
+  MAX_HEAD_DIM = 576,
+  MAX_HEAD_DIM_V = 512,
+  MAX_DECODE_QUERIES = 16,
+  MAX_SPLITS = 1024,
+  MAX_DENSE_STRIDE_BYTES = 1 << 21, /* So that DenseKv's largest tile spans at most 1 GiB. */
+};
+
+typedef struct attention_call {
+  hipkiln_attention_problem problem;
+  target on;
+  matrix_dtype dtype, kv_dtype;
+  count batch, heads, kv_heads, head_dim, head_dim_v;
+  count capacity_q, capacity_k;     /* The longest sequence that the tensors could hold. */
+  count max_seqlen_q, max_seqlen_k; /* The same, or less if the caller says so. */
+  count window_left, window_right;
+
+  /* Each names what needs more than the leanest instance has, or is null. */
+  const char* needs_paged;
+  const char* needs_general;
+  const char* needs_narrow;
+} attention_call;
+
+/* Checks `call->problem`, and fills in the fields after `on`. */
+hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call);

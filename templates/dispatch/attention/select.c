@@ -1,0 +1,190 @@
+#include "attention/select.h"
+
+#include "tensor.h"
+
+/* In the order in which they are tested, so a row that fails a later one is a nearer miss. */
+typedef enum condition {
+  WRONG_ARCH,
+  NOT_THE_NAMED_ONE,
+  WRONG_DTYPE,
+  TOO_MANY_QUERIES,
+  HEAD_DIM_TOO_LARGE,
+  NOT_PAGED,
+  NOT_GENERAL,
+  NOT_NARROW,
+  CANNOT_SPLIT,
+  SERVES,
+} condition;
+
+static bool is_decode(const attention_row* row) { return row->pipeline == PIPELINE_SPLIT_KV; }
+
+/* Whether some of the call's sequences may be short enough to decode. */
+static bool may_decode(const attention_call* call) {
+  return call->max_seqlen_q <= MAX_DECODE_QUERIES || is_present(&call->problem.cu_seqlens_q);
+}
+
+/* The first condition that keeps a row from serving the call. With `in_part`, another row takes
+ * the sequences that this one is not meant for. */
+static condition match(const attention_row* row, const attention_call* call, bool in_part) {
+  const hipkiln_attention_problem* p = &call->problem;
+  const bool short_enough = in_part ? may_decode(call) : call->max_seqlen_q <= MAX_DECODE_QUERIES;
+  if (row->arch != call->on.arch) return WRONG_ARCH;
+  if (p->instance && strcmp(p->instance, row->name) != 0) return NOT_THE_NAMED_ONE;
+  if (row->dtype != call->dtype || row->kv_dtype != call->kv_dtype) return WRONG_DTYPE;
+  if (is_decode(row) && !short_enough) return TOO_MANY_QUERIES;
+  if (row->head_dim < call->head_dim || row->head_dim_v < call->head_dim_v) return HEAD_DIM_TOO_LARGE;
+  if (call->needs_paged && !row->paged) return NOT_PAGED;
+  if (call->needs_general && !row->general) return NOT_GENERAL;
+  if (call->needs_narrow && !row->narrow) return NOT_NARROW;
+  if (p->num_splits > 1 && !row->merge_kernel && !in_part) return CANNOT_SPLIT;
+  return SERVES;
+}
+
+static void describe(char* text, condition failed, const attention_row* row,
+                     const attention_call* call) {
+  switch (failed) {
+    case WRONG_ARCH:
+      append(text, "is for %s, not %s", ARCHES[row->arch].name, ARCHES[call->on.arch].name);
+      break;
+    case NOT_THE_NAMED_ONE:
+      append(text, "is not the instance that the call names");
+      break;
+    case WRONG_DTYPE:
+      append(text, "has dtype %s and kv_dtype %s, not %s and %s", MATRIX_DTYPE_NAMES[row->dtype],
+             MATRIX_DTYPE_NAMES[row->kv_dtype], MATRIX_DTYPE_NAMES[call->dtype],
+             MATRIX_DTYPE_NAMES[call->kv_dtype]);
+      break;
+    case TOO_MANY_QUERIES:
+      append(text, "takes up to %d queries a sequence, not %lld", MAX_DECODE_QUERIES, call->max_seqlen_q);
+      break;
+    case HEAD_DIM_TOO_LARGE:
+      append(text, "serves head_dim up to %d and head_dim_v up to %d, not %lld and %lld",
+             row->head_dim, row->head_dim_v, call->head_dim, call->head_dim_v);
+      break;
+    case NOT_PAGED:
+      append(text, "is dense, and %s needs `kv_layout: paged`", call->needs_paged);
+      break;
+    case NOT_GENERAL:
+      append(text, "has plain scores, and %s needs `scores: general`", call->needs_general);
+      break;
+    case NOT_NARROW:
+      append(text, "needs an alignment of 16 bytes, which the address, strides or row length of %s lack",
+             call->needs_narrow);
+      break;
+    case CANNOT_SPLIT:
+      append(text, "cannot split the keys, as num_splits asks; only split_kv can");
+      break;
+    case SERVES:
+      break;
+  }
+}
+
+/* Beside prefill sequences, those that decode nearly always have one query. */
+count expected_decode_rows(const attention_call* call) {
+  const count queries = call->max_seqlen_q <= MAX_DECODE_QUERIES ? call->max_seqlen_q : 1;
+  return queries * (call->heads / call->kv_heads);
+}
+
+/* A rough time, only to rank rows of one kind: the padded work, plus what each tile costs in
+ * loads and barriers, plus the price of each feature that the row carries. */
+static double cost(const attention_row* row, const attention_call* call) {
+  const count rows = most(1, is_decode(row) ? expected_decode_rows(call) : call->max_seqlen_q);
+  const double tiles = ceil_div(rows, row->tile_q) * (row->tile_q + 32.0) * (1 + 4.0 / row->tile_kv);
+  return tiles * (row->head_dim + row->head_dim_v) * (row->paged ? 1.1 : 1) *
+         (row->general ? 1.25 : 1) * (row->narrow ? 8 : 1);
+}
+
+static attention_choice cheapest(const attention_call* call) {
+  attention_choice best = {NULL, NULL};
+  for (const attention_row* row = attention_rows; row->name; ++row) {
+    if (match(row, call, true) != SERVES) continue;
+    const attention_row** rival = is_decode(row) ? &best.decode : &best.prefill;
+    if (!*rival || cost(row, call) < cost(*rival, call)) *rival = row;
+  }
+  return best;
+}
+
+static void suggest_entry(char* text, const attention_call* call, bool decode) {
+  append(text, "\n  - {op: attention, arches: [%s], dtype: %s", ARCHES[call->on.arch].name,
+         MATRIX_DTYPE_NAMES[call->dtype]);
+  if (call->kv_dtype != call->dtype) append(text, ", kv_dtype: fp8");
+  append(text, ", head_dim: %lld", call->head_dim);
+  if (call->head_dim_v != call->head_dim) append(text, ", head_dim_v: %lld", call->head_dim_v);
+  if (call->needs_paged || call->needs_narrow) append(text, ", kv_layout: paged");
+  if (call->needs_general) append(text, ", scores: general");
+  if (call->needs_narrow) append(text, ", loads: narrow");
+  append(text, "%s}", decode ? ", pipeline: split_kv" : "");
+}
+
+static hipkiln_status refuse_miss(hipkiln_plan* plan, const attention_call* call) {
+  const hipkiln_attention_problem* p = &call->problem;
+  const char* arch = ARCHES[call->on.arch].name;
+  if (p->num_splits > 1 && !may_decode(call)) {
+    return refuse(plan, HIPKILN_UNSUPPORTED, "num_splits is for up to %d queries a sequence, not %lld",
+                  MAX_DECODE_QUERIES, call->max_seqlen_q);
+  }
+
+  const attention_row* nearest = NULL;
+  condition failed = NOT_THE_NAMED_ONE;
+  for (const attention_row* row = attention_rows; row->name; ++row) {
+    const condition own = match(row, call, false);
+    const bool is_wider = own == failed && nearest && row->head_dim > nearest->head_dim;
+    if (own > failed || (is_wider && own == HEAD_DIM_TOO_LARGE)) nearest = row, failed = own;
+  }
+  if (p->instance && !nearest) {
+    return refuse(plan, HIPKILN_UNSUPPORTED, "this library has no attention instance %.200s for %s",
+                  p->instance, arch);
+  }
+  if (p->instance) {
+    append(plan->message, "%s ", nearest->name);
+  } else if (nearest) {
+    append(plan->message, "no instance serves this attention call. The nearest, %s, ", nearest->name);
+  } else {
+    append(plan->message, "this library has no attention instance for %s", arch);
+  }
+  if (nearest) describe(plan->message, failed, nearest, call);
+  if (!p->instance) {
+    append(plan->message, ".\nTo serve the call, add this to a set in the matrix and build again:");
+    if (call->max_seqlen_q > MAX_DECODE_QUERIES) suggest_entry(plan->message, call, false);
+    if (call->max_seqlen_q <= MAX_DECODE_QUERIES || p->num_splits > 1) {
+      suggest_entry(plan->message, call, true);
+    }
+  }
+  return HIPKILN_UNSUPPORTED;
+}
+
+hipkiln_status choose_attention(hipkiln_plan* plan, const attention_call* call,
+                                attention_choice* choice) {
+  attention_choice best = cheapest(call);
+  if (best.decode && match(best.decode, call, false) == SERVES) best.prefill = NULL;
+  const attention_row* only = !best.decode ? best.prefill : !best.prefill ? best.decode : NULL;
+  if ((!best.prefill && !best.decode) || (only && match(only, call, false) != SERVES)) {
+    return refuse_miss(plan, call);
+  }
+  *choice = best;
+  return HIPKILN_OK;
+}
+
+void report_attention(const attention_call* call, attention_choice choice, hipkiln_verdict verdict,
+                      void* context) {
+  const bool shared = choice.prefill && choice.decode;
+  for (const attention_row* row = attention_rows; row->name; ++row) {
+    const condition failed = match(row, call, shared);
+    if (failed == WRONG_ARCH) continue;
+    const attention_row* rival = is_decode(row) ? choice.decode : choice.prefill;
+    char reason[HIPKILN_MAX_MESSAGE_BYTES] = "";
+    if (failed != SERVES) {
+      describe(reason, failed, row, call);
+    } else if (row == rival && shared) {
+      append(reason, "takes the sequences of %s %d queries", is_decode(row) ? "up to" : "more than",
+             MAX_DECODE_QUERIES);
+    } else if (row == rival) {
+      append(reason, "serves the call at the least estimated cost");
+    } else if (rival) {
+      append(reason, "would serve, at %.2f times the estimated cost", cost(row, call) / cost(rival, call));
+    } else {
+      append(reason, "would serve, but split_kv is made for so few queries");
+    }
+    verdict(context, row->name, row == rival, reason);
+  }
+}
