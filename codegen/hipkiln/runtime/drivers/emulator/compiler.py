@@ -17,7 +17,7 @@ from pathlib import Path
 from hipkiln.arches import Arch
 from hipkiln.cache import cache_folder
 from hipkiln.errors import BuildError, DeviceError, LibraryError
-from hipkiln.runtime.drivers.emulator.interface import Kernel, Runtime
+from hipkiln.runtime.drivers.emulator.interface import Kernel, load_runtime
 
 # The bytes at a path such as `hipkiln generate` gives, or None if there is no such file.
 ReadSource = Callable[[str], bytes | None]
@@ -32,6 +32,7 @@ _FLAGS = (
     *("-fPIC", "-fno-plt", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti"),
     *("-fno-asynchronous-unwind-tables", "-fno-strict-aliasing", "-fno-math-errno"),
     "-ffp-contract=fast",
+    "-fmacro-prefix-map=./=",
     *(f"-I{folder}" for folder in _INCLUDE_FOLDERS),
 )
 _KERNEL_FLAGS = (
@@ -73,11 +74,11 @@ def load_kernels(
     runtime_file = _build(
         _Unit(runtime_main, runtime_files, (*_FLAGS, "-O2"), uses_libc=True), _RUNTIME_SOURCE
     )
-    runtime = Runtime(runtime_file)
+    load_runtime(runtime_file)
     family = arch.name[:-2].upper()
     flags = (*_FLAGS, *_KERNEL_FLAGS, f"-D__{arch.name}__", f"-D__{family}__")
     file = _build(_Unit(main, kernel_files, flags, runtime=runtime_file), source)
-    return {name: Kernel(runtime, file, name) for name in names}
+    return {name: Kernel(file, name) for name in names}
 
 
 @cache

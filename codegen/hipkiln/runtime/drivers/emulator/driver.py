@@ -91,7 +91,7 @@ class Emulator(Driver):
             )
             workgroups = np.arange(math.prod(launch.grid), dtype=np.uint32)
             random.shuffle(workgroups)
-            kernel.runtime.run(kernel.name, description, workgroups)
+            kernel.run(description, workgroups)
         for region in memory:
             region.check_written(" + ".join(kernel.name for kernel, _ in launches) or "no launch")
 

@@ -67,33 +67,32 @@ def _open(file: Path) -> ctypes.CDLL:
         raise BuildError(f"the emulator cannot load what it compiled: {error}") from None
 
 
-class Runtime:
-    def __init__(self, file: Path) -> None:
+def load_runtime(file: Path) -> None:
+    """Kernels name their runtime without a folder, so it is loaded before them."""
+    version = c_uint32.in_dll(_open(file), "hipkiln_emulator_version").value
+    if version != VERSION:
+        raise LibraryError(
+            f"the library's emulator has interface {version}, and this hipkiln has {VERSION}; "
+            "rebuild the library with `hipkiln build`"
+        )
+
+
+class Kernel:
+    """The handle that `Emulator.load` gives."""
+
+    def __init__(self, file: Path, name: str) -> None:
         library = _open(file)
-        version = c_uint32.in_dll(library, "hipkiln_emulator_version").value
-        if version != VERSION:
-            raise LibraryError(
-                f"the library's emulator has interface {version}, and this hipkiln has {VERSION}; "
-                "rebuild the library with `hipkiln build`"
-            )
-        self._run = library.hipkiln_emulator_run
+        self.name = name
+        self.description = CKernel.in_dll(library, f"emulated_{name}")
+        self._run = library.hipkiln_emulator_run  # Of the very runtime that the kernel calls.
         self._run.argtypes = (POINTER(CLaunch), c_void_p, c_uint64, POINTER(CReport))
         self._run.restype = c_uint64
 
-    def run(self, name: str, launch: CLaunch, workgroups: NDArray[np.uint32]) -> None:
+    def run(self, launch: CLaunch, workgroups: NDArray[np.uint32]) -> None:
         report = CReport()
         while workgroups.size:
             with _running:
                 done = self._run(launch, workgroups.ctypes.data, workgroups.size, report)
             if report.text:
-                raise DeviceError(f"{name}: {report.text.decode(errors='replace')}")
+                raise DeviceError(f"{self.name}: {report.text.decode(errors='replace')}")
             workgroups = workgroups[done:]
-
-
-class Kernel:
-    """The handle that `Emulator.load` gives. `file` finds its runtime already loaded."""
-
-    def __init__(self, runtime: Runtime, file: Path, name: str) -> None:
-        self.runtime = runtime
-        self.name = name
-        self.description = CKernel.in_dll(_open(file), f"emulated_{name}")
