@@ -187,7 +187,7 @@ def _check_limits(content: bytes, mistakes: Mistakes) -> None:
     opened: list[tuple[str | None, int]] = []  # Each collection's anchor, and the nodes before it.
     depths = [0]  # Of the deepest item so far: in the file, then in each open collection.
     for event in yaml.parse(content, _LOADER):
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.ScalarEvent):
             nodes += 1
             anchors[event.anchor] = _Extent(1, 0)
