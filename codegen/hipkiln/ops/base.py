@@ -1,11 +1,12 @@
 """What the toolchain needs to know about an op: its axes, and the instances they make."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from hipkiln.arches import Arch
+from hipkiln.ops.problem import Problem
 
 AxisValue = str | int | Mapping[str, int]
 
@@ -73,8 +74,10 @@ class Instance(ABC):
 
 @dataclass(frozen=True)
 class Op:
-    """An op's templates are `<name>/instance.hip.j2` and `<name>/rows.c.j2`."""
+    """An op's other parts are found by its name: see docs/architecture.md."""
 
     name: str
     axes: tuple[Axis, ...]
     make: Callable[[Arch, Mapping[str, Any]], Instance]  # Given every axis. Raises Unworkable.
+    problem: type[Problem]
+    edge_cases: Callable[[str, Mapping[str, Any]], Iterable[Problem]]  # Given a name and its axes.

@@ -1,6 +1,8 @@
 """Attention, forward only."""
 
 from hipkiln.ops.attention.axes import AXES, make
+from hipkiln.ops.attention.cases import edge_cases
+from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.base import Op
 
-ATTENTION = Op(name="attention", axes=AXES, make=make)
+ATTENTION = Op("attention", AXES, make, AttentionProblem, edge_cases)

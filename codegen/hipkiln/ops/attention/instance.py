@@ -166,7 +166,9 @@ class AttentionInstance(Instance):
     def workgroups_per_cu(self) -> int:
         """How many are sure to be resident."""
         by_lds = self.arch.lds_bytes_per_four_simds // self.lds_bytes
-        return max(1, min(by_lds, 4 * self.waves_per_eu // self.waves) // self.arch.cus_per_four_simds)
+        return max(
+            1, min(by_lds, 4 * self.waves_per_eu // self.waves) // self.arch.cus_per_four_simds
+        )
 
     def _chunks(self, head_dim: int) -> int:
         return head_dim * DTYPE_BYTES[self.variant.kv_dtype] // CHUNK_BYTES

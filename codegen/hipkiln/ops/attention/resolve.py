@@ -145,8 +145,17 @@ def _with_highest_occupancy(instance: AttentionInstance) -> AttentionInstance:
     fewest = max(1, instance.waves // 4)
     by_lds = arch.waves_per_simd_for_lds(instance.waves, instance.lds_bytes)
     for waves_per_eu in range(min(by_lds, _MOST_WAVES_PER_EU), fewest, -1):
-        if waves_per_eu % fewest == 0 and instance.register_estimate <= arch.registers_at(waves_per_eu):
+        if waves_per_eu % fewest == 0 and instance.register_estimate <= arch.registers_at(
+            waves_per_eu
+        ):
             return _arrange(
-                arch, instance.variant, instance.tile_q, instance.tile_kv, instance.waves, waves_per_eu
+                arch,
+                instance.variant,
+                instance.tile_q,
+                instance.tile_kv,
+                instance.waves,
+                waves_per_eu,
             )
-    return _arrange(arch, instance.variant, instance.tile_q, instance.tile_kv, instance.waves, fewest)
+    return _arrange(
+        arch, instance.variant, instance.tile_q, instance.tile_kv, instance.waves, fewest
+    )

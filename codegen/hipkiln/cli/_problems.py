@@ -1,0 +1,64 @@
+"""Commands that take a problem: one subcommand per op, whose options are the problem's fields."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from hipkiln.ops import OPS
+from hipkiln.ops.problem import Numbers, Problem, flag_of
+
+
+def per_op(
+    name: str, action: Callable[..., None], options: Sequence[click.Parameter]
+) -> click.Group:
+    """A group that calls `action(problem, **options)`, and takes its help from it."""
+    group = click.Group(name, help=action.__doc__)
+    for op in OPS.values():
+        group.add_command(_command(op.problem, action, options))
+    return group
+
+
+def _command(
+    kind: type[Problem], action: Callable[..., None], options: Sequence[click.Parameter]
+) -> click.Command:
+    fields = sorted(dataclasses.fields(kind), key=lambda f: f.name in Problem.__dataclass_fields__)
+
+    def callback(**values: Any) -> None:
+        given = {field.name: values.pop(field.name) for field in fields}
+        action(
+            kind(**{name: value for name, value in given.items() if value is not None}), **values
+        )
+
+    return click.Command(
+        kind.command,
+        callback=callback,
+        params=[*options, *map(_option, fields)],
+        help=action.__doc__,
+        short_help=f"A problem of the op {kind.op}.",
+    )
+
+
+def _option(field: "dataclasses.Field[Any]") -> click.Option:
+    kind, choices, text = (field.metadata[key] for key in ("kind", "choices", "help"))
+    if kind is bool:
+        return click.Option([flag_of(field.name)], is_flag=True, help=text)
+    if field.default is not None:
+        text += f"  [default: {field.default}]"
+    if kind is Numbers:
+        return click.Option([flag_of(field.name)], type=_NumbersType(), help=text)
+    kind = click.Choice(choices, case_sensitive=False) if choices else kind
+    return click.Option([flag_of(field.name)], type=kind, help=text)
+
+
+class _NumbersType(click.ParamType):
+    name = "n,..."
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> Numbers:
+        try:
+            return Numbers.parse(value)
+        except ValueError:
+            self.fail(f"{value!r} is not a list of up to a million numbers, like 512 or 2048,1x63")

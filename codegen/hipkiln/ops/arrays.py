@@ -1,0 +1,68 @@
+"""Makes the arrays of a trial run, in memory whose unused parts give away any read of them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from hipkiln.arches import Arch
+
+_ALIGNMENT_BYTES = 16
+_NUMPY_DTYPES = {
+    "fp16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "fp32": np.float32,
+    "int32": np.int32,
+}
+
+
+def numpy_dtype(name: str, arch: Arch) -> np.dtype[Any]:
+    if name == "fp8":
+        return np.dtype(
+            ml_dtypes.float8_e4m3fnuz if arch.fp8 == "fnuz" else ml_dtypes.float8_e4m3fn
+        )
+    return np.dtype(_NUMPY_DTYPES[name])
+
+
+@dataclass(frozen=True)
+class Arrays:
+    arch: Arch
+    views: str  # As in Problem.
+    random: np.random.Generator
+    filled: bool = True  # If not, memory is left untouched: enough to plan with, at any size.
+
+    def blank(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        """All NaN, or for indices, far out of range. So is the memory between its rows."""
+        element = numpy_dtype(dtype, self.arch)
+        per_alignment = _ALIGNMENT_BYTES // element.itemsize
+        order, padded = list(range(len(shape))), list(shape)
+        if self.views != "contiguous":
+            order[:-1] = self.random.permutation(order[:-1])
+            padded = [size + int(self.random.integers(3)) for size in shape]
+            padded[-1] = shape[-1] + per_alignment * int(self.random.integers(3))
+        shift = int(self.views == "unaligned")
+        padded[-1] += shift
+
+        count = int(np.prod(padded))
+        memory = np.empty(count + per_alignment + shift, element)
+        if self.filled:
+            memory.fill(2**31 - 1 if dtype == "int32" else np.nan)
+        start = -memory.ctypes.data % _ALIGNMENT_BYTES // element.itemsize + shift
+        stored = memory[start : start + count].reshape([padded[axis] for axis in order])
+        return stored.transpose(np.argsort(order))[tuple(slice(size) for size in shape)]
+
+    def holding(self, values: Any, dtype: str) -> NDArray[Any]:
+        array = self.blank(np.shape(values), dtype)
+        array[...] = values
+        return array
+
+    def fill_normal(self, array: NDArray[Any], where: Any = ..., deviation: float = 1) -> None:
+        if self.filled:
+            array[where] = deviation * self.random.standard_normal(array[where].shape, np.float32)
+
+    def normal(self, shape: tuple[int, ...], dtype: str, deviation: float = 1) -> NDArray[Any]:
+        array = self.blank(shape, dtype)
+        self.fill_normal(array, deviation=deviation)
+        return array

@@ -1,0 +1,66 @@
+"""The problems that try one instance at its own edges."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hipkiln.ops.attention.problem import AttentionProblem
+
+_MOST_DECODE_QUERIES = 16
+
+
+def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
+    """Lengths below, at and above each tile edge, under each layout and feature that it serves."""
+    tile_q, tile_kv = axes["tile"]["q"], axes["tile"]["kv"]
+    decodes = axes["pipeline"] == "split_kv"
+    general = axes["scores"] == "general"
+    common = {
+        "instance": name,
+        "dtype": axes["dtype"],
+        "kv_dtype": axes["kv_dtype"],
+        "head_dim": axes["head_dim"],
+        "head_dim_v": axes["head_dim_v"],
+        "views": "unaligned" if axes["loads"] == "narrow" else "strided",
+        "heads": 1,
+        "lse": True,
+    }
+    if axes["kv_dtype"] == "fp8" and axes["loads"] == "wide":
+        step = 16  # Rows of FP8 are a multiple of 16 bytes only at every other head dim.
+        common |= {dim: max(step, axes[dim] // step * step) for dim in ("head_dim", "head_dim_v")}
+    else:
+        step = 8
+
+    def case(**fields: Any) -> AttentionProblem:
+        return AttentionProblem(**common | fields)
+
+    keys = (tile_kv - 1, tile_kv, tile_kv + 1, 3 * tile_kv + 5)
+    if decodes:
+        # A tile's rows are queries times heads, so its edges are met through the head count.
+        for heads in (tile_q - 1, tile_q, tile_q + 1):
+            yield case(heads=heads, kv_heads=1, seqlen_q=1, seqlen_k=(*keys, 0), num_splits=1)
+        queries: tuple[int, ...] = (1, _MOST_DECODE_QUERIES, 0, 3)
+        common |= {"heads": 4, "kv_heads": 2, "num_splits": 3}
+        yield case(seqlen_q=2, seqlen_k=(1, 9 * tile_kv), causal=True, num_splits=19)
+        longest = 5
+    else:
+        queries = (tile_q + 1, tile_q - 1, tile_q, 1)
+        yield case(seqlen_q=tile_q, seqlen_k=2 * tile_kv, views="contiguous", lse=False)
+        yield case(heads=4, kv_heads=2, seqlen_q=3, seqlen_k=(0, tile_kv + 1), sinks=True)
+        longest = tile_q + 3
+
+    yield case(seqlen_q=queries, seqlen_k=keys)
+    yield case(seqlen_q=queries, seqlen_k=keys[::-1], causal=True, late_peak=True, seed=1)
+    yield case(
+        seqlen_q=longest,
+        seqlen_k=longest + 2 * tile_kv,
+        head_dim=max(step, common["head_dim"] - step),
+        head_dim_v=max(step, common["head_dim_v"] - 2 * step),
+        window=(tile_kv + 7, 2),
+        sinks=True,
+        out_dtype="fp16" if axes["dtype"] == "fp8" else None,
+    )
+    if axes["kv_layout"] == "paged":
+        yield case(seqlen_q=(5, 1), seqlen_k=keys[2:], page_size=16, causal=True)
+        yield case(seqlen_q=(2, 7), seqlen_k=keys[2:], page_size=3, window=(tile_kv, 0))
+    if general:
+        yield case(batch=2, seqlen_q=9, seqlen_k=tile_kv + 3, softcap=1.5, bias="fp32", alibi=True)
+        yield case(seqlen_q=longest, seqlen_k=tile_kv + 3, bias="bf16", causal=True)

@@ -1,0 +1,121 @@
+"""Attention in float64 NumPy, as docs/attention.md defines it. Shares no code with the kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Rounding = Callable[[Floats], Floats]
+
+_QUERIES_AT_ONCE = 512
+
+
+def _exactly(values: Floats) -> Floats:
+    return values
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    window: tuple[int, int] | None = None,
+    softcap: float | None = None,
+    bias: Any = None,
+    alibi_slopes: Any = None,
+    sinks: Any = None,
+    cu_seqlens_q: Any = None,
+    cu_seqlens_k: Any = None,
+    max_seqlen_q: int | None = None,  # Upper bounds change no result.
+    max_seqlen_k: int | None = None,
+    seqlens_k: Any = None,
+    block_table: Any = None,
+    q_descale: Any = 1.0,
+    k_descale: Any = 1.0,
+    v_descale: Any = 1.0,
+    round_scores: Rounding = _exactly,
+    round_weights: Rounding = _exactly,
+) -> tuple[Floats, Floats]:
+    """The output and the LSE. Packed rows that belong to no sequence are NaN.
+
+    With the two roundings it is plain attention in a narrower type, whose error sets the tolerance.
+    """
+    packed = cu_seqlens_q is not None
+    batch = len(cu_seqlens_q) - 1 if packed else len(q)
+    heads, kv_heads = q.shape[-2], k.shape[-2]
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    left, right = (np.inf if side < 0 else side for side in window or (-1, -1))
+    right = 0 if causal else right
+    q_descale, k_descale, v_descale = (
+        np.broadcast_to(_wide(each), (batch, kv_heads))
+        for each in (q_descale, k_descale, v_descale)
+    )
+    slopes = np.broadcast_to(_wide(0 if alibi_slopes is None else alibi_slopes), (batch, heads))
+    sinks = np.full(heads, -np.inf) if sinks is None else _wide(sinks)
+
+    out = np.full((*q.shape[:-1], v.shape[-1]), np.nan)
+    lse = np.full(q.shape[:-1], np.nan)
+    for b in range(batch):
+        rows = slice(cu_seqlens_q[b], cu_seqlens_q[b + 1]) if packed else b
+        sq = len(q[rows])
+        sk, locate = _keys_of(b, k, cu_seqlens_k, seqlens_k, block_table)
+        for first in range(0, sq, _QUERIES_AT_ONCE):
+            i = np.arange(first, min(first + _QUERIES_AT_ONCE, sq))
+            distance = (i + sk - sq)[:, None] - np.arange(sk)
+            visible = (distance <= left) & (-distance <= right)
+            (j,) = np.nonzero(visible.any(axis=0))
+            keys, values = _wide(k[locate(j)]), _wide(v[locate(j)])
+            for h in range(heads):
+                g = h // (heads // kv_heads)
+                scores = _wide(q[rows][i, h]) @ keys[:, g].T
+                scores = round_scores(scores * q_descale[b, g] * k_descale[b, g] * scale)
+                if softcap:
+                    scores = softcap * np.tanh(scores / softcap)
+                if bias is not None:
+                    scores = scores + _wide(_broadcast_at(bias, b, h, i[:, None], j))
+                scores = scores - slopes[b, h] * np.abs(distance[:, j])
+                scores = np.where(visible[:, j], round_scores(scores), -np.inf)
+                weights, total, lse[rows][i, h] = _softmax(scores, sinks[h])
+                out[rows][i, h] = round_weights(weights) @ values[:, g] * v_descale[b, g] / total
+    return out, np.swapaxes(lse, -1, -2)
+
+
+def _wide(values: Any) -> Floats:
+    return np.asarray(values).astype(np.float64)
+
+
+def _keys_of(
+    b: int, k: Any, cu_seqlens_k: Any, seqlens_k: Any, block_table: Any
+) -> tuple[int, Callable[[Any], Any]]:
+    """A sequence's number of keys, and a function from their positions to an index into K or V."""
+
+    def used(capacity: int) -> int:
+        return int(capacity if seqlens_k is None else min(capacity, seqlens_k[b]))
+
+    if block_table is not None:
+        pages, size = block_table[b], k.shape[1]
+        return used(len(pages) * size), lambda j: (pages[j // size], j % size)
+    if cu_seqlens_k is not None:
+        return used(cu_seqlens_k[b + 1] - cu_seqlens_k[b]), lambda j: cu_seqlens_k[b] + j
+    return used(k.shape[1]), lambda j: (b, j)
+
+
+def _broadcast_at(array: Any, *index: Any) -> Any:
+    pairs = zip(index[len(index) - array.ndim :], array.shape, strict=True)
+    return array[tuple(at * (size > 1) for at, size in pairs)]
+
+
+def _softmax(scores: Floats, sink: float) -> tuple[Floats, Floats, Floats]:
+    """Weights relative to each row's largest, what to divide them by, and the LSE."""
+    top = np.max(scores, axis=1, keepdims=True, initial=-np.inf)
+    top = np.where(top == -np.inf, sink if np.isfinite(sink) else 0, top)
+    weights = np.exp(scores - top)
+    with np.errstate(divide="ignore", over="ignore"):
+        total = weights.sum(axis=1, keepdims=True)
+        lse = np.logaddexp(top + np.log(total), sink)
+        total = total + np.exp(sink - top)
+    return weights, np.where(total == 0, 1, total), lse[:, 0]

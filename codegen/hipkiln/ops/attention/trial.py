@@ -1,0 +1,130 @@
+"""Random arguments for an attention problem, and the judgement of what comes back."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from hipkiln.ops.accuracy import Comparison, Floats, compare, tolerance
+from hipkiln.ops.arrays import Arrays
+from hipkiln.ops.attention import reference
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.layout import ceil_div
+
+_NOT_FOR_THE_REFERENCE = {"out", "workspace", "stream", "return_lse", "instance", "num_splits"}
+_SPARE_TOKENS = 2  # In packed tensors and caches, beyond what any sequence uses.
+_FP8_WEIGHT_GAIN = 128  # The kernels move FP8 weights up by this much, before rounding them.
+
+
+def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
+    """For `attention`, by keyword. Whatever no query may see is NaN."""
+    p, random = problem, arrays.random
+    kv_heads, kv_dtype = p.kv_heads or p.heads, p.kv_dtype or p.dtype
+    given: dict[str, Any] = {}
+
+    rows: tuple[int, ...] = (p.sequences, p.lengths_q[0])
+    if p.is_packed:
+        boundaries = [0, *accumulate(p.lengths_q)]
+        given |= {"cu_seqlens_q": arrays.holding(boundaries, "int32")}
+        given |= {"max_seqlen_q": max(p.lengths_q)}
+        rows = (boundaries[-1] + _SPARE_TOKENS,)
+    q = arrays.normal((*rows, p.heads, p.head_dim), p.dtype)
+    out_dtype = p.out_dtype or ("bf16" if p.dtype == "fp8" else p.dtype)
+    out = arrays.blank((*rows, p.heads, p.head_dim_v or p.head_dim), out_dtype)
+
+    slots, in_use = _lay_out_keys(p, arrays, given)
+    k = arrays.blank((*slots, kv_heads, p.head_dim), kv_dtype)
+    v = arrays.blank((*slots, kv_heads, p.head_dim_v or p.head_dim), kv_dtype)
+    for b, where in enumerate(in_use if arrays.filled else ()):
+        arrays.fill_normal(k, where)
+        arrays.fill_normal(v, where)
+        if p.late_peak and len(where[0]) and p.lengths_q[b]:
+            last_query = q[given["cu_seqlens_q"][b + 1] - 1] if p.is_packed else q[b, -1]
+            k[tuple(axis[-1] for axis in where)] = 3 * last_query[0].astype(np.float32)
+
+    per_head = (p.sequences, kv_heads)
+    if p.dtype == "fp8":
+        given["q_descale"] = 0.75
+    if kv_dtype == "fp8":
+        given["k_descale"] = arrays.holding(random.uniform(0.5, 1.5, per_head), "fp32")
+        given["v_descale"] = arrays.holding(random.uniform(0.5, 1.5, kv_heads), "fp32")
+    if p.bias:
+        scores = (p.sequences, p.heads, max(p.lengths_q), max(p.lengths_k))
+        given["bias"] = arrays.normal(scores, p.bias)
+    if p.alibi:
+        given["alibi_slopes"] = arrays.holding(
+            random.uniform(0, 0.1, (p.sequences, p.heads)), "fp32"
+        )
+    if p.sinks:
+        given["sinks"] = arrays.normal((p.heads,), "fp32", deviation=3)
+    options = ("causal", "window", "scale", "softcap", "instance", "num_splits")
+    given |= {name: getattr(p, name) for name in options if getattr(p, name) is not None}
+    return {"q": q, "k": k, "v": v, "out": out, "return_lse": p.lse, **given}
+
+
+def _lay_out_keys(
+    p: AttentionProblem, arrays: Arrays, given: dict[str, Any]
+) -> tuple[tuple[int, ...], list[tuple[Any, ...]]]:
+    """The leading axes of K and V, and each sequence's index into them. Adds to `given`."""
+    lengths, longest = p.lengths_k, max(p.lengths_k)
+    reach = p.window[0] if p.window and p.window[0] >= 0 else longest
+    seen = [
+        np.arange(max(0, sk - sq - reach), sk) for sq, sk in zip(p.lengths_q, lengths, strict=True)
+    ]
+    in_rows = [(np.full_like(j, b), j) for b, j in enumerate(seen)]
+    if p.layout_of_kv == "dense":
+        return (p.sequences, longest), in_rows
+
+    given["max_seqlen_k"] = max(longest, 1)
+    if p.layout_of_kv == "packed":
+        boundaries = [0, *accumulate(lengths)]
+        given["cu_seqlens_k"] = arrays.holding(boundaries, "int32")
+        return (boundaries[-1] + _SPARE_TOKENS,), [(boundaries[b] + j,) for b, j in enumerate(seen)]
+
+    given["seqlens_k"] = arrays.holding(lengths, "int32")
+    if p.layout_of_kv == "cache":
+        return (p.sequences, longest + _SPARE_TOKENS), in_rows
+
+    size = p.page_size or 16
+    table = given["block_table"] = arrays.blank(
+        (p.sequences, ceil_div(max(longest, 1), size)), "int32"
+    )
+    entries = [np.unique(j // size) for j in seen]
+    ends = list(accumulate(map(len, entries)))
+    pages = arrays.random.permutation(ends[-1] + 1)
+    for b, (entry, end) in enumerate(zip(entries, ends, strict=True)):
+        table[b, entry] = pages[end - len(entry) : end]
+    return (len(pages), size), [(table[b, j // size], j % size) for b, j in enumerate(seen)]
+
+
+def judge(given: Mapping[str, Any], result: Any) -> list[Comparison]:
+    """Compares what `attention(**given)` returned, as NumPy arrays, with the reference."""
+    out, lse = result if given.get("return_lse") else (result, None)
+    inputs = {name: value for name, value in given.items() if name not in _NOT_FOR_THE_REFERENCE}
+    exact, exact_lse = reference.attention(**inputs)
+    dtype = given["q"].dtype
+
+    def rounded(values: Floats, to: Any = dtype) -> Floats:
+        return values.astype(to).astype(np.float64)
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        if dtype.itemsize == 1:
+            roundings = {
+                "round_weights": lambda w: rounded(w * _FP8_WEIGHT_GAIN) / _FP8_WEIGHT_GAIN
+            }
+        else:
+            roundings = {"round_weights": rounded, "round_scores": rounded}
+        plain = rounded(reference.attention(**inputs, **roundings)[0], out.dtype)
+
+    # Rows of no sequence must stay NaN in a caller's `out`. In a default result they are unspecified.
+    if "cu_seqlens_q" in given:
+        tokens = slice(given["cu_seqlens_q"][0], given["cu_seqlens_q"][-1])
+        if "out" not in given:
+            out, exact, plain = out[tokens], exact[tokens], plain[tokens]
+        if lse is not None:
+            lse, exact_lse = lse[:, tokens], exact_lse[:, tokens]
+    comparisons = [compare("out", out, exact, tolerance(exact, plain, dtype))]
+    if lse is not None:
+        comparisons.append(compare("lse", lse, exact_lse, tolerance(exact_lse, None, lse.dtype)))
+    return comparisons

@@ -1,0 +1,76 @@
+"""A call described by its sizes and options alone, as the command line and the tools pass it."""
+
+from dataclasses import dataclass, field, fields
+from itertools import groupby
+from typing import Any, ClassVar, Self
+
+from hipkiln.errors import InputError
+
+_MOST_NUMBERS = 1 << 20
+
+
+class Numbers(tuple[int, ...]):
+    """Written with commas, and `x` for a repeat: `2048,1x63` is 2048 followed by 63 ones."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        runs = [[int(n) for n in item.split("x", 1)] for item in text.split(",")]
+        counts = [run[1] if len(run) == 2 else 1 for run in runs]
+        if min(counts) < 1 or sum(counts) > _MOST_NUMBERS:
+            raise ValueError(f"expected from 1 to {_MOST_NUMBERS} numbers")
+        return cls(run[0] for run, count in zip(runs, counts, strict=True) for _ in range(count))
+
+    def __str__(self) -> str:
+        runs = [(number, len(list(run))) for number, run in groupby(self)]
+        return ",".join(f"{number}x{count}" if count > 1 else f"{number}" for number, count in runs)
+
+
+def option(
+    default: Any,
+    help: str,
+    kind: type | None = None,
+    choices: tuple[str, ...] = (),
+    least: int | None = None,
+) -> Any:
+    """A field that is also a command-line option. `kind` is needed if the default is None."""
+    facts = {"help": help, "kind": kind or type(default), "choices": choices, "least": least}
+    return field(default=default, metadata=facts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    op: ClassVar[str]
+    command: ClassVar[str]  # The op's name on the command line.
+
+    views: str = option(
+        "contiguous",
+        "How tensors lie in memory: `strided` transposes and pads them; `unaligned` also shifts "
+        "them by one element.",
+        choices=("contiguous", "strided", "unaligned"),
+    )
+    instance: str | None = option(None, "Use this instance and no other.", str)
+    seed: int = option(0, "Of the random inputs.", least=0)
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value, least = getattr(self, each.name), each.metadata["least"]
+            if each.metadata["kind"] is Numbers and value is not None:
+                value = Numbers([value] if isinstance(value, int) else value)
+                object.__setattr__(self, each.name, value)
+                value = min(value)
+            if least is not None and value is not None and value < least:
+                raise InputError(f"{flag_of(each.name)} must be at least {least}, not {value}")
+
+    @property
+    def flags(self) -> list[str]:
+        """The command-line arguments that give this problem back."""
+        words = [self.command]
+        for each in sorted(fields(self), key=lambda f: f.name in Problem.__dataclass_fields__):
+            value = getattr(self, each.name)
+            if value != each.default:
+                words.append(flag_of(each.name) + ("" if value is True else f"={value}"))
+        return words
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,44 @@
+"""Runs a problem on random inputs, and judges the result against the op's reference."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from hipkiln.arches import Arch, find_arch
+from hipkiln.errors import InputError
+from hipkiln.ops.accuracy import Comparison
+from hipkiln.ops.arrays import Arrays
+from hipkiln.ops.problem import Problem
+from hipkiln.runtime.library import Library
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kernels: list[str]
+    comparisons: list[Comparison]
+
+    @property
+    def passed(self) -> bool:
+        return all(comparison.passed for comparison in self.comparisons)
+
+
+def arguments(problem: Problem, arch: Arch, filled: bool = True) -> dict[str, Any]:
+    arrays = Arrays(arch, problem.views, np.random.default_rng(problem.seed), filled)
+    try:
+        given: dict[str, Any] = _trial_of(problem).arguments(problem, arrays)
+    except (MemoryError, OverflowError) as error:
+        raise InputError(f"the problem's tensors do not fit this machine: {error}") from None
+    return given
+
+
+def attempt(library: Library, problem: Problem) -> Outcome:
+    given = arguments(problem, find_arch(library.device.arch))
+    plan = getattr(library, f"plan_{problem.op}")(**given)
+    comparisons = _trial_of(problem).judge(given, plan.run())
+    return Outcome([launch.kernel for launch in plan.launches], comparisons)
+
+
+def _trial_of(problem: Problem) -> Any:
+    return import_module(f"hipkiln.ops.{problem.op}.trial")
