@@ -108,13 +108,13 @@ class Call:
         self._check = names, check
 
     def plan(self, op: str, fields: Fields) -> Plan:
-        target, staging = self._target, None
+        target, stream, staging = self._target, self._stream_source(), None
         if self._staged:
             assert target.gpu
             staging = Staging(
                 target.gpu, {n: self._tensors[n] for n in self._staged}, self._written
             )
-            fields = fields | staging.allocate(self._stream_source()())
+            fields = fields | staging.allocate(stream())
         device = target.device
         planned = target.dispatcher.plan(
             op, device.arch, device.compute_units, fields, self._new_workspace
@@ -129,8 +129,8 @@ class Call:
                 launch = partial(_launch_and_wait, target.gpu, launch)
             elif planned.workspace_bytes and "workspace" not in fields:
                 share = partial(self._streamed.share, self._tensors["workspace"])
-                launch = partial(_share_and_launch, share, {self._stream_source()()}, launch)
-        return Plan(target, planned, self._tensors, launch, self._stream_source())
+                launch = partial(_share_and_launch, share, {stream()}, launch)
+        return Plan(target, planned, self._tensors, launch, stream)
 
     def _stream_source(self) -> Callable[[], int]:
         if self._streamed and self._stream is None:

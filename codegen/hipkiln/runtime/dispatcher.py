@@ -148,9 +148,7 @@ class Dispatcher:
 
 class _ProblemWriter:
     def __init__(self, header: Header, layout: Layout) -> None:
-        self._buffer = layout.buffer
-        self._blank = layout.codec("size").pack(layout.size_bytes)
-        self._blank = self._blank.ljust(ctypes.sizeof(self._buffer), b"\0")
+        self._blank = layout.blank_maker()
         self._offsets = {name: field.offset for name, field in layout.fields.items()}
         self._scalars = {
             name: struct.Struct("=" + layout.codec(name).format[-1])
@@ -166,7 +164,7 @@ class _ProblemWriter:
         self._workspace = header.structs["hipkiln_workspace"].codec("data", "bytes")
 
     def problem(self, fields: Fields) -> Any:
-        problem = self._buffer.from_buffer_copy(self._blank)
+        problem = self._blank()
         try:
             for name, value in fields.items():
                 offset = self._offsets[name]
@@ -212,9 +210,7 @@ def _workspace_bytes(workspace: Tensor) -> int:
 class _PlanReader:
     def __init__(self, header: Header) -> None:
         plan, launch = header.structs["hipkiln_plan"], header.structs["hipkiln_launch"]
-        self._buffer = plan.buffer
-        self._blank = plan.codec("size").pack(plan.size_bytes)
-        self._blank = self._blank.ljust(ctypes.sizeof(self._buffer), b"\0")
+        self.blank = plan.blank_maker()
         self._totals = plan.codec("launch_count", "workspace_bytes")
         self._message = plan.codec("message")
         self._launch = launch.codec(
@@ -223,9 +219,6 @@ class _PlanReader:
         launches = plan.fields["launches"]
         self._offsets = [launches.offset + i * launch.size_bytes for i in range(launches.length)]
         self._names = _StaticStrings()
-
-    def blank(self) -> Any:
-        return self._buffer.from_buffer_copy(self._blank)
 
     def planned(self, plan: Any) -> Planned:
         count, workspace_bytes = self._totals.unpack_from(plan)

@@ -2,7 +2,9 @@
 
 import ctypes
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from struct import Struct
 from typing import Any
 
@@ -43,10 +45,11 @@ class Layout:
     def size_bytes(self) -> int:
         return ctypes.sizeof(self.ctype)
 
-    @property
-    def buffer(self) -> Any:
-        """A type whose instances are zeroed memory for one such struct, passed as a pointer."""
-        return ctypes.c_uint64 * -(-self.size_bytes // 8)
+    def blank_maker(self) -> Callable[[], Any]:
+        """Each result is one such struct, zero but for its `size`, which passes as a pointer."""
+        buffer = ctypes.c_uint64 * -(-self.size_bytes // 8)
+        blank = self.codec("size").pack(self.size_bytes).ljust(ctypes.sizeof(buffer), b"\0")
+        return partial(buffer.from_buffer_copy, blank)
 
     def codec(self, *names: str, length: int | None = None) -> Struct:
         """Packs or unpacks these fields in one step. Of an array, it takes the first `length`."""
@@ -70,6 +73,7 @@ class Header:
 
     def _layout(self, name: str, declarations: list[str]) -> Layout:
         members = [self._member(declaration) for declaration in declarations]
+        # Every field is an array, a plain one being of length 1.
         ctypes_fields = [(field, self._ctype(of) * length) for field, of, length in members]
         ctype = type(name, (ctypes.Structure,), {"_fields_": ctypes_fields})
         return Layout(

@@ -33,40 +33,35 @@ def _query_lengths(fields: Fields, contents: Mapping[str, Integers]) -> Integers
 
 
 def _key_lengths(fields: Fields, contents: Mapping[str, Integers]) -> Integers | None:
-    shape, table = fields["k"].shape, fields.get("block_table")
-    if table:
-        room = np.full(table.shape[0], table.shape[1] * shape[1])
+    shape = fields["k"].shape
+    if "cu_seqlens_k" in contents:
+        room = _lengths("cu_seqlens_k", contents["cu_seqlens_k"], tokens=shape[0])
     elif "cu_seqlens_k" in fields:
-        room = np.full(fields["cu_seqlens_k"].shape[0] - 1, shape[0])
+        if "seqlens_k" not in contents:
+            return None
+        room = np.full(len(contents["seqlens_k"]), shape[0])
+    elif "block_table" in fields:
+        batch, pages = fields["block_table"].shape
+        room = np.full(batch, pages * shape[1])
     else:
         room = np.full(shape[0], shape[1])
-
-    lengths = None if "cu_seqlens_k" in fields else room
-    if "cu_seqlens_k" in contents:
-        lengths = _lengths("cu_seqlens_k", contents["cu_seqlens_k"], None if table else shape[0])
-        room = _within("cu_seqlens_k", lengths, room)
-    if "seqlens_k" in contents:
-        return _within("seqlens_k", contents["seqlens_k"], room)
-    return None if "seqlens_k" in fields else lengths
+    if "seqlens_k" not in contents:
+        return None if "seqlens_k" in fields else room
+    lengths = contents["seqlens_k"]
+    if at := _first((lengths < 0) | (lengths > room)):
+        raise InputError(f"seqlens_k[{at[0]}] is {lengths[at]}; it must be from 0 to {room[at]}")
+    return lengths
 
 
-def _lengths(name: str, starts: Integers, tokens: int | None) -> Integers:
+def _lengths(name: str, starts: Integers, tokens: int) -> Integers:
     lengths = np.diff(starts)
     if starts[0] < 0:
         raise InputError(f"{name}[0] is {starts[0]}; it must not be negative")
     if at := _first(lengths < 0):
         i = at[0]
         raise InputError(f"{name} is out of order: [{i}] is {starts[i]}, then {starts[i + 1]}")
-    if tokens is not None and starts[-1] > tokens:
+    if starts[-1] > tokens:
         raise InputError(f"{name} ends at {starts[-1]}, but there are only {tokens} tokens")
-    return lengths
-
-
-def _within(name: str, lengths: Integers, room: Integers) -> Integers:
-    if at := _first((lengths < 0) | (lengths > room)):
-        raise InputError(
-            f"{name} gives sequence {at[0]} {lengths[at]} keys; it can have from 0 to {room[at]}"
-        )
     return lengths
 
 

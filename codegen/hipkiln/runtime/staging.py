@@ -57,6 +57,7 @@ class Staging:
             if block.end > block.start:
                 self._gpu.upload(address, block.start, block.end - block.start, stream)
         launch(stream)
+        self._gpu.wait(stream)  # The copies must outlast the kernels, wherever the results go.
         for name in self._results:
             as_array(self._tensors[name])[...] = download(self._gpu, self._copies[name], stream)
 

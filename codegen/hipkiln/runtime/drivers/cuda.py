@@ -20,7 +20,10 @@ def _bindings() -> Any:
         from cuda.bindings import driver
     except ImportError:
         raise DeviceError("cuda-bindings is missing, so install hipkiln[cuda]") from None
-    _check("cuInit", driver.cuInit(0))
+    try:
+        _check("cuInit", driver.cuInit(0))
+    except RuntimeError as error:  # The driver is too old for the bindings.
+        raise DeviceError(str(error)) from None
     return driver
 
 

@@ -39,7 +39,10 @@ class NumPy(Framework):
         stream: int | None,
         allocate: Callable[[int], Tensor],
     ) -> Tensor:
-        array = (np.zeros if zeroed else np.empty)(shape, NUMPY_DTYPES[dtype])
+        try:
+            array = (np.zeros if zeroed else np.empty)(shape, NUMPY_DTYPES[dtype])
+        except (MemoryError, ValueError):
+            raise InputError(f"{name} would have shape {shape}, too large to allocate") from None
         return self.describe(name, array, stream)
 
 
