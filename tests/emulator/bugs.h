@@ -120,7 +120,7 @@ KERNEL(divergent_multiply, THREADS) {
 #ifdef __gfx950__
     __builtin_amdgcn_mfma_f32_16x16x16f16({}, {}, {}, 0, 0, 0);  // divergent_multiply gfx950
 #else
-    __builtin_amdgcn_wmma_f32_16x16x32_f16(0, {}, 0, {}, 0, {}, 0, 0);  // divergent_multiply gfx1250
+    __builtin_amdgcn_wmma_f32_16x16x64_fp8_fp8({}, {}, 0, {}, 0, 0);  // divergent_multiply gfx1250
 #endif
   }
   __syncthreads();

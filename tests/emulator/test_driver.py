@@ -213,6 +213,14 @@ def test_another_arch_is_refused(tmp_path):
         Emulator("gfx950").load(*as_library(tmp_path))
 
 
+def test_another_interface_version_is_refused(tmp_path):
+    source = write_sources(tmp_path, "gfx942", SMALL)
+    runtime = 'extern "C" [[gnu::visibility("default")]] const int hipkiln_emulator_version = 99;'
+    (tmp_path / "emulator/runtime/runtime.cpp").write_text(runtime)
+    with pytest.raises(LibraryError, match="emulator has interface 99"):
+        Emulator("gfx942").load_source(tmp_path, source, ["poke"])
+
+
 def load_and_poke(root, text=SMALL):
     out = words(1)
     Kernels(root, "gfx942", text).run("poke", out)

@@ -31,7 +31,8 @@ KERNEL({name}, arch::kWaveSize) {{
   const auto a = own<{operand}>(args.a), b = own<{operand}>(args.b);
   auto c = own<Floats<{sums}>>(args.c);
   c = __builtin_amdgcn_{name}({arguments});
-  for (int e = 0; e < {sums}; ++e) store_global<float>(args.c + 4 * ({sums} * lane_index() + e), c[e]);
+  for (int e = 0; e < {sums}; ++e)
+    store_global<float>(args.c + 4 * ({sums} * lane_index() + e), c[e]);
 }}
 """
 COMMON = """

@@ -16,6 +16,10 @@ using Shorts = Vec<short, N>;
 template <int N>
 using Ints = Vec<int, N>;
 
+inline void check_unit_scales(bool are_one, Site site) {
+  if (!are_one) fault(site, "only unit scales are emulated");
+}
+
 // The body of a builtin whose parameters are a, b, c and site.
 #define HIPKILN_MULTIPLY(...)                                   \
   static constexpr MatrixInstruction kInstruction{__VA_ARGS__}; \
@@ -33,8 +37,8 @@ using Ints = Vec<int, N>;
   inline auto __builtin_amdgcn_mfma_scale_f32_##name(                                         \
       Ints<8> a, Ints<8> b, Floats<rows * rows / 64> c, Zero, Zero, Zero, Constant scale_a,   \
       Zero, Constant scale_b, Site site = {}) {                                               \
-    if ((scale_a.value || scale_b.value) && (u8(scale_a.value) != 127 || u8(scale_b.value) != 127)) \
-      fault(site, "only unit scales are emulated");                                           \
+    if (scale_a.value || scale_b.value)                                                       \
+      check_unit_scales(u8(scale_a.value) == 127 && u8(scale_b.value) == 127, site);          \
     HIPKILN_MULTIPLY(kFp8, rows, depth, 16, 4)                                                \
   }
 
@@ -109,7 +113,7 @@ inline auto __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(Zero, Ints<16> a, Z
                                                              Zero, Floats<8> c, Zero, Zero,
                                                              int scales_a, Zero, Zero, int scales_b,
                                                              Zero, Zero, Site site = {}) {
-  if (scales_a != 0x7f7f7f7f || scales_b != 0x7f7f7f7f) fault(site, "only unit scales are emulated");
+  check_unit_scales(scales_a == 0x7f7f7f7f && scales_b == 0x7f7f7f7f, site);
   HIPKILN_MULTIPLY(kFp8, 16, 128, 16, 8)
 }
 #endif

@@ -49,7 +49,8 @@ struct Regions {
 
 // Whether that launch was the last to write any of the bytes. Launch 0 means that none has.
 inline bool written_by(const Region& region, u64 address, u32 bytes, u8 launch) {
-  return region.writers && __builtin_memchr(region.writers + (address - region.address), launch, bytes);
+  const u64 offset = address - region.address;
+  return region.writers && __builtin_memchr(region.writers + offset, launch, bytes);
 }
 
 inline const Region& check_load(const void* pointer, u32 bytes, Site site) {
@@ -75,8 +76,8 @@ inline void check_store(void* pointer, u32 bytes, Site site) {
   for (const Region& region : Regions()) {
     if (!holds(region, address, bytes)) continue;
     (region.role == Role::kInput ? input : target) = &region;
-    if (region.writers)
-      __builtin_memset(region.writers + (address - region.address), workgroup.launch->number, bytes);
+    const u64 offset = address - region.address;
+    if (region.writers) __builtin_memset(region.writers + offset, workgroup.launch->number, bytes);
   }
   if (target) return;
   if (!input) out_of_bounds("global store", address, bytes, site);

@@ -41,12 +41,12 @@ template <Format Elements>
 void gather(const Wave& wave, const MatrixInstruction instruction, Factors& factors) {
   const auto [format, rows, depth, operand_run, accumulator_run] = instruction;
   const int groups = workgroup.wave_size / rows;  // The lanes that share a row.
+  const int per_lane = rows / groups;
   const int holders = operand_run == depth ? 1 : groups;
   for (int row = 0; row < rows; ++row) {
     const int turn = row >> __builtin_ctz(accumulator_run), in_run = row & (accumulator_run - 1);
-    const int group_bits = __builtin_ctz(groups);
-    const int slot =
-        (turn & (groups - 1)) * (rows >> group_bits) + (turn >> group_bits) * accumulator_run + in_run;
+    const int owner = turn & (groups - 1), earlier_runs = turn >> __builtin_ctz(groups);
+    const int slot = owner * per_lane + earlier_runs * accumulator_run + in_run;
     for (int group = 0; group < holders; ++group) {
       const Multiply& held = operands_of<Multiply>(wave.lanes[group * rows + row]);
       int element = 0;

@@ -26,18 +26,11 @@ struct Span {
 inline struct {
   u64 complete[kMaxWaves];
   u64 published[kMaxWaves];
-  u64 published_by_all;
   u64 barrier;  // The first step after the latest one.
 } horizon;
 
-inline void complete_accesses(const Wave& wave) { horizon.complete[wave.index] = workgroup.step + 1; }
-
-inline void publish_accesses() {
-  horizon.barrier = horizon.published_by_all = workgroup.step + 1;
-  for (u32 wave = 0; wave < workgroup.wave_count; ++wave) {
-    horizon.published[wave] = horizon.complete[wave];
-    horizon.published_by_all = least(horizon.published_by_all, horizon.published[wave]);
-  }
+inline void complete_accesses(const Wave& wave) {
+  horizon.complete[wave.index] = workgroup.step + 1;
 }
 
 // One wave's unpublished reads, or writes, of one granule, as they stood at `step`. Waits and
@@ -91,11 +84,20 @@ class Accesses {
 
   void record(Span span, Site site) {
     Trace& own = touch(*current, span.granule, site);
+    latest_pending_[current->wave->index] = workgroup.step;
     own.pending |= span.bytes;
     own.by_lane |= span.bytes;
   }
 
-  bool all_published(Span span) const { return latest_[span.granule] < horizon.published_by_all; }
+  // The quick check, which nearly every access of a sound kernel passes.
+  bool all_published(Span span) const { return latest_[span.granule] < published_by_all_; }
+
+  void pass_barrier() {
+    published_by_all_ = horizon.barrier;
+    for (u32 wave = 0; wave < workgroup.wave_count; ++wave)
+      if (latest_pending_[wave] >= horizon.published[wave])
+        published_by_all_ = least(published_by_all_, horizon.published[wave]);
+  }
 
   // `access` is what the current lane does; `earlier` is what these accesses did.
   void check_other_waves(Span span, const char* access, const char* earlier, Site site) {
@@ -124,10 +126,20 @@ class Accesses {
   }
 
  private:
+  u64 published_by_all_;
+  u64 latest_pending_[kMaxWaves];
   u64 latest_[kGranules];
   Trace traces_[kMaxWaves][kGranules];
 };
 
 inline Accesses reads, writes;
+
+inline void publish_accesses() {
+  horizon.barrier = workgroup.step + 1;
+  for (u32 wave = 0; wave < workgroup.wave_count; ++wave)
+    horizon.published[wave] = horizon.complete[wave];
+  reads.pass_barrier();
+  writes.pass_barrier();
+}
 
 }  // namespace hipkiln::emulator

@@ -72,7 +72,7 @@ class SignalGuard {
     ticks = ticks + 1;
     const double limit_s = workgroup.launch->time_limit_s;
     if ((ticks - ticks_before_workgroup - 1) * kTickS >= limit_s)
-      fault(current->site, "endless kernel: this workgroup has run for over %g s of CPU time", limit_s);
+      fault(current->site, "endless kernel: this workgroup took over %g s of CPU time", limit_s);
   }
 
   [[noreturn]] static void crash(int signal, const u8* address) {

@@ -77,9 +77,9 @@ void fault(Site site, const char* format, ...) {
   va_start(arguments, format);
   vsnprintf(cause, sizeof(cause), format, arguments);
   va_end(arguments);
-  snprintf(report->text, sizeof(report->text), "workgroup (%u, %u, %u), wave %u, lane %u, %s:%u: %s",
-           workgroup.id[0], workgroup.id[1], workgroup.id[2], current->wave->index, current->index,
-           site.file, site.line, cause);
+  snprintf(report->text, sizeof(report->text),
+           "workgroup (%u, %u, %u), wave %u, lane %u, %s:%u: %s", workgroup.id[0], workgroup.id[1],
+           workgroup.id[2], current->wave->index, current->index, site.file, site.line, cause);
   siglongjmp(abandon_launch, 1);
 }
 

@@ -36,7 +36,8 @@ _FLAGS = (
     *(f"-I{folder}" for folder in _INCLUDE_FOLDERS),
 )
 _KERNEL_FLAGS = (
-    "-O1",
+    # On attention, -O1 runs up to 3x slower and compiles no faster; vectorising gains nothing.
+    *("-O2", "-fno-vectorize", "-fno-slp-vectorize"),
     "-fno-finite-loops",  # An endless loop stays one, and is reported.
     "-fstack-clash-protection",  # A large frame cannot jump its stack's guard.
     *("-mllvm", "-trap-unreachable"),
@@ -75,7 +76,7 @@ def load_kernels(
         _Unit(runtime_main, runtime_files, (*_FLAGS, "-O2"), uses_libc=True), _RUNTIME_SOURCE
     )
     load_runtime(runtime_file)
-    family = arch.name[:-2].upper()
+    family = arch.name[:-2].upper()  # As clang names it: GFX9 for gfx942, GFX12 for gfx1250.
     flags = (*_FLAGS, *_KERNEL_FLAGS, f"-D__{arch.name}__", f"-D__{family}__")
     file = _build(_Unit(main, kernel_files, flags, runtime=runtime_file), source)
     return {name: Kernel(file, name) for name in names}
