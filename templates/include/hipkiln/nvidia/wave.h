@@ -7,12 +7,13 @@ namespace hipkiln {
 
 inline constexpr u32 kAllLanes = 0xFFFFFFFF;
 
+// Unlike AMD's, this needs every lane of the wave, so `wave_index` does without it.
 HIPKILN_INLINE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
 HIPKILN_INLINE u32 workgroup_index() { return blockIdx.x; }
 HIPKILN_INLINE u32 thread_index() { return threadIdx.x; }
 HIPKILN_INLINE u32 lane_index() { return thread_index() % arch::kWaveSize; }
-HIPKILN_INLINE u32 wave_index() { return uniform(thread_index() / arch::kWaveSize); }
+HIPKILN_INLINE u32 wave_index() { return thread_index() / arch::kWaveSize; }
 
 template <int Lines>
 HIPKILN_INLINE int matrix_line() { return lane_index() / 4; }
