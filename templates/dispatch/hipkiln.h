@@ -20,7 +20,9 @@ enum {
   HIPKILN_MAX_RANK = 4,
   HIPKILN_MAX_LAUNCHES = 4,
   HIPKILN_MAX_KERNARG_BYTES = 1024,
+  HIPKILN_MAX_TENSOR_MAPS = 4,
   HIPKILN_MAX_MESSAGE_BYTES = 1024,
+  HIPKILN_GEMM_COUNTER_BYTES = 16384, /* At the start of a GEMM's workspace. */
 };
 
 typedef enum hipkiln_status {
@@ -61,6 +63,17 @@ typedef struct hipkiln_workspace {
   uint64_t bytes;
 } hipkiln_workspace;
 
+/* sm_90 only. Before the launch, cuTensorMapEncodeTiled must write this map into the argument:
+ * rank 4, element strides of 1, no interleave, 128-byte swizzle, zeros out of bounds. */
+typedef struct hipkiln_tensor_map {
+  void* data;
+  uint32_t kernarg_offset;
+  uint32_t element_bytes;
+  uint64_t shape[4];        /* The innermost axis first. */
+  uint64_t stride_bytes[3]; /* Of all axes but the innermost. */
+  uint32_t box[4];
+} hipkiln_tensor_map;
+
 typedef struct hipkiln_launch {
   const char* instance; /* Names the code object, in manifest.json. Static storage. */
   const char* kernel;   /* The symbol in it. Static storage. */
@@ -68,7 +81,9 @@ typedef struct hipkiln_launch {
   uint32_t block[3];
   uint32_t lds_bytes; /* Dynamic LDS only. */
   uint32_t kernarg_bytes;
+  uint32_t tensor_map_count;
   uint8_t kernarg[HIPKILN_MAX_KERNARG_BYTES];
+  hipkiln_tensor_map tensor_maps[HIPKILN_MAX_TENSOR_MAPS];
 } hipkiln_launch;
 
 /* Launch these in order, on one stream. An empty problem has none. */
@@ -123,6 +138,30 @@ typedef struct hipkiln_attention_problem {
   int32_t num_splits;   /* 0 lets the dispatcher choose. */
 } hipkiln_attention_problem;
 
+/* out = a b^T, scaled, plus bias: see docs/gemm.md. The scales' shapes give their mode. */
+typedef struct hipkiln_gemm_fp8_problem {
+  uint32_t size;
+  int32_t split_k;     /* 0 lets the dispatcher choose. */
+  hipkiln_tensor a;    /* FP8: [M, K] */
+  hipkiln_tensor b;    /* FP8: [N, K] */
+  hipkiln_tensor out;  /* bf16, fp16 or fp32: [M, N] */
+  hipkiln_tensor bias; /* Optional; bf16, fp16 or fp32: [N] */
+
+  /* Each is a number or an fp32 tensor. */
+  int32_t has_a_scale_value;
+  int32_t has_b_scale_value;
+  float a_scale_value;
+  float b_scale_value;
+  hipkiln_tensor a_scale;
+  hipkiln_tensor b_scale;
+
+  hipkiln_workspace workspace;
+  const char* instance; /* Optional: use this instance and no other. */
+  /* A promise that the workspace starts with HIPKILN_GEMM_COUNTER_BYTES of zeros, which lets
+   * last_arriver instances split K. Every GEMM leaves those bytes as it found them. */
+  int32_t counters_zeroed;
+} hipkiln_gemm_fp8_problem;
+
 /* Hears of each instance of the op on the device's arch: whether the plan uses it, and why. */
 typedef void (*hipkiln_verdict)(void* context, const char* instance, int32_t chosen,
                                 const char* reason);
@@ -138,6 +177,13 @@ hipkiln_status hipkiln_explain_attention(const hipkiln_device* device,
                                          const hipkiln_attention_problem* problem,
                                          hipkiln_plan* plan, hipkiln_verdict verdict,
                                          void* context);
+
+hipkiln_status hipkiln_plan_gemm_fp8(const hipkiln_device* device,
+                                     const hipkiln_gemm_fp8_problem* problem, hipkiln_plan* plan);
+
+hipkiln_status hipkiln_explain_gemm_fp8(const hipkiln_device* device,
+                                        const hipkiln_gemm_fp8_problem* problem, hipkiln_plan* plan,
+                                        hipkiln_verdict verdict, void* context);
 
 #ifdef __cplusplus
 }

@@ -10,6 +10,7 @@ from hipkiln.manifest import FILE_NAME, Manifest, host_platform
 from hipkiln.runtime.attention import AttentionKeywords, plan_attention
 from hipkiln.runtime.drivers import open_driver
 from hipkiln.runtime.drivers.base import Device
+from hipkiln.runtime.gemm_fp8 import GemmKeywords, plan_gemm_fp8
 from hipkiln.runtime.plan import Plan
 from hipkiln.runtime.target import Target
 
@@ -30,6 +31,18 @@ class Library:
     def plan_attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Plan:
         """Does all that `attention` does, short of launching."""
         return plan_attention(self._target, q, k, v, keywords)
+
+    def gemm_fp8(
+        self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
+    ) -> Any:
+        """`a[M, K] @ b[N, K].T` on FP8. The shapes of the scales say how they apply."""
+        return plan_gemm_fp8(self._target, a, b, a_scale, b_scale, keywords).run()
+
+    def plan_gemm_fp8(
+        self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
+    ) -> Plan:
+        """Does all that `gemm_fp8` does, short of launching."""
+        return plan_gemm_fp8(self._target, a, b, a_scale, b_scale, keywords)
 
     def __repr__(self) -> str:
         return f"<Library {self.folder} on {self.device}>"

@@ -37,6 +37,15 @@ HIPKILN_INLINE Words<4> load_buffer(Buffer buffer, u32 offset) {
   return words;
 }
 
+HIPKILN_INLINE void release_fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+HIPKILN_INLINE void acquire_fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+HIPKILN_INLINE u32 atomic_add(u32* address, u32 value) { return atomicAdd(address, value); }
+
+HIPKILN_INLINE void atomic_store(u32* address, u32 value) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
 // Static shared memory ends at 48 KiB, so the launch supplies it.
 template <class Layout>
 HIPKILN_INLINE Layout& allocate_lds() {
@@ -64,6 +73,28 @@ HIPKILN_INLINE Words<4> load_lds_transposed(const void* address) {
                : "r"(lds_offset(address))
                : "memory");
   return words;
+}
+
+// A barrier here orders LDS accesses by itself.
+HIPKILN_INLINE void wait_for_lds() {}
+HIPKILN_INLINE void bare_barrier() { __syncthreads(); }
+
+// Each copy is a group of its own, so that waits count copies, as they do on AMD.
+HIPKILN_INLINE void copy_to_lds(const void* global, void* lds) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;\n"
+               "cp.async.commit_group;" ::"r"(lds_offset(lds)), "l"(global)
+               : "memory");
+}
+
+template <int Pending>
+HIPKILN_INLINE void wait_for_copies() {
+  static_assert(0 <= Pending && Pending < 63);
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+template <class Args>
+HIPKILN_INLINE const Args& reread(const Args& args) {
+  return args;
 }
 
 template <class T>

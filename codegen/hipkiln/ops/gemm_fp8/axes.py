@@ -1,0 +1,76 @@
+"""The GEMM's axes, and which of their combinations make sense."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hipkiln.arches import Arch
+from hipkiln.ops.base import DTYPE_ALIASES, Axis, Unworkable
+from hipkiln.ops.gemm_fp8.instance import PANEL, GemmInstance
+from hipkiln.ops.gemm_fp8.resolve import Wishes, resolve
+
+_LARGEST_SIDE = 256
+_MOST_THREADS = 1024
+
+AXES = (
+    Axis("dtype", "The type of a and b.", "fp8", ("fp8",), DTYPE_ALIASES),
+    Axis(
+        "scales",
+        "`row` serves scales per tensor, and per row and column. `block` serves 128-blocks.",
+        "row",
+        ("row", "block"),
+        {"tensor": "row"},
+    ),
+    Axis(
+        "reduction",
+        "How splits of K are summed: by a `separate` kernel, or by each tile's `last_arriver`. "
+        "Both also run unsplit; `none` only does.",
+        "separate",
+        ("none", "separate", "last_arriver"),
+    ),
+    Axis(
+        "tile",
+        "Powers of two: m by n outputs per workgroup, each up to 256, and k per step, from 128. "
+        "Left out, m is 16, n is 64, and k is `auto`.",
+        "auto",
+        ("auto",),
+        numbers=range(16, 2049, 16),
+        fields=("m", "n", "k"),
+    ),
+    Axis(
+        "buffers",
+        "K tiles held at once: one is multiplied while the others load.",
+        "auto",
+        ("auto",),
+        numbers=range(2, 9),
+    ),
+    Axis("waves", "Per workgroup; a power of two.", "auto", ("auto",), numbers=range(2, 17)),
+)
+
+
+def make(arch: Arch, axes: Mapping[str, Any]) -> GemmInstance:
+    given = {name: value for name, value in axes.items() if value != "auto"}
+    tile = given.get("tile", {})
+    wishes = Wishes(
+        tile.get("m", 16),
+        tile.get("n", 64),
+        tile.get("k"),
+        given.get("buffers"),
+        given.get("waves"),
+    )
+    _check(arch, wishes)
+    return resolve(arch, axes["scales"], axes["reduction"], wishes)
+
+
+def _check(arch: Arch, wishes: Wishes) -> None:
+    if arch.fp8 is None:
+        raise Unworkable(f"{arch} has no FP8")
+    sizes = {"tile.m": wishes.m, "tile.n": wishes.n, "tile.k": wishes.k, "waves": wishes.waves}
+    for name, value in sizes.items():
+        if value and value.bit_count() != 1:
+            raise Unworkable(f"{name} must be a power of two, not {value}")
+    if max(wishes.m, wishes.n) > _LARGEST_SIDE:
+        raise Unworkable(f"tile.m and tile.n are at most {_LARGEST_SIDE}")
+    if (wishes.k or PANEL) < PANEL:
+        raise Unworkable(f"tile.k is at least {PANEL}, the length of a scale block")
+    if (wishes.waves or 1) * arch.wave_size > _MOST_THREADS:
+        raise Unworkable(f"a workgroup has at most {_MOST_THREADS} threads")

@@ -1,0 +1,70 @@
+"""Random arguments for a GEMM problem, and the judgement of what comes back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hipkiln.ops.accuracy import Comparison, Floats, compare, tolerance
+from hipkiln.ops.arrays import Arrays
+from hipkiln.ops.gemm_fp8 import reference
+from hipkiln.ops.gemm_fp8.instance import PANEL
+from hipkiln.ops.gemm_fp8.problem import GemmProblem
+from hipkiln.ops.layout import ceil_div
+
+_INPUTS = ("a", "b", "a_scale", "b_scale")
+_LONGEST_EXACT_K = 2**16
+
+
+def arguments(problem: GemmProblem, arrays: Arrays) -> dict[str, Any]:
+    """For `gemm_fp8`, by keyword."""
+    p, random = problem, arrays.random
+
+    def values(shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        if p.exact and arrays.filled:
+            return arrays.holding(random.integers(-3, 4, shape).astype(np.float32), dtype)
+        return arrays.normal(shape, dtype)
+
+    def scales(shape: tuple[int, ...]) -> NDArray[Any]:
+        if not arrays.filled:
+            return arrays.blank(shape, "fp32")
+        exponents = random.uniform(-1.5, 1.5, shape)
+        return arrays.holding(2.0 ** (exponents.round() if p.exact else exponents), "fp32")
+
+    panels = ceil_div(p.k, PANEL)
+    of_a, of_b = {
+        "tensor": ((1, 1), (1, 1)),
+        "row": ((p.m, 1), (1, p.n)),
+        "block": ((p.m, panels), (ceil_div(p.n, PANEL), panels)),
+    }[p.scales]
+    given: dict[str, Any] = {
+        "a": values((p.m, p.k), "fp8"),
+        "b": values((p.n, p.k), "fp8"),
+        "a_scale": scales(of_a),
+        "b_scale": scales(of_b),
+        "out": arrays.blank((p.m, p.n), p.out_dtype),
+        "out_dtype": p.out_dtype,
+    }
+    if p.bias:
+        given["bias"] = values((p.n,), p.bias)
+    options = ("instance", "split_k")
+    return given | {name: getattr(p, name) for name in options if getattr(p, name) is not None}
+
+
+def judge(given: Mapping[str, Any], result: Any) -> list[Comparison]:
+    """Compares what `gemm_fp8(**given)` returned, as a NumPy array, with the reference."""
+    inputs = [given[name] for name in _INPUTS]
+    exact = reference.gemm_fp8(*inputs, given.get("bias"))
+    left, right = reference.dequantized(*inputs)
+    with np.errstate(over="ignore"):
+        plain = exact.astype(result.dtype).astype(np.float64)
+    if _are_small_halves(left) and _are_small_halves(right) and left.shape[1] <= _LONGEST_EXACT_K:
+        return [compare("out", result, plain, np.full_like(plain, np.finfo(float).tiny))]
+    allowed = tolerance(exact, plain, result.dtype, np.sqrt(left**2 @ (right**2).T))
+    return [compare("out", result, np.where(np.isinf(plain), plain, exact), allowed)]
+
+
+def _are_small_halves(values: Floats) -> bool:
+    """No sum of their products rounds in fp32, so the result must be the reference's, rounded."""
+    return bool((np.abs(values) <= 6).all() and not (values % 0.5).any())

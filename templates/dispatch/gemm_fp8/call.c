@@ -1,0 +1,153 @@
+#include "gemm_fp8/call.h"
+
+#include "tensor.h"
+
+static hipkiln_status read_operand(hipkiln_plan* plan, arch_id arch, const char* name,
+                                   const hipkiln_tensor* t, const char* meaning) {
+  REQUIRE(plan, is_present(t), "%s is missing", name);
+  REQUIRE(plan, t->rank == 2, "%s has rank %d; it must be %s", name, t->rank, meaning);
+  if (element_bytes(t) != 1) {
+    return refuse(plan, HIPKILN_UNSUPPORTED, "%s is %s; it must be FP8", name,
+                  dtype_name(t->dtype));
+  }
+  matrix_dtype dtype;
+  TRY(read_matrix_dtype(plan, arch, name, t, &dtype));
+  TRY(require_last_stride_1(plan, name, t));
+  REQUIRE(plan, most(length(t, -2), length(t, -1)) <= MAX_GEMM_LENGTH,
+          "an axis of %s is longer than the limit, 2^30", name);
+  if (length(t, -1) % 16 != 0) {
+    return refuse(plan, HIPKILN_UNSUPPORTED, "K, the row length of %s, is %lld; it must be a "
+                  "multiple of 16", name, length(t, -1));
+  }
+  if (!has_aligned_rows(t)) {
+    return refuse(plan, HIPKILN_UNSUPPORTED, "the rows of %s lack an alignment of 16 bytes; "
+                  "pass a contiguous copy", name);
+  }
+  return HIPKILN_OK;
+}
+
+static hipkiln_status require_floats(hipkiln_plan* plan, const char* name,
+                                     const hipkiln_tensor* t) {
+  REQUIRE(plan, t->dtype == HIPKILN_FP16 || t->dtype == HIPKILN_BF16 || t->dtype == HIPKILN_FP32,
+          "%s is %s; it must be bf16, fp16 or fp32", name, dtype_name(t->dtype));
+  return HIPKILN_OK;
+}
+
+static hipkiln_status check_scale(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,
+                                  bool has_value) {
+  REQUIRE(plan, is_present(t) != has_value, "%s must be either a number or a tensor", name);
+  return has_value ? HIPKILN_OK : require_dtype(plan, name, t, HIPKILN_FP32);
+}
+
+static bool is_matrix(const hipkiln_tensor* t, count rows, count columns) {
+  return t->rank == 2 && t->shape[0] == rows && t->shape[1] == columns;
+}
+
+/* Flat, or along that axis of a matrix. */
+static bool is_vector(const hipkiln_tensor* t, int axis, count size) {
+  if (t->rank == 1) return t->shape[0] == size;
+  return axis == -2 ? is_matrix(t, size, 1) : is_matrix(t, 1, size);
+}
+
+static bool is_scalar(const hipkiln_tensor* t) { return t->rank == 0 || is_vector(t, -1, 1); }
+
+static void append_scale(char* text, const char* name, const hipkiln_tensor* t) {
+  append(text, t->rank ? "%s has shape " : "%s is a scalar", name);
+  for (int axis = 0; axis < t->rank; ++axis) {
+    append(text, "%s%lld%s", axis ? "" : "[", (count)t->shape[axis], axis + 1 < t->rank ? ", " : "]");
+  }
+}
+
+/* Shapes that fit both modes mean the same in both. */
+static hipkiln_status read_scales(hipkiln_plan* plan, gemm_call* call) {
+  const hipkiln_tensor *of_a = &call->problem.a_scale, *of_b = &call->problem.b_scale;
+  TRY(check_scale(plan, "a_scale", of_a, call->problem.has_a_scale_value));
+  TRY(check_scale(plan, "b_scale", of_b, call->problem.has_b_scale_value));
+  const count blocks_n = ceil_div(call->n, HIPKILN_SCALE_BLOCK);
+  const count blocks_k = ceil_div(call->k, HIPKILN_SCALE_BLOCK);
+  const bool by_rows = (is_scalar(of_a) || is_vector(of_a, -2, call->m)) &&
+                       (is_scalar(of_b) || is_vector(of_b, -1, call->n));
+  const bool by_blocks = is_matrix(of_a, call->m, blocks_k) && is_matrix(of_b, blocks_n, blocks_k);
+  call->scales = by_rows ? SCALES_ROW : SCALES_BLOCK;
+  call->fits_both_scales = by_rows && by_blocks;
+  if (by_rows || by_blocks) return HIPKILN_OK;
+
+  append_scale(plan->message, "a_scale", of_a);
+  append_scale(plan->message, " and b_scale", of_b);
+  return refuse(plan, HIPKILN_INVALID,
+                "; they must be [M, 1] = [%lld, 1] and [1, N] = [1, %lld], where either may be "
+                "flat or a scalar, or else, for 128-blocks, [%lld, %lld] and [%lld, %lld]",
+                call->m, call->n, call->m, blocks_k, blocks_n, blocks_k);
+}
+
+hipkiln_status read_gemm_call(hipkiln_plan* plan, gemm_call* call) {
+  const hipkiln_gemm_fp8_problem* p = &call->problem;
+  const named_tensor tensors[] = {
+      {"a", &p->a, false},
+      {"b", &p->b, false},
+      {"a_scale", &p->a_scale, false},
+      {"b_scale", &p->b_scale, false},
+      {"bias", &p->bias, false},
+      {"out", &p->out, true},
+  };
+  TRY(check_views(plan, tensors, sizeof tensors / sizeof *tensors, p->workspace));
+  TRY(read_operand(plan, call->on.arch, "a", &p->a, "[M, K]"));
+  TRY(read_operand(plan, call->on.arch, "b", &p->b, "[N, K]"));
+  call->m = length(&p->a, -2);
+  call->n = length(&p->b, -2);
+  call->k = length(&p->a, -1);
+  TRY(require_shape(plan, "b", &p->b, (shape){"[N, K]", 2, {call->n, call->k}}));
+  TRY(require_floats(plan, "out", &p->out));
+  TRY(require_shape(plan, "out", &p->out, (shape){"[M, N]", 2, {call->m, call->n}}));
+  if (is_present(&p->bias)) TRY(require_floats(plan, "bias", &p->bias));
+  if (is_present(&p->bias) && !is_vector(&p->bias, -1, call->n)) {
+    return require_shape(plan, "bias", &p->bias, (shape){"[N]", 1, {call->n}});
+  }
+  REQUIRE(plan, 0 <= p->split_k && p->split_k <= MAX_SPLIT_K,
+          "split_k is %d; it must be from 1 to %d", p->split_k, MAX_SPLIT_K);
+  return read_scales(plan, call);
+}
+
+static hipkiln_matrix matrix_of(const hipkiln_tensor* t) {
+  return (hipkiln_matrix){t->data, stride_bytes(t, -2), stride_bytes(t, -1)};
+}
+
+/* At most one of the axes has a stride. */
+static hipkiln_vector vector_of(const hipkiln_tensor* t, float value) {
+  return (hipkiln_vector){t->data, stride_bytes(t, -2) + stride_bytes(t, -1), value};
+}
+
+static hipkiln_gemm_kind kind_of(const hipkiln_tensor* t) {
+  if (t->dtype == HIPKILN_FP16) return HIPKILN_GEMM_FP16;
+  return t->dtype == HIPKILN_BF16 ? HIPKILN_GEMM_BF16 : HIPKILN_GEMM_FP32;
+}
+
+static bool has_aligned_quads(const hipkiln_tensor* t) {
+  const count bits = (uintptr_t)t->data | stride_bytes(t, -2);
+  return stride_bytes(t, -1) == element_bytes(t) && bits % (4 * element_bytes(t)) == 0;
+}
+
+hipkiln_gemm_args gemm_arguments(const gemm_call* call, gemm_scales scales) {
+  const hipkiln_gemm_fp8_problem* p = &call->problem;
+  hipkiln_gemm_args args = {
+      .a = matrix_of(&p->a),
+      .b = matrix_of(&p->b),
+      .out = matrix_of(&p->out),
+      .m = call->m,
+      .n = call->n,
+      .k = call->k,
+      .out_kind = kind_of(&p->out),
+      .bias_kind = kind_of(&p->bias),
+      .out_quads = has_aligned_quads(&p->out),
+      .bias = vector_of(&p->bias, 0),
+  };
+  if (scales == SCALES_BLOCK) {
+    args.row_scale.value = args.column_scale.value = 1;
+    args.a_block_scale = matrix_of(&p->a_scale);
+    args.b_block_scale = matrix_of(&p->b_scale);
+  } else {
+    args.row_scale = vector_of(&p->a_scale, p->a_scale_value);
+    args.column_scale = vector_of(&p->b_scale, p->b_scale_value);
+  }
+  return args;
+}

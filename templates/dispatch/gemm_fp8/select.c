@@ -1,0 +1,132 @@
+#include "gemm_fp8/select.h"
+
+#include "gemm_fp8/cost.h"
+
+enum { MOST_CHOSEN_SPLITS = 32 };
+
+/* In the order in which they are tested, so a row that fails a later one is a nearer miss. */
+typedef enum condition {
+  WRONG_ARCH,
+  NOT_THE_NAMED_ONE,
+  WRONG_SCALES,
+  CANNOT_SPLIT,
+  TOO_FEW_COUNTERS,
+  COUNTERS_NOT_ZEROED,
+  SERVES,
+} condition;
+
+static const char* const SCALES_NAMES[] = {"row", "block"};
+
+/* The first condition that keeps a row from serving the call with that many splits. */
+static condition match(const gemm_row* row, const gemm_call* call, count splits) {
+  const hipkiln_gemm_fp8_problem* p = &call->problem;
+  if (row->arch != call->on.arch) return WRONG_ARCH;
+  if (p->instance && strcmp(p->instance, row->name) != 0) return NOT_THE_NAMED_ONE;
+  if (row->scales != call->scales && !call->fits_both_scales) return WRONG_SCALES;
+  if (splits <= 1 || row->reduction == REDUCTION_SEPARATE) return SERVES;
+  if (row->reduction == REDUCTION_NONE) return CANNOT_SPLIT;
+  if (output_tiles(row, call) > HIPKILN_GEMM_COUNTER_BYTES / 4) return TOO_FEW_COUNTERS;
+  return p->counters_zeroed ? SERVES : COUNTERS_NOT_ZEROED;
+}
+
+static void describe(char* text, condition failed, const gemm_row* row, const gemm_call* call) {
+  switch (failed) {
+    case WRONG_ARCH:
+      append(text, "is for %s, not %s", ARCHES[row->arch].name, ARCHES[call->on.arch].name);
+      break;
+    case NOT_THE_NAMED_ONE:
+      append(text, "is not the instance that the call names");
+      break;
+    case WRONG_SCALES:
+      append(text, "has `scales: %s`, and the call needs `scales: %s`", SCALES_NAMES[row->scales],
+             SCALES_NAMES[call->scales]);
+      break;
+    case CANNOT_SPLIT:
+      append(text, "has `reduction: none`, and cannot split K as split_k asks");
+      break;
+    case TOO_FEW_COUNTERS:
+      append(text, "has arrival counters for %d tiles, and split_k needs them for %lld",
+             HIPKILN_GEMM_COUNTER_BYTES / 4, output_tiles(row, call));
+      break;
+    case COUNTERS_NOT_ZEROED:
+      append(text, "splits K only with a workspace whose counters are known to be zero");
+      break;
+    case SERVES:
+      break;
+  }
+}
+
+/* For a row that serves the call: the forced split count, or else the best among one, and those
+ * that give each CU one workgroup, or as many as it holds. */
+static gemm_choice with_best_splits(const gemm_row* row, const gemm_call* call) {
+  const count forced = call->problem.split_k, first = forced ? forced : 1;
+  gemm_choice best = {row, first, estimate_cycles(row, call, first)};
+  if (forced || match(row, call, 2) != SERVES) return best;
+
+  const count limit = least(ceil_div(call->k, row->tile_k), MOST_CHOSEN_SPLITS);
+  for (count per_unit = 1; per_unit <= row->workgroups_per_cu; ++per_unit) {
+    const count slots = per_unit * call->on.compute_units;
+    const count splits = least(slots / most(1, output_tiles(row, call)), limit);
+    if (splits < 2) continue;
+    const double cycles = estimate_cycles(row, call, splits);
+    if (cycles < best.cycles) best = (gemm_choice){row, splits, cycles};
+  }
+  return best;
+}
+
+static hipkiln_status refuse_miss(hipkiln_plan* plan, const gemm_call* call) {
+  const hipkiln_gemm_fp8_problem* p = &call->problem;
+  const char* arch = ARCHES[call->on.arch].name;
+  const gemm_row* nearest = NULL;
+  condition failed = NOT_THE_NAMED_ONE;
+  for (const gemm_row* row = gemm_rows; row->name; ++row) {
+    const condition own = match(row, call, p->split_k);
+    if (own > failed) nearest = row, failed = own;
+  }
+  if (p->instance && !nearest) {
+    return refuse(plan, HIPKILN_UNSUPPORTED, "this library has no gemm_fp8 instance %.200s for %s",
+                  p->instance, arch);
+  }
+  if (p->instance) {
+    append(plan->message, "%s ", nearest->name);
+  } else if (nearest) {
+    append(plan->message, "no instance serves this gemm_fp8 call. The nearest, %s, ", nearest->name);
+  } else {
+    append(plan->message, "this library has no gemm_fp8 instance for %s", arch);
+  }
+  if (nearest) describe(plan->message, failed, nearest, call);
+  if (p->instance) return HIPKILN_UNSUPPORTED;
+  return refuse(plan, HIPKILN_UNSUPPORTED,
+                ".\nTo serve the call, add this to a set in the matrix and build again:"
+                "\n  - {op: gemm_fp8, arches: [%s], scales: %s}",
+                arch, SCALES_NAMES[call->scales]);
+}
+
+hipkiln_status choose_gemm(hipkiln_plan* plan, const gemm_call* call, gemm_choice* choice) {
+  *choice = (gemm_choice){NULL, 0, 0};
+  for (const gemm_row* row = gemm_rows; row->name; ++row) {
+    if (match(row, call, call->problem.split_k) != SERVES) continue;
+    const gemm_choice own = with_best_splits(row, call);
+    if (!choice->row || own.cycles < choice->cycles) *choice = own;
+  }
+  return choice->row ? HIPKILN_OK : refuse_miss(plan, call);
+}
+
+void report_gemm(const gemm_call* call, gemm_choice choice, hipkiln_verdict verdict,
+                 void* context) {
+  for (const gemm_row* row = gemm_rows; row->name; ++row) {
+    const condition failed = match(row, call, call->problem.split_k);
+    if (failed == WRONG_ARCH) continue;
+    char reason[HIPKILN_MAX_MESSAGE_BYTES] = "";
+    if (failed == SERVES) {
+      const gemm_choice own = with_best_splits(row, call);
+      if (row == choice.row) append(reason, "serves the call at the least estimated cost");
+      if (row != choice.row) {
+        append(reason, "would serve, at %.2f times the estimated cost", own.cycles / choice.cycles);
+      }
+      if (own.splits > 1) append(reason, ", with %lld splits of K", own.splits);
+    }
+    describe(reason, failed, row, call);
+    verdict(context, row->name, row == choice.row, reason);
+  }
+}

@@ -1,0 +1,44 @@
+/* The argument of every GEMM kernel. The dispatcher, in C, fills it; the kernels read it. */
+#pragma once
+
+enum {
+  HIPKILN_SCALE_BLOCK = 128, /* Its length along K, and along N. */
+  HIPKILN_REDUCE_THREADS = 128,
+};
+
+typedef enum hipkiln_gemm_kind {
+  HIPKILN_GEMM_FP16,
+  HIPKILN_GEMM_BF16,
+  HIPKILN_GEMM_FP32,
+} hipkiln_gemm_kind;
+
+/* Strides are in bytes. */
+typedef struct hipkiln_matrix {
+  unsigned char* data;
+  long long row_stride;
+  long long column_stride;
+} hipkiln_matrix;
+
+/* A number per row or per column of the output. If `data` is null, each is `value`. */
+typedef struct hipkiln_vector {
+  const unsigned char* data;
+  long long stride;
+  float value;
+} hipkiln_vector;
+
+typedef struct hipkiln_gemm_args {
+  hipkiln_matrix a, b, out;
+  int m, n, k;
+  int tiles_m, tiles_n;
+  int splits;
+  int out_kind;  /* A hipkiln_gemm_kind. */
+  int bias_kind; /* Likewise; fp32 if there is no bias. */
+  int out_quads; /* Whether four neighbouring outputs can be stored in one access. */
+
+  hipkiln_vector row_scale, column_scale, bias; /* Applied to the whole sum. */
+  hipkiln_matrix a_block_scale, b_block_scale;  /* Read by block instances only. */
+
+  /* If splits > 1: an arrival count per tile, and [splits, m, n rounded up to 4] partial sums. */
+  unsigned* counters;
+  float* partials;
+} hipkiln_gemm_args;

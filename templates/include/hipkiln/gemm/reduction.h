@@ -1,0 +1,80 @@
+// How the splits of K become one sum. Partial sums are fp32 and are added in split order, so the
+// result does not depend on the order in which workgroups run.
+#pragma once
+
+#include "hipkiln/gemm/output.h"
+
+namespace hipkiln::gemm {
+
+HIPKILN_INLINE float* partial_at(const Args& args, u32 split, u32 m, u32 n) {
+  return args.partials + (u64(split) * args.m + m) * (ceil_div<u32>(args.n, 4) * 4) + n;
+}
+
+HIPKILN_INLINE Quad sum_of_partials(const Args& args, u32 m, u32 n) {
+  constexpr int kInFlight = 8;
+  Quad sum = {};
+  _Pragma("unroll 1")
+  for (int first = 0; first < args.splits; first += kInFlight) {
+    Quad partials[kInFlight] = {};
+    HIPKILN_UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i >= args.splits) continue;
+      partials[i] = load_global<Quad>(partial_at(args, first + i, m, n));
+    }
+    HIPKILN_UNROLL
+    for (int i = 0; i < kInFlight; ++i) sum = plus(sum, partials[i]);
+  }
+  return sum;
+}
+
+// In each of these, `is_last` follows the workgroup's stores of its partial sums, and says whether
+// it is to finish the tile. `flag` is a word of LDS.
+
+struct NoReduction {
+  HIPKILN_INLINE static bool is_split(const Args&) { return false; }
+  HIPKILN_INLINE static bool is_last(const Args&, const Work&, u32*) { return false; }
+};
+
+// `reduce_splits` follows, as a kernel of its own.
+struct SeparateReduction : NoReduction {
+  HIPKILN_INLINE static bool is_split(const Args& args) { return args.splits > 1; }
+};
+
+// The fences are of device scope: the splits of a tile may run on XCDs with different L2 caches.
+struct LastArriverReduction : SeparateReduction {
+  HIPKILN_INLINE static bool is_last(const Args& args, const Work& work, u32* flag) {
+    release_fence();
+    __syncthreads();
+    if (thread_index() == 0) {
+      const bool last = atomic_add(args.counters + work.tile, 1) == args.splits - 1;
+      if (last) atomic_store(args.counters + work.tile, 0);
+      store_lds(flag, u32(last));
+    }
+    __syncthreads();
+    if (!uniform(load_lds<u32>(flag))) return false;
+    acquire_fence();
+    return true;
+  }
+};
+
+// A thread for each quad of the output.
+HIPKILN_INLINE void reduce_splits(const Args& args) {
+  const u32 quads = ceil_div<u32>(args.n, 4);
+  const u32 quad = workgroup_index() * HIPKILN_REDUCE_THREADS + thread_index();
+  const u32 m = quad / quads, n = quad % quads * 4;
+  if (m >= args.m) return;
+
+  QuadFactors factors = {.row_scale = load_scale(args.row_scale, m, args.m)};
+  Words<4> bias_bits;
+  HIPKILN_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    factors.column_scale[i] = load_scale(args.column_scale, n + i, args.n);
+    bias_bits[i] = load_bias_bits(args, n + i);
+  }
+  const Quad sum = sum_of_partials(args, m, n);
+  HIPKILN_UNROLL
+  for (int i = 0; i < 4; ++i) factors.bias[i] = bias_from(args, bias_bits[i]);
+  store_output(args, m, n, sum, factors);
+}
+
+}  // namespace hipkiln::gemm
