@@ -14,10 +14,19 @@ sets:
     # Prefill that pays for nothing rare.
     - &prefill
       op: attention
+      arches: [gfx90a, gfx942, gfx950, gfx1100, gfx1151, gfx1201, gfx1250]
       dtype: [fp16, bf16]
       head_dim: [64, 72, 96, 128, 160, 256]
       kv_layout: [dense, paged]
     - <<: *prefill
+      head_dim: 192
+      head_dim_v: 128
+    - &hopper
+      <<: *prefill
+      arches: [sm_90]
+      pipeline: warp_specialized
+      tile: [{q: 64}, {q: 128}]
+    - <<: *hopper
       head_dim: 192
       head_dim_v: 128
     - op: attention

@@ -59,6 +59,7 @@ class Arch:
     has_bf16_convert: bool = False
     transposed_read_bytes: int = 0  # Per lane, of a transposing LDS read of 16-bit elements.
     direct_to_lds_bytes: int = 0  # Per lane, of the widest load from global memory into LDS.
+    has_warpgroup_multiply: bool = False  # With it come tensor copies and mbarriers.
     cus_per_four_simds: int = 1
     platform: Literal["amd", "nvidia"] = "amd"
 
@@ -251,6 +252,7 @@ _SM_90 = Arch(
     has_bf16_convert=True,
     transposed_read_bytes=16,
     direct_to_lds_bytes=16,
+    has_warpgroup_multiply=True,
     platform="nvidia",
 )
 

@@ -124,6 +124,7 @@ hipkiln_status add_launch(hipkiln_plan* plan, arch_id arch, kernel kernel, count
   launch->block[0] = kernel.threads;
   launch->grid[1] = launch->grid[2] = launch->block[1] = launch->block[2] = 1;
   launch->lds_bytes = ARCHES[arch].dynamic_lds ? kernel.lds_bytes : 0;
+  launch->tensor_map_count = 0;
   launch->kernarg_bytes = args_bytes;
   memcpy(launch->kernarg, args, args_bytes);
   return HIPKILN_OK;

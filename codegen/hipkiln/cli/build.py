@@ -2,15 +2,14 @@
 
 import shlex
 import shutil
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from hipkiln.cli._options import select, selectors
+from hipkiln.cli._progress import progress_bar
 from hipkiln.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def command(
     from hipkiln.toolchain import build
 
     selection = select(matrix, sets, arches, filters, building=True)
-    with _progress_bar() as progress:
+    with progress_bar("compiling") as progress:
         result = build(
             selection.instances,
             folder,
@@ -94,22 +93,6 @@ def _launcher(text: str) -> list[str]:
     if program is None:
         raise InputError(f"--launcher: there is no program {words[0]!r}")
     return [str(Path(program).absolute()), *words[1:]]
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-    with progress.Progress(
-        "compiling", *columns, console=Console(stderr=True), transient=True
-    ) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda finished, total: bar.update(task, completed=finished, total=total)
 
 
 def _warn(result: "BuildResult", origins: Mapping[str, str]) -> None:

@@ -16,6 +16,8 @@ from hipkiln.ops.problem import Problem
 if TYPE_CHECKING:
     from hipkiln.runtime.dispatcher import Explanation
 
+_DRIVERS_OWN = ("kernarg", "tensor_maps")  # They hold made-up addresses.
+
 
 def _explain(
     problem: Problem,
@@ -111,7 +113,7 @@ def _print_json(explanation: "Explanation", arch: Arch, compute_units: int) -> N
         "served": planned is not None,
         "message": explanation.message,
         "launches": [
-            {key: value for key, value in launch._asdict().items() if key != "kernarg"}
+            {key: value for key, value in launch._asdict().items() if key not in _DRIVERS_OWN}
             for launch in (planned.launches if planned else [])
         ],
         "workspace_bytes": planned.workspace_bytes if planned else 0,

@@ -54,8 +54,10 @@ class Arrays:
         return stored.transpose(np.argsort(order))[tuple(slice(size) for size in shape)]
 
     def holding(self, values: Any, dtype: str) -> NDArray[Any]:
+        """Filled in any case. It is read-only, which tells a benchmark to keep these values."""
         array = self.blank(np.shape(values), dtype)
         array[...] = values
+        array.flags.writeable = False
         return array
 
     def fill_normal(self, array: NDArray[Any], where: Any = ..., deviation: float = 1) -> None:

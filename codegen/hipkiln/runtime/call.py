@@ -157,7 +157,9 @@ class Call:
     def _launcher(self, planned: Planned) -> Launcher:
         target = self._target
         if target.gpu:
-            return target.gpu.prepare([(target.kernel(each), each) for each in planned.launches])
+            return target.gpu.prepare(
+                [(target.kernel(e), target.encoded(e)) for e in planned.launches]
+            )
         launches = [(target.kernel(each), target.located(each)) for each in planned.launches]
         return target.driver.prepare(launches, [self._region(name) for name in self._tensors])
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hipkiln.errors import InputError, LibraryError, UnsupportedError
+from hipkiln.runtime.drivers.base import TensorMap
 from hipkiln.runtime.header import Header, Layout
 from hipkiln.runtime.tensors import Tensor, unbacked_address
 from hipkiln.runtime.tensors.base import KERNEL_DTYPES, unsupported_dtype
@@ -29,6 +30,7 @@ class PlannedLaunch(NamedTuple):
     block: tuple[int, int, int]
     lds_bytes: int  # Dynamic LDS only.
     kernarg: bytes
+    tensor_maps: tuple[TensorMap, ...] = ()  # For the driver to encode into `kernarg`.
 
 
 class Planned(NamedTuple):
@@ -214,8 +216,19 @@ class _PlanReader:
         self._totals = plan.codec("launch_count", "workspace_bytes")
         self._message = plan.codec("message")
         self._launch = launch.codec(
-            "instance", "kernel", "grid", "block", "lds_bytes", "kernarg_bytes", "kernarg"
+            "instance",
+            "kernel",
+            "grid",
+            "block",
+            "lds_bytes",
+            "kernarg_bytes",
+            "tensor_map_count",
+            "kernarg",
         )
+        tensor_map = header.structs["hipkiln_tensor_map"]
+        self._map = tensor_map.codec(*tensor_map.fields)
+        maps = launch.fields["tensor_maps"]
+        self._map_offsets = [maps.offset + i * tensor_map.size_bytes for i in range(maps.length)]
         launches = plan.fields["launches"]
         self._offsets = [launches.offset + i * launch.size_bytes for i in range(launches.length)]
         self._names = _StaticStrings()
@@ -225,8 +238,10 @@ class _PlanReader:
         names, launches = self._names, []
         for offset in self._offsets[:count]:
             f = self._launch.unpack_from(plan, offset)
+            fields = [self._map.unpack_from(plan, offset + at) for at in self._map_offsets[: f[10]]]
+            maps = tuple(TensorMap(m[0], m[1], m[2], m[3:7], m[7:10], m[10:]) for m in fields)
             launches.append(
-                PlannedLaunch(names[f[0]], names[f[1]], f[2:5], f[5:8], f[8], f[10][: f[9]])
+                PlannedLaunch(names[f[0]], names[f[1]], f[2:5], f[5:8], f[8], f[11][: f[9]], maps)
             )
         return Planned(launches, workspace_bytes)
 

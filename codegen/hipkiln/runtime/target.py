@@ -40,7 +40,15 @@ class Target:
         except KeyError:
             raise _damaged(self.folder, f"it lacks the kernel {launch.kernel}") from None
 
+    def encoded(self, launch: PlannedLaunch) -> PlannedLaunch:
+        """The launch, with any tensor maps written into its argument."""
+        if not launch.tensor_maps:
+            return launch
+        kernarg = self.driver.with_tensor_maps(launch.kernarg, launch.tensor_maps)
+        return PlannedLaunch(*launch[:5], kernarg)
+
     def located(self, launch: PlannedLaunch) -> Launch:
+        launch = self.encoded(launch)
         code_object = self.folder / self._instances[launch.instance].code_object.path
         return Launch(
             launch.kernel, code_object, launch.grid, launch.block, launch.lds_bytes, launch.kernarg

@@ -188,11 +188,25 @@ static bool has_dense_stride(const hipkiln_tensor* t) {
   return 0 <= stride_bytes(t, -3) && stride_bytes(t, -3) <= MAX_DENSE_STRIDE_BYTES;
 }
 
+/* A tensor map knows the tensor's bounds but not a sequence's, and takes only forward steps. */
+static bool can_be_mapped(const hipkiln_tensor* t) {
+  for (int axis = -4; axis < -1; ++axis) {
+    const count stride = stride_bytes(t, axis);
+    if (length(t, axis) > 1 && (stride <= 0 || stride >= 1ll << 40)) return false;
+  }
+  return t->rank == 4 && !is_empty(t);
+}
+
 static void find_needs(attention_call* call) {
   const problem* p = &call->problem;
   call->needs_paged = is_present(&p->block_table) ? "block_table"
                       : !has_dense_stride(&p->k)  ? "k's token stride, negative or over 2 MiB,"
                       : !has_dense_stride(&p->v)  ? "v's token stride, negative or over 2 MiB,"
+                                                  : NULL;
+  call->needs_no_maps = is_present(&p->seqlens_k) ? "seqlens_k"
+                        : !can_be_mapped(&p->q)   ? "a packed, empty, broadcast or reversed q"
+                        : !can_be_mapped(&p->k)   ? "a packed, empty, broadcast or reversed k"
+                        : !can_be_mapped(&p->v)   ? "a broadcast or reversed v"
                                                   : NULL;
   call->needs_general = p->softcap != 0               ? "softcap"
                         : is_present(&p->bias)         ? "bias"

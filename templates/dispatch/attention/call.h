@@ -22,6 +22,7 @@ typedef struct attention_call {
 
   /* Each names what needs more than the leanest instance has, or is null. */
   const char* needs_paged;
+  const char* needs_no_maps;
   const char* needs_general;
   const char* needs_narrow;
 } attention_call;

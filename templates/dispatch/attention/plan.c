@@ -3,7 +3,7 @@
 #include "attention/select.h"
 #include "tensor.h"
 
-_Static_assert(sizeof(hipkiln_attention_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
+_Static_assert(sizeof(hipkiln_attention_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
 
 enum {
   SECTION_BYTES = 16 << 20, /* Of K and V in use at once: well inside the L2 of current GPUs. */
@@ -34,7 +34,21 @@ static hipkiln_status add_prefill(hipkiln_plan* plan, const attention_call* call
   args.tiles = tiles;
   args.section_heads = least(all_heads, most(1, SECTION_BYTES / most(1, kv_head_bytes)) * args.group);
   args.splits = 1;
-  return add_launch(plan, call->on.arch, kernel_of(row), times(all_heads, tiles), &args, sizeof args);
+
+  /* Packed tiles differ in length in ways that no fixed order evens out: the hardware deals them. */
+  const count work_items = times(all_heads, tiles);
+  const count resident = (count)call->on.compute_units * row->workgroups_per_cu;
+  const bool few_workgroups = row->persistent && !packed && work_items <= INT32_MAX;
+  const count workgroups = few_workgroups ? least(work_items, resident) : work_items;
+  args.work_items = work_items;
+  args.workgroups = workgroups;
+  if (!row->tensor_maps) {
+    return add_launch(plan, call->on.arch, kernel_of(row), workgroups, &args, sizeof args);
+  }
+  const hipkiln_attention_mapped_args mapped = {.args = args};
+  TRY(add_launch(plan, call->on.arch, kernel_of(row), workgroups, &mapped, sizeof mapped));
+  add_attention_maps(&plan->launches[plan->launch_count - 1], call, row->tile_q, row->tile_kv);
+  return HIPKILN_OK;
 }
 
 /* As many as fill the device once, but none so short that merging costs more than it saves. */

@@ -3,18 +3,18 @@
 
 #include "planner.h"
 
-typedef enum attention_pipeline { PIPELINE_BASELINE, PIPELINE_SPLIT_KV } attention_pipeline;
-
 typedef struct attention_row {
   const char* name;
   const char* merge_kernel; /* Null unless it splits the keys. */
   arch_id arch;
   matrix_dtype dtype, kv_dtype;
   int head_dim, head_dim_v; /* The largest that it serves. */
-  attention_pipeline pipeline;
   bool paged, general, narrow;
   int tile_q, tile_kv, threads, lds_bytes;
   int workgroups_per_cu;
+  float speed;      /* Of its pipeline, roughly, beside `baseline`. */
+  bool persistent;  /* A workgroup takes tiles until none is left. */
+  bool tensor_maps; /* It takes a hipkiln_attention_mapped_args. */
 } attention_row;
 
 /* Ends with a row that has no name. */

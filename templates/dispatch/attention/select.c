@@ -16,7 +16,7 @@ typedef enum condition {
   SERVES,
 } condition;
 
-static bool is_decode(const attention_row* row) { return row->pipeline == PIPELINE_SPLIT_KV; }
+static bool is_decode(const attention_row* row) { return row->merge_kernel; }
 
 /* Whether some of the call's sequences may be short enough to decode. */
 static bool may_decode(const attention_call* call) {
@@ -34,9 +34,10 @@ static condition match(const attention_row* row, const attention_call* call, boo
   if (is_decode(row) && !short_enough) return TOO_MANY_QUERIES;
   if (row->head_dim < call->head_dim || row->head_dim_v < call->head_dim_v) return HEAD_DIM_TOO_LARGE;
   if (call->needs_paged && !row->paged) return NOT_PAGED;
+  if (call->needs_no_maps && row->tensor_maps) return NOT_PAGED;
   if (call->needs_general && !row->general) return NOT_GENERAL;
   if (call->needs_narrow && !row->narrow) return NOT_NARROW;
-  if (p->num_splits > 1 && !row->merge_kernel && !in_part) return CANNOT_SPLIT;
+  if (p->num_splits > 1 && !is_decode(row) && !in_part) return CANNOT_SPLIT;
   return SERVES;
 }
 
@@ -62,7 +63,8 @@ static void describe(char* text, condition failed, const attention_row* row,
              row->head_dim, row->head_dim_v, call->head_dim, call->head_dim_v);
       break;
     case NOT_PAGED:
-      append(text, "is dense, and %s needs `kv_layout: paged`", call->needs_paged);
+      append(text, "is dense, and %s needs `kv_layout: paged`",
+             call->needs_paged ? call->needs_paged : call->needs_no_maps);
       break;
     case NOT_GENERAL:
       append(text, "has plain scores, and %s needs `scores: general`", call->needs_general);
@@ -85,13 +87,22 @@ count expected_decode_rows(const attention_call* call) {
   return queries * (call->heads / call->kv_heads);
 }
 
-/* A rough time, only to rank rows of one kind: the padded work, plus what each tile costs in
- * loads and barriers, plus the price of each feature that the row carries. */
+/* How many tiles the busiest CU takes. Decode evens that out by splitting, so its tiles all count. */
+static count rounds(const attention_row* row, const attention_call* call) {
+  if (is_decode(row)) return ceil_div(most(1, expected_decode_rows(call)), row->tile_q);
+  count tiles = times(call->batch, ceil_div(call->max_seqlen_q, row->tile_q));
+  if (is_present(&call->problem.cu_seqlens_q)) {
+    tiles = least(tiles, call->capacity_q / row->tile_q + ceil_div(call->batch, 2));
+  }
+  return ceil_div(most(1, times(tiles, call->heads)), call->on.compute_units);
+}
+
+/* A rough time, only to rank rows of one kind: a tile's padded work, plus what it costs in loads
+ * and barriers, plus the price of each feature that the row carries. */
 static double cost(const attention_row* row, const attention_call* call) {
-  const count rows = most(1, is_decode(row) ? expected_decode_rows(call) : call->max_seqlen_q);
-  const double tiles = ceil_div(rows, row->tile_q) * (row->tile_q + 32.0) * (1 + 4.0 / row->tile_kv);
-  return tiles * (row->head_dim + row->head_dim_v) * (row->paged ? 1.1 : 1) *
-         (row->general ? 1.25 : 1) * (row->narrow ? 8 : 1);
+  const double tile = (row->tile_q + 32.0) * (1 + 4.0 / row->tile_kv) * (row->head_dim + row->head_dim_v);
+  return rounds(row, call) * tile / row->speed * (row->paged ? 1.1 : 1) * (row->general ? 1.25 : 1) *
+         (row->narrow ? 8 : 1);
 }
 
 static attention_choice cheapest(const attention_call* call) {

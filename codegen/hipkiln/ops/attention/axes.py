@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hipkiln.arches import Arch
-from hipkiln.ops.attention.instance import AttentionInstance, Variant
-from hipkiln.ops.attention.resolve import Wishes, resolve
+from hipkiln.ops.attention.instance import AttentionInstance, Variant, Wishes
+from hipkiln.ops.attention.pipelines import PIPELINES
 from hipkiln.ops.base import DTYPE_ALIASES, DTYPE_BYTES, Axis, Unworkable
 
 MAX_HEAD_DIM = 576
@@ -47,9 +47,9 @@ AXES = (
     ),
     Axis(
         "pipeline",
-        "`baseline` serves any lengths. `split_kv` is for up to 16 queries a sequence.",
+        "The schedule: see docs/pipelines.md. `split_kv` is for up to 16 queries a sequence.",
         "baseline",
-        ("baseline", "split_kv"),
+        tuple(PIPELINES),
     ),
     Axis(
         "tile",
@@ -59,7 +59,7 @@ AXES = (
         numbers=range(16, 513, 16),
         fields=("q", "kv"),
     ),
-    Axis("waves", "Per workgroup; a power of two.", "auto", ("auto",), numbers=range(1, 17)),
+    Axis("waves", "Those of a workgroup that compute.", "auto", ("auto",), numbers=range(1, 17)),
     Axis(
         "waves_per_eu",
         "How many waves must fit a SIMD, which caps their registers.",
@@ -89,7 +89,7 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
     wishes = Wishes(
         tile.get("q"), tile.get("kv"), unless("auto", "waves"), unless("auto", "waves_per_eu")
     )
-    return resolve(arch, variant, wishes)
+    return PIPELINES[variant.pipeline](arch, variant, wishes)
 
 
 def _check(arch: Arch, variant: Variant) -> None:

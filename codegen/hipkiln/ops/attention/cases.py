@@ -12,6 +12,7 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]
     """Lengths below, at and above each tile edge, under each layout and feature that it serves."""
     tile_q, tile_kv = axes["tile"]["q"], axes["tile"]["kv"]
     decodes = axes["pipeline"] == "split_kv"
+    only_equal_lengths = (axes["pipeline"], axes["kv_layout"]) == ("warp_specialized", "dense")
     general = axes["scores"] == "general"
     common = {
         "instance": name,
@@ -44,11 +45,17 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]
     else:
         queries = (tile_q + 1, tile_q - 1, tile_q, 1)
         yield case(seqlen_q=tile_q, seqlen_k=2 * tile_kv, views="contiguous", lse=False)
-        yield case(heads=4, kv_heads=2, seqlen_q=3, seqlen_k=(0, tile_kv + 1), sinks=True)
+        lengths = 1 if only_equal_lengths else (0, tile_kv + 1)
+        yield case(batch=2, heads=4, kv_heads=2, seqlen_q=3, seqlen_k=lengths, sinks=True)
+        yield case(seqlen_q=tile_q + 5, seqlen_k=2, causal=True)  # The first tile sees no key.
         longest = tile_q + 3
 
-    yield case(seqlen_q=queries, seqlen_k=keys)
-    yield case(seqlen_q=queries, seqlen_k=keys[::-1], causal=True, late_peak=True, seed=1)
+    for mask, lengths_k in (({}, keys), ({"causal": True, "late_peak": True}, keys[::-1])):
+        if only_equal_lengths:
+            for sq, sk in zip(queries, lengths_k, strict=True):
+                yield case(seqlen_q=sq, seqlen_k=sk, **mask)
+        else:
+            yield case(seqlen_q=queries, seqlen_k=lengths_k, **mask)
     yield case(
         seqlen_q=longest,
         seqlen_k=longest + 2 * tile_kv,

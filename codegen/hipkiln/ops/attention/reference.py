@@ -10,6 +10,8 @@ Floats = NDArray[np.float64]
 Rounding = Callable[[Floats], Floats]
 
 _QUERIES_AT_ONCE = 512
+_SAMPLED_SEQUENCES = 3
+_SAMPLED_QUERIES = 37
 
 
 def _exactly(values: Floats) -> Floats:
@@ -39,10 +41,12 @@ def attention(
     v_descale: Any = 1.0,
     round_scores: Rounding = _exactly,
     round_weights: Rounding = _exactly,
+    sampled: bool = False,
 ) -> tuple[Floats, Floats]:
     """The output and the LSE. Packed rows that belong to no sequence are NaN.
 
     With the two roundings it is plain attention in a narrower type, whose error sets the tolerance.
+    If `sampled`, only some queries of some sequences are computed, and the others are NaN too.
     """
     packed = cu_seqlens_q is not None
     batch = len(cu_seqlens_q) - 1 if packed else len(q)
@@ -59,12 +63,13 @@ def attention(
 
     out = np.full((*q.shape[:-1], v.shape[-1]), np.nan)
     lse = np.full(q.shape[:-1], np.nan)
-    for b in range(batch):
+    for b in _spread(batch, _SAMPLED_SEQUENCES if sampled else batch):
         rows = slice(cu_seqlens_q[b], cu_seqlens_q[b + 1]) if packed else b
         sq = len(q[rows])
         sk, locate = _keys_of(b, k, cu_seqlens_k, seqlens_k, block_table)
-        for first in range(0, sq, _QUERIES_AT_ONCE):
-            i = np.arange(first, min(first + _QUERIES_AT_ONCE, sq))
+        queries = _spread(sq, _SAMPLED_QUERIES if sampled else sq)
+        for first in range(0, len(queries), _QUERIES_AT_ONCE):
+            i = queries[first : first + _QUERIES_AT_ONCE]
             distance = (i + sk - sq)[:, None] - np.arange(sk)
             visible = (distance <= left) & (-distance <= right)
             (j,) = np.nonzero(visible.any(axis=0))
@@ -82,6 +87,10 @@ def attention(
                 weights, total, lse[rows][i, h] = _softmax(scores, sinks[h])
                 out[rows][i, h] = round_weights(weights) @ values[:, g] * v_descale[b, g] / total
     return out, np.swapaxes(lse, -1, -2)
+
+
+def _spread(size: int, count: int) -> NDArray[np.int64]:
+    return np.unique(np.linspace(0, size - 1, min(size, count)).round().astype(np.int64))
 
 
 def _wide(values: Any) -> Floats:

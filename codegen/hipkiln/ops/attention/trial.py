@@ -98,10 +98,14 @@ def _lay_out_keys(
     return (len(pages), size), [(table[b, j // size], j % size) for b, j in enumerate(seen)]
 
 
-def judge(given: Mapping[str, Any], result: Any) -> list[Comparison]:
-    """Compares what `attention(**given)` returned, as NumPy arrays, with the reference."""
+def judge(given: Mapping[str, Any], result: Any, sampled: bool = False) -> list[Comparison]:
+    """Compares what `attention(**given)` returned, as NumPy arrays, with the reference.
+
+    If `sampled`, only some rows are compared, which is quick at any size.
+    """
     out, lse = result if given.get("return_lse") else (result, None)
     inputs = {name: value for name, value in given.items() if name not in _NOT_FOR_THE_REFERENCE}
+    inputs["sampled"] = sampled
     exact, exact_lse = reference.attention(**inputs)
     dtype = given["q"].dtype
 
@@ -117,6 +121,9 @@ def judge(given: Mapping[str, Any], result: Any) -> list[Comparison]:
             roundings = {"round_weights": rounded, "round_scores": rounded}
         plain = rounded(reference.attention(**inputs, **roundings)[0], out.dtype)
 
+    if sampled:
+        out = np.where(np.isnan(exact), np.nan, out.astype(np.float64))
+        lse = lse if lse is None else np.where(np.isnan(exact_lse), np.nan, lse)
     # Rows of no sequence must stay NaN in a caller's `out`. In a default result they are unspecified.
     if "cu_seqlens_q" in given:
         tokens = slice(given["cu_seqlens_q"][0], given["cu_seqlens_q"][-1])

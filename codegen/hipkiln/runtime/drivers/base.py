@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hipkiln.manifest import BuiltInstance, Manifest
 
@@ -32,6 +32,17 @@ class Launch:
     block: tuple[int, int, int]
     lds_bytes: int  # Dynamic LDS only.
     kernarg: bytes
+
+
+class TensorMap(NamedTuple):
+    """A `hipkiln_tensor_map`."""
+
+    address: int
+    kernarg_offset: int
+    element_bytes: int
+    shape: tuple[int, ...]
+    strides_bytes: tuple[int, ...]
+    box: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,10 @@ class Driver(ABC):
         self, launches: Sequence[tuple[object, Launch]], regions: Sequence[Region]
     ) -> Callable[[int], None]:
         """A function that queues these launches on a stream, and asks nothing else of the GPU."""
+
+    def with_tensor_maps(self, kernarg: bytes, maps: Sequence[TensorMap]) -> bytes:
+        """The argument with these maps encoded into it. Only NVIDIA's kernels have any."""
+        raise NotImplementedError
 
     @abstractmethod
     def allocate(self, size_bytes: int) -> Allocation:

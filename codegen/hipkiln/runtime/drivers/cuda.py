@@ -1,13 +1,16 @@
 """NVIDIA GPUs, through the driver API of cuda-bindings, in the primary context that torch uses."""
 
 import ctypes
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 from hipkiln.errors import DeviceError
 from hipkiln.manifest import BuiltInstance
-from hipkiln.runtime.drivers.base import Device
+from hipkiln.runtime.drivers.base import Device, TensorMap
 from hipkiln.runtime.drivers.gpu import GpuDriver
+
+_MAP_BYTES = 128
 
 
 @cache
@@ -78,6 +81,32 @@ class Cuda(GpuDriver):
             self._check("cuMemcpyDtoHAsync", copy)
         self.wait(stream)
 
+    def with_tensor_maps(self, kernarg: bytes, maps: Sequence[TensorMap]) -> bytes:
+        filled = bytearray(kernarg)
+        for each in maps:
+            filled[each.kernarg_offset : each.kernarg_offset + _MAP_BYTES] = _encoded(self, each)
+        return bytes(filled)
+
+    def encode(self, tensor_map: TensorMap) -> bytes:
+        cu = self._cu
+        kinds = cu.CUtensorMapDataType
+        with self._entered():
+            result = cu.cuTensorMapEncodeTiled(
+                getattr(kinds, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.element_bytes}"),
+                len(tensor_map.shape),
+                tensor_map.address,
+                list(map(cu.cuuint64_t, tensor_map.shape)),
+                list(map(cu.cuuint64_t, tensor_map.strides_bytes)),
+                list(map(cu.cuuint32_t, tensor_map.box)),
+                [cu.cuuint32_t(1)] * len(tensor_map.shape),
+                cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+                cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+                cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            )
+        encoded = self._check("cuTensorMapEncodeTiled", result)
+        return ctypes.string_at(encoded.getPtr(), _MAP_BYTES)
+
     def wait(self, stream: int) -> None:
         with self._entered():
             self._check("cuStreamSynchronize", self._cu.cuStreamSynchronize(stream))
@@ -127,3 +156,7 @@ class Cuda(GpuDriver):
 
     def _free(self, address: int) -> None:
         self._check("cuMemFree", self._cu.cuMemFree(address))
+
+
+# A map depends on nothing but its fields, and allocators hand out the same addresses again and again.
+_encoded = lru_cache(maxsize=4096)(Cuda.encode)

@@ -128,6 +128,11 @@ inline T opaque(T value) {
   return value;
 }
 
+template <class Args>
+inline const Args& reread(const Args& args) {
+  return args;
+}
+
 }  // namespace hipkiln
 
 inline void __syncthreads(hipkiln::emulator::Site site = {}) {

@@ -171,6 +171,15 @@ HIPKILN_INLINE T opaque(T value) {
   return value;
 }
 
+// The kernel's argument, loaded anew from here on. Left alone, the compiler loads all its fields
+// on entry, and spills scalar registers to keep those that are used late or seldom.
+template <class Args>
+HIPKILN_INLINE const Args& reread(const Args&) {
+  auto address = (const HIPKILN_CONSTANT Args*)__builtin_amdgcn_kernarg_segment_ptr();
+  asm volatile("" : "+s"(address));
+  return *(const Args*)address;
+}
+
 }  // namespace hipkiln
 
 // Orders LDS only. Fencing global memory too would cost a cache invalidation on RDNA.

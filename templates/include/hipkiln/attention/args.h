@@ -47,6 +47,8 @@ typedef struct hipkiln_attention_args {
   /* The grid. A launch leaves alone any sequence with a number of queries outside its range. */
   int min_seqlen_q;
   int max_seqlen_q;
+  unsigned work_items; /* Tiles in all. With fewer workgroups than that, each takes several. */
+  unsigned workgroups;
   int tiles;         /* Query tiles: per head in prefill, per KV head and sequence in decode. */
   int section_heads; /* Prefill: how many heads are worked on together. */
   int splits;
@@ -71,3 +73,9 @@ typedef struct hipkiln_attention_args {
   int bias_kind; /* A hipkiln_float_kind. */
   float softcap;
 } hipkiln_attention_args;
+
+/* The argument of kernels that load through Hopper's tensor maps, which the driver encodes. */
+typedef struct __attribute__((aligned(64))) hipkiln_attention_mapped_args {
+  unsigned char q_map[128], k_map[128], v_map[128];
+  hipkiln_attention_args args;
+} hipkiln_attention_mapped_args;

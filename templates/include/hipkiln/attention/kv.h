@@ -76,7 +76,7 @@ class PagedKv {
   }
 
   HIPKILN_INLINE Chunk load(Row row, int offset) const {
-    return load_from_row<4, Element, Config::kNarrowLoads>(row, offset, row_bytes_);
+    return load_from_row<Element, Config::kNarrowLoads>(row, offset, row_bytes_);
   }
 
  private:

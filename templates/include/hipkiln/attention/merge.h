@@ -59,7 +59,8 @@ HIPKILN_INLINE void merge_splits(const Args& args) {
   }
   const OutputRow<Config> out(args, sequence, query, partial.total);
   if (dim == 0) out.store_lse();
-  out.template store<4>(dim, [&](int i) { return partial.sums[i]; });
+  const Floats<4> sums = partial.sums;
+  out.store(dim, Words<2>{out.finish(sums[0], sums[1]), out.finish(sums[2], sums[3])});
 }
 
 }  // namespace hipkiln::attention

@@ -79,4 +79,16 @@ struct KeySplits {
   }
 };
 
+// For a persistent grid: visits this workgroup's share of an order. Tiles are dealt a round at a
+// time, every other round backwards, so that whoever got a round's longest gets the next's shortest.
+template <class Order, class Visit>
+HIPKILN_INLINE void for_each_work(const Args& args, Visit visit) {
+  u32 place = workgroup_index();
+  for (u32 first = 0; first + place < args.work_items; first += args.workgroups) {
+    const Work work = Order::work(args, first + place);
+    if (work.rows.size() > 0) visit(work);
+    place = args.workgroups - 1 - place;
+  }
+}
+
 }  // namespace hipkiln::attention

@@ -2,48 +2,54 @@
 #pragma once
 
 #include "hipkiln/attention/softmax.h"
+#include "hipkiln/tile/rows.h"
 
 namespace hipkiln::attention {
 
 // One query's row of the output, given the Total over all its keys.
 template <class Config>
 class OutputRow {
+  using Element = typename Config::Mma::Element;
+
  public:
-  HIPKILN_INLINE OutputRow(const Args& args, const Sequence& sequence, Query query, Total keys)
-      : args_(args), batch_(sequence.index), token_(sequence.queries.begin + query.position),
-        head_(query.head) {
-    const float sink = lookup_or(-kInfinity, args.sinks, 0, query.head);
-    total_ = keys + Total{sink, sink == -kInfinity ? 0.f : 1.f};
-    factor_ = total_.sum == 0 ? 0 : keys.factor_to(total_.maximum) * fast_reciprocal(total_.sum);
+  HIPKILN_INLINE OutputRow(const Args& args, const Sequence& sequence, Query query, Total keys) {
+    const int token = sequence.queries.begin + query.position;
+    out_ = row_of(args.out, sequence.index, token, query.head);
+    lse_ = args.lse.data ? row_of(args.lse, sequence.index, token, query.head) : nullptr;
+    fp16_ = kSame<Element, Fp8> ? args.out_kind == HIPKILN_KIND_FP16 : kSame<Element, Fp16>;
+
+    total_ = keys;
+    factor_ = 1;
+    if (args.sinks.data) {
+      const float sink = lookup<float>(args.sinks, 0, query.head);
+      total_ = keys + Total{sink, sink == -kInfinity ? 0.f : 1.f};
+      factor_ = keys.factor_to(total_.maximum);
+    }
+    factor_ *= total_.sum == 0 ? 0 : fast_reciprocal(total_.sum);
     if constexpr (Config::Cache::kBytes == 1) {
-      factor_ *= args.value_scale * lookup_or(1, args.v_descale, batch_, u32(head_) / args.group);
+      const int kv_head = u32(query.head) / args.group;
+      factor_ *= args.value_scale * lookup_or(1, args.v_descale, sequence.index, kv_head);
     }
   }
 
   HIPKILN_INLINE void store_lse() const {
-    if (!args_.lse.data) return;
-    store_global(row_of(args_.lse, batch_, token_, head_),
-                 total_.maximum + fast_log2(total_.sum) * kLn2);
+    if (lse_) store_global(lse_, total_.maximum + fast_log2(total_.sum) * kLn2);
   }
 
-  // Normalises and stores Count weighted sums of values.
-  template <int Count, class Sum>
-  HIPKILN_INLINE void store(int dim, Sum sum) const {
-    using Element = typename Config::Mma::Element;
-    u8* const address = row_of(args_.out, batch_, token_, head_) + 2 * dim;
-    const auto value = [&](int i) { return sum(i) * factor_; };
-    if constexpr (Element::kBytes == 2) {
-      store_to_row<Count, Element, Config::kNarrowLoads>(address, value);
-    } else if (args_.out_kind == HIPKILN_KIND_FP16) {
-      store_to_row<Count, Fp16, Config::kNarrowLoads>(address, value);
-    } else {
-      store_to_row<Count, Bf16, Config::kNarrowLoads>(address, value);
-    }
+  // Two weighted sums of values, normalised and rounded.
+  HIPKILN_INLINE u32 finish(float first, float second) const {
+    return fp16_ ? pack(Fp16{}, first * factor_, second * factor_)
+                 : pack(Bf16{}, first * factor_, second * factor_);
+  }
+
+  template <int N>
+  HIPKILN_INLINE void store(int dim, const Words<N>& words) const {
+    store_to_row<Config::kNarrowLoads>(out_ + 2 * dim, words);
   }
 
  private:
-  const Args& args_;
-  int batch_, token_, head_;
+  u8 *out_, *lse_;
+  bool fp16_;
   Total total_;
   float factor_;
 };
@@ -53,55 +59,93 @@ HIPKILN_INLINE i64 first_split_slot(const Args& args, int sequence, Query query)
   return ((i64(sequence) * args.max_seqlen_q + query.position) * args.heads + query.head) * args.splits;
 }
 
-// Calls `visit(dim, j)` for each run of Length accumulators that are neighbours in the output row.
-template <class Config, int Length, class Visit>
-HIPKILN_INLINE void for_each_run(const Args& args, Visit visit) {
+// Which output columns a lane's accumulators are. The tile type Values may have permuted them.
+template <class Config, class Values>
+struct OutputColumns {
   using T = Tiles<Config>;
-  const int first = T::first_dim_v() + T::Values::column_at(T::Mma::row(0, T::Mma::group()));
-  HIPKILN_UNROLL
-  for (int j = 0; j < T::Output::kLength; j += Length) {
-    const int dim = first + T::Values::column_at(T::Mma::row(j, 0));
-    if (dim < args.head_dim_v) visit(dim, j);
+
+  HIPKILN_INLINE static int of(int j, int group) {
+    return T::first_dim_v() + Values::column_at(T::Mma::row(0, group)) +
+           Values::column_at(T::Mma::row(j, 0));
+  }
+
+  // How many accumulators in a row are neighbours, up to `limit`.
+  HIPKILN_INLINE static constexpr int run(int limit) {
+    int length = 1;
+    while (length < limit && Values::column_at(T::Mma::row(length, 0)) == length) ++length;
+    return length;
+  }
+};
+
+// `sum(j)` is the lane's j-th accumulator of the row. Every lane of the wave must come here.
+template <class Config, class Values, class Sum>
+HIPKILN_INLINE void store_row(const OutputRow<Config>& row, int head_dim, Sum sum) {
+  using T = Tiles<Config>;
+  using Mma = typename T::Mma;
+  using Columns = OutputColumns<Config, Values>;
+  constexpr int kRun = Columns::run(8), kLength = T::Output::kLength;
+
+  if constexpr (kRun == 1) {
+    // The two groups hold alternate columns. Each takes whole pairs, from every other place.
+    HIPKILN_UNROLL
+    for (int j = 0; j < kLength; j += 2) {
+      const u32 own = row.finish(sum(j), sum(j + 1));
+      const u32 other = exchange<kLanesBetweenGroups<Mma::kLines>>(own);
+      const Words<1> pair = {Mma::group() ? pick_bytes<2, 3, 6, 7>(other, own)
+                                          : pick_bytes<0, 1, 4, 5>(own, other)};
+      const int dim = Columns::of(j, 0) + 2 * Mma::group();
+      if (dim < head_dim) row.store(dim, pair);
+    }
+  } else if constexpr (kRun == 2 && Values::column_at(4) == 4) {
+    // Each of the four groups holds one word of every chunk. They trade, and store whole chunks.
+    HIPKILN_UNROLL
+    for (int j = 0; j < kLength; j += 8) {
+      const Chunk chunk = Mma::transpose_across_groups(gather<4>(0, [&](int i) {
+        return j + 2 * i < kLength ? row.finish(sum(j + 2 * i), sum(j + 2 * i + 1)) : 0;
+      }));
+      const int dim = Columns::of(j, 0) + 8 * Mma::group();
+      if (dim < head_dim && j + 2 * Mma::group() < kLength) row.store(dim, chunk);
+    }
+  } else {
+    HIPKILN_UNROLL
+    for (int j = 0; j < kLength; j += kRun) {
+      const auto words =
+          gather<kRun / 2>(0, [&](int i) { return row.finish(sum(j + 2 * i), sum(j + 2 * i + 1)); });
+      const int dim = Columns::of(j, Mma::group());
+      if (dim < head_dim) row.store(dim, words);
+    }
   }
 }
 
-template <class Config>
-HIPKILN_INLINE constexpr int longest_run(int limit) {
-  using T = Tiles<Config>;
-  int length = 1;
-  while (length < limit && T::Values::column_at(T::Mma::row(length, 0)) == length) ++length;
-  return length;
-}
-
 // Stores a wave's results: finished, or if other splits share the queries, for the merge kernel.
-template <class Config, bool SplitsKeys>
+template <class Config, class Values, bool SplitsKeys>
 HIPKILN_INLINE void store_results(const Args& args, const Work& work, const Softmax<Config>& softmax,
                                   const typename Tiles<Config>::Output& output) {
   using T = Tiles<Config>;
-  const bool leads = T::Mma::group() == 0 && T::first_dim_v() == 0;
+  using Columns = OutputColumns<Config, Values>;
   HIPKILN_UNROLL
   for (int column = 0; column < T::kColumns; ++column) {
     const auto result = softmax.result(column);
-    const int row_in_tile = opaque(T::row(column));
-    if (row_in_tile >= work.rows.size()) continue;
-    const Query query = work.query(row_in_tile);
     const auto sum = [&](int j) { return output.at(column, j) * result.output_factor; };
+    const int row_in_tile = opaque(T::row(column));
+    const Query query = work.query(row_in_tile);
+    const int head_dim = row_in_tile < work.rows.size() ? args.head_dim_v : 0;
+    const bool leads = head_dim > 0 && T::first_dim_v() + T::Mma::group() == 0;
 
     if (SplitsKeys && args.splits > 1) {
-      constexpr int kRun = longest_run<Config>(4);
       const i64 slot = first_split_slot(args, work.sequence.index, query) + work.split;
       if (leads) store_global(args.split_totals + 2 * slot, bit_cast<Floats<2>>(result.total));
-      for_each_run<Config, kRun>(args, [&](int dim, int j) {
-        store_global(args.split_values + slot * args.head_dim_v + dim,
-                     gather<kRun>(0, [&](int i) { return sum(j + i); }));
-      });
+      float* const values = args.split_values + slot * args.head_dim_v;
+      constexpr int kRun = Columns::run(4);
+      HIPKILN_UNROLL
+      for (int j = 0; j < T::Output::kLength; j += kRun) {
+        const int dim = Columns::of(j, T::Mma::group());
+        if (dim < head_dim) store_global(values + dim, gather<kRun>(0, [&](int i) { return sum(j + i); }));
+      }
     } else {
-      constexpr int kRun = longest_run<Config>(8);
       const OutputRow<Config> row(args, work.sequence, query, result.total);
       if (leads) row.store_lse();
-      for_each_run<Config, kRun>(args, [&](int dim, int j) {
-        row.template store<kRun>(dim, [&](int i) { return sum(j + i); });
-      });
+      store_row<Config, Values>(row, head_dim, sum);
     }
   }
 }

@@ -2,35 +2,38 @@
 #pragma once
 
 #include "hipkiln/attention/tiles.h"
+#include "hipkiln/tile/lds.h"
+#include "hipkiln/tile/rows.h"
 
 namespace hipkiln::attention {
+
+template <class Config>
+using QueryDepth = Slices<typename Config::Mma, Config::kHeadDim * Config::Mma::Element::kBytes>;
 
 // The lane's n-th piece of one query. Zeros pad it to the instance's head dim, which makes K's
 // padding harmless.
 template <class Config>
 HIPKILN_INLINE auto load_query_piece(const Args& args, const Work& work, int column, int piece) {
   using T = Tiles<Config>;
-  using Depth = typename T::Keys::Depth;
+  using Depth = QueryDepth<Config>;
   const Query query = work.query(T::row(column));
   const u8* const row =
       row_of(args.q, work.sequence.index, work.sequence.queries.begin + query.position, query.head);
   const int offset = Depth::offset(piece), row_bytes = args.head_dim * T::Element::kBytes;
 
-  constexpr int kWords = Depth::kPieceBytes / 4;
-  auto words =
-      load_from_row<kWords, typename T::Element, Config::kNarrowLoads>(row, offset, row_bytes);
-  HIPKILN_UNROLL
-  for (int i = 0; i < kWords; ++i) {
-    const int granule = 4 * i / kRowGranuleBytes * kRowGranuleBytes;
-    words[i] = offset + (Config::kNarrowLoads ? granule : 0) < row_bytes ? words[i] : 0;
-  }
-  return words;
+  // Rows that suit wide loads end on a whole piece.
+  constexpr int kPartWords = (Config::kNarrowLoads ? kRowGranuleBytes : Depth::kPieceBytes) / 4;
+  return gather<Depth::kPieceBytes / 4>(0, [&](int part) {
+    const int start = offset + 4 * kPartWords * part;
+    if (start >= row_bytes) return Words<kPartWords>{};
+    return load_words<kPartWords, typename T::Element, Config::kNarrowLoads>(row + start);
+  });
 }
 
 template <class Config>
 class QueriesInRegisters {
   using T = Tiles<Config>;
-  using Depth = typename T::Keys::Depth;
+  using Depth = QueryDepth<Config>;
 
  public:
   struct Lds {};
@@ -56,7 +59,7 @@ class QueriesInRegisters {
 template <class Config>
 class QueriesInLds {
   using T = Tiles<Config>;
-  using Depth = typename T::Keys::Depth;
+  using Depth = QueryDepth<Config>;
   static constexpr int kPieces = Depth::kCount * Depth::kWords * 4 / Depth::kPieceBytes;
 
  public:

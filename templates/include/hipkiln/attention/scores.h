@@ -30,12 +30,12 @@ class Mask {
     return first_key < seen_by_all_.begin || first_key + Config::kTileKv > seen_by_all_.end;
   }
 
-  HIPKILN_INLINE void apply(typename T::Scores& scores, int first_key, float factor = 1) const {
+  HIPKILN_INLINE void apply(typename T::Scores& scores, int first_key) const {
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       const int base = opaque(first_key - first_[column]);
       scores.transform(column, [&](float score, int j) {
-        return u32(base + T::Mma::row(j, 0)) < count_[column] ? score * factor : -kInfinity;
+        return u32(base + T::Mma::row(j, 0)) < count_[column] ? score : -kInfinity;
       });
     }
   }
@@ -56,15 +56,22 @@ HIPKILN_INLINE float dot_product_scale(const Args& args, const Work& work) {
 // Scale and mask. Tiles that no edge crosses are not touched.
 template <class Config>
 class PlainScores {
+  using Scores = typename Tiles<Config>::Scores;
+
  public:
   HIPKILN_INLINE PlainScores(const Args& args, const Work& work)
       : mask_(args, work), scale_(dot_product_scale<Config>(args, work)) {}
 
   HIPKILN_INLINE float softmax_scale() const { return deferred() ? scale_ : 1; }
 
-  HIPKILN_INLINE void apply(typename Tiles<Config>::Scores& scores, int first_key) const {
+  HIPKILN_INLINE void apply(Scores& scores, int first_key) const {
     if (__builtin_expect(mask_.crosses(first_key) || !deferred(), false)) {
-      mask_.apply(scores, first_key, deferred() ? 1 : scale_);
+      if (__builtin_expect(!deferred(), false)) {
+        const float scale = opaque(scale_);
+        HIPKILN_UNROLL
+        for (int column = 0; column < Scores::kColumns; ++column) scores.scale(column, scale);
+      }
+      mask_.apply(scores, first_key);
     }
   }
 
@@ -96,7 +103,8 @@ class GeneralScores {
   HIPKILN_INLINE float softmax_scale() const { return 1; }
 
   HIPKILN_INLINE void apply(Scores& scores, int first_key) const {
-    const float cap = args_.softcap;
+    const Args& args = reread(args_);
+    const float cap = args.softcap;
     const int lane_key = opaque(first_key + T::Mma::row(0, T::Mma::group()));
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
@@ -106,33 +114,35 @@ class GeneralScores {
       } else {
         scores.transform(column, [&](float dot, int) { return dot * scale_; });
       }
-      if (args_.bias.data) add_bias(scores, column, lane_key);
-      if (args_.alibi_slopes.data) add_alibi(scores, column, lane_key);
+      if (args.bias.data) add_bias(scores, column, lane_key);
+      if (args.alibi_slopes.data) add_alibi(scores, column, lane_key);
     }
     if (mask_.crosses(first_key)) mask_.apply(scores, first_key);
   }
 
  private:
   HIPKILN_INLINE void add_bias(Scores& scores, int column, int lane_key) const {
-    const Query query = work_.query(T::row(column));
-    const u8* const row = row_of(args_.bias, work_.sequence.index, query.position, query.head);
+    const Args& args = reread(args_);
+    const Query query = work_.query(opaque(T::row(column)));
+    const u8* const row = row_of(args.bias, work_.sequence.index, query.position, query.head);
     const auto address = [&](int j) {
-      return row + u32(least(lane_key + T::Mma::row(j, 0), work_.keys.end - 1)) * args_.bias_key_stride;
+      return row + u32(least(lane_key + T::Mma::row(j, 0), work_.keys.end - 1)) * args.bias_key_stride;
     };
-    if (args_.bias_kind == HIPKILN_KIND_FP32) {
+    if (args.bias_kind == HIPKILN_KIND_FP32) {
       scores.transform(column, [&](float s, int j) { return s + load_global<float>(address(j)); });
     } else {
       scores.transform(column, [&](float s, int j) {
         const u16 bits = load_global<u16>(address(j));
-        const bool fp16 = args_.bias_kind == HIPKILN_KIND_FP16;
+        const bool fp16 = args.bias_kind == HIPKILN_KIND_FP16;
         return s + (fp16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits));
       });
     }
   }
 
   HIPKILN_INLINE void add_alibi(Scores& scores, int column, int lane_key) const {
-    const Query query = work_.query(T::row(column));
-    const float slope = lookup<float>(args_.alibi_slopes, work_.sequence.index, query.head);
+    const Args& args = reread(args_);
+    const Query query = work_.query(opaque(T::row(column)));
+    const float slope = lookup<float>(args.alibi_slopes, work_.sequence.index, query.head);
     const float distance = work_.sequence.diagonal(query.position) - lane_key;
     scores.transform(column, [&](float s, int j) {
       return multiply_add(-slope, magnitude(distance - T::Mma::row(j, 0)), s);

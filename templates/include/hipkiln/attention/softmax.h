@@ -28,6 +28,7 @@ template <class Config>
 class Softmax {
   using T = Tiles<Config>;
   using Mma = typename T::Mma;
+  using Scores = typename T::Scores;
   static constexpr bool kFp8 = T::Element::kBytes == 1;
 
   // A weight is at most 2^(kSlack + kGain). FP8 has no range to spare: its weights follow the
@@ -43,30 +44,46 @@ class Softmax {
   HIPKILN_INLINE explicit Softmax(float scale) : scale_(scale), scale_log2_(scale * kLog2E) {}
 
   // Turns scores into weights, and keeps `output` on the same footing.
-  HIPKILN_INLINE typename T::Weights update(typename T::Scores& scores, typename T::Output& output) {
+  HIPKILN_INLINE void update(Scores& scores, typename T::Output& output) {
+    follow(scores, [&](int column, float factor) { output.scale(column, factor); });
+    exponentiate(scores);
+  }
+
+  // The first half of `update`. If the reference moves, it calls `rescale(column, factor)` for each
+  // column: the output so far needs that factor before these scores' values are added to it.
+  template <class Rescale>
+  HIPKILN_INLINE void follow(Scores& scores, Rescale rescale) {
     float top[T::kColumns];
-    bool outgrown = false;
+    bool outgrown = subtract_first_;
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
-      top[column] = scores.at(column, 0);
-      HIPKILN_UNROLL
-      for (int j = 1; j < T::Scores::kLength; ++j) top[column] = larger(top[column], scores.at(column, j));
+      top[column] = scores.reduce(column, [](float a, float b) { return larger(a, b); });
       outgrown |= top[column] > rows_[column].limit;
     }
-    if (__builtin_expect(any_lane(outgrown) || subtract_first_, false)) follow(top, scores, output);
+    if (__builtin_expect(any_lane(outgrown), false)) move_reference(top, scores, rescale);
+  }
 
+  // The second half, which has no branch.
+  HIPKILN_INLINE void exponentiate(Scores& scores) {
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       Row& row = rows_[column];
       scores.transform(column, [&](float score, int) {
-        const float weight = fast_exp2(multiply_add(score, scale_log2_, row.offset));
-        row.sum += weight;
-        return weight;
+        return fast_exp2(multiply_add(score, scale_log2_, row.offset));
       });
+      row.sum += scores.reduce(column, [](float a, float b) { return a + b; });
     }
-    const auto weights = T::round(scores);
-    if constexpr (kFp8) add_rounded(weights);
-    return weights;
+  }
+
+  // FP8 weights are up to 6% off. Dividing by their own sum keeps the output a true average of the
+  // values. One more matrix instruction, with ones for V, takes that sum.
+  template <int N, int Count>
+  HIPKILN_INLINE void count_rounded(const Words<N> (&weights)[Count][T::kColumns]) {
+    if constexpr (kFp8) {
+      const auto ones = gather<N>(0, [](int) { return arch::kFp8IsFnuz ? 0x40404040 : 0x38383838; });
+      HIPKILN_UNROLL
+      for (int s = 0; s < Count; ++s) Mma::accumulate(rounded_sums_.block[0], ones, weights[s]);
+    }
   }
 
   struct Result {
@@ -92,8 +109,9 @@ class Softmax {
     float sum = 0;                 // Of this lane's weights.
   };
 
-  HIPKILN_INLINE void follow(const float (&top)[T::kColumns], typename T::Scores& scores,
-                             typename T::Output& output) {
+  template <class Rescale>
+  HIPKILN_INLINE void move_reference(const float (&top)[T::kColumns], Scores& scores,
+                                     Rescale rescale) {
     float finite[T::kColumns];
     bool large = false;
     HIPKILN_UNROLL
@@ -105,9 +123,8 @@ class Softmax {
       large |= magnitude(finite[column] * scale_log2_) > kLargestFused;
 
       const float factor = fast_exp2((row.reference - finite[column]) * scale_log2_);
-      const auto rescale = [factor](float value, int) { return value * factor; };
-      output.transform(column, rescale);
-      if constexpr (kFp8) rounded_sums_.transform(column, rescale);
+      rescale(column, factor);
+      if constexpr (kFp8) rounded_sums_.scale(column, factor);
       row.sum *= factor;
       row.reference = maximum;
     }
@@ -120,17 +137,6 @@ class Softmax {
       scores.transform(column, [&](float score, int) { return score - subtracted; });
       row.offset = kGain - (finite[column] - subtracted) * scale_log2_;
       row.limit = row.reference + kSlack * fast_reciprocal(scale_log2_);
-    }
-  }
-
-  // FP8 weights are up to 6% off. Dividing by their own sum keeps the output a true average of the
-  // values. One more matrix instruction, with ones for V, takes that sum.
-  HIPKILN_INLINE void add_rounded(const typename T::Weights& weights) {
-    using Depth = typename T::Values::Depth;
-    const auto ones = gather<Depth::kWords>(0, [](int) { return arch::kFp8IsFnuz ? 0x40404040u : 0x38383838u; });
-    HIPKILN_UNROLL
-    for (int s = 0; s < Depth::kCount; ++s) {
-      Mma::accumulate(rounded_sums_.block[0], ones, weights.slice[s]);
     }
   }
 

@@ -11,6 +11,7 @@
 #include "hipkiln/attention/kv.h"
 #include "hipkiln/attention/order.h"
 #include "hipkiln/attention/output.h"
+#include "hipkiln/attention/products.h"
 #include "hipkiln/attention/queries.h"
 #include "hipkiln/attention/scores.h"
 #include "hipkiln/tile/staging.h"
@@ -20,9 +21,13 @@ namespace hipkiln::attention {
 template <class Config, class Order, class Kv, class ScoreRule>
 HIPKILN_INLINE void staged(const Args& args) {
   using T = Tiles<Config>;
+  using Keys = TileOfRows<typename T::Mma, Config::kTileKv, Config::kHeadDim, Config::kKeyPitch>;
+  using Values = TransposedTile<typename T::Mma, Config::kTileKv, Config::kHeadDimV,
+                                Config::kValuePitch, Config::kValueBundle>;
+  using Product = Products<Config, Keys, Values>;
   struct Lds : Queries<Config>::Lds {
-    typename T::Keys keys;
-    typename T::Values values;
+    Keys keys;
+    Values values;
   };
   static_assert(sizeof(Lds) == Config::kLdsBytes);
   Lds& lds = allocate_lds<Lds>();
@@ -35,9 +40,9 @@ HIPKILN_INLINE void staged(const Args& args) {
   typename T::Output output = {};
 
   if (work.keys.size() > 0) {
-    Staging<typename T::Keys, typename T::Element, Kv, T::kThreads> keys(
+    Staging<Keys, typename T::Element, Kv, T::kThreads> keys(
         Kv(args, work, args.k, args.head_dim), work.keys.begin);
-    Staging<typename T::Values, typename T::Element, Kv, T::kThreads> values(
+    Staging<Values, typename T::Element, Kv, T::kThreads> values(
         Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
     keys.fetch();
     const Queries<Config> queries(args, work, lds);
@@ -47,17 +52,19 @@ HIPKILN_INLINE void staged(const Args& args) {
       __syncthreads();
 
       values.fetch();
-      auto scores = T::scores(lds.keys, queries);
+      auto scores = Product::scores(lds.keys, queries);
       rule.apply(scores, key);
-      const auto weights = softmax.update(scores, output);
+      softmax.update(scores, output);
+      const auto weights = Product::round(scores);
+      softmax.count_rounded(weights.slice);
       values.store(lds.values);
       __syncthreads();
 
       keys.fetch();
-      T::accumulate(output, lds.values, weights);
+      Product::accumulate(output, lds.values, weights);
     }
   }
-  store_results<Config, Order::kSplitsKeys>(args, work, softmax, output);
+  store_results<Config, Values, Order::kSplitsKeys>(reread(args), work, softmax, output);
 }
 
 }  // namespace hipkiln::attention

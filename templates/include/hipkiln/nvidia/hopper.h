@@ -9,11 +9,12 @@
 
 namespace hipkiln {
 
-#define HIPKILN_MMA(shape, type)                                                   \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "              \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
-      : "+f"(d0[0]), "+f"(d0[1]), "+f"(d1[0]), "+f"(d1[1])                         \
-      : "r"(b0[0]), "r"(b1[0]), "r"(b0[1]), "r"(b1[1]), "r"(a[0]), "r"(a[1]))
+// Volatile, or nvcc sinks the multiplies towards their uses, and keeps all their operands alive.
+#define HIPKILN_MMA(shape, type)                                                 \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "   \
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(d0[0]), "+f"(d0[1]), "+f"(d1[0]), "+f"(d1[1])              \
+               : "r"(b0[0]), "r"(b1[0]), "r"(b0[1]), "r"(b1[1]), "r"(a[0]), "r"(a[1]))
 
 template <class Element>
 HIPKILN_INLINE void multiply_pair(Element, Words<2> a, Words<2> b0, Words<2> b1, Floats<2>& d0,

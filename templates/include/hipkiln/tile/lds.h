@@ -98,4 +98,8 @@ struct TileTransposedOnWrite {
   }
 };
 
+template <class Mma, int Rows, int Columns, int Pitch, int Bundle>
+using TransposedTile = Either<Bundle == 1, TileTransposedOnRead<Mma, Rows, Columns, Pitch>,
+                              TileTransposedOnWrite<Mma, Rows, Columns, Pitch, Bundle>>;
+
 }  // namespace hipkiln

@@ -39,6 +39,25 @@ struct Mma {
     }
   }
 
+  // Word w of group g becomes word g of group w, among the lanes that share a line.
+  template <int Step = 1>
+  HIPKILN_INLINE static Words<kGroups> transpose_across_groups(Words<kGroups> words) {
+    if constexpr (Step == kGroups) {
+      return words;
+    } else {
+      const bool upper = group() & Step;
+      HIPKILN_UNROLL
+      for (int w = 0; w < kGroups; ++w) {
+        if (w & Step) continue;
+        const u32 low = words[w], high = words[w + Step];
+        const u32 got = exchange<Step * kLanesBetweenGroups<Lines>>(upper ? low : high);
+        words[w] = upper ? got : low;
+        words[w + Step] = upper ? high : got;
+      }
+      return transpose_across_groups<2 * Step>(words);
+    }
+  }
+
   // d[i] += a b[i], over as many instructions' depth as the operands hold.
   template <int N, int Blocks>
   HIPKILN_INLINE static void accumulate(Floats<kAccumulators> (&d)[Blocks], const Words<N>& a,
@@ -78,6 +97,22 @@ struct Accumulators {
     for (int j = 0; j < kLength; ++j) {
       block[j / Mma::kAccumulators][column][j % Mma::kAccumulators] = change(at(column, j), j);
     }
+  }
+
+  HIPKILN_INLINE void scale(int column, float factor) {
+    transform(column, [factor](float value, int) { return value * factor; });
+  }
+
+  // Combines the lane's values of one column. Two chains halve the wait for each result.
+  template <class Combine>
+  HIPKILN_INLINE float reduce(int column, Combine combine) const {
+    float even = at(column, 0), odd = at(column, 1);
+    HIPKILN_UNROLL
+    for (int j = 2; j < kLength; j += 2) {
+      even = combine(even, at(column, j));
+      odd = combine(odd, at(column, j + 1));
+    }
+    return combine(even, odd);
   }
 };
 

@@ -8,35 +8,41 @@ namespace hipkiln {
 // Rows are whole multiples of this many bytes: eight elements of the narrowest type.
 inline constexpr int kRowGranuleBytes = 8;
 
-// N words at `offset` in a row. With Narrow, the row need only be aligned to its elements.
-// Past the row's end it repeats some of the row, so nothing outside the tensor is read.
+// N words. With Narrow, the address need only be aligned to one element.
 template <int N, class Element, bool Narrow>
-HIPKILN_INLINE Words<N> load_from_row(const u8* row, int offset, int row_bytes) {
-  if constexpr (!Narrow) {
-    return load_global<Words<N>>(row + u32(least(offset, row_bytes - 4 * N)));
+HIPKILN_INLINE Words<N> load_words(const u8* address) {
+  if constexpr (Narrow) {
+    Words<N> words = {};
+    HIPKILN_UNROLL
+    for (int byte = 0; byte < 4 * N; byte += Element::kBytes) {
+      const u32 bits = load_global<Either<Element::kBytes == 1, u8, u16>>(address + byte);
+      words[byte / 4] |= bits << byte % 4 * 8;
+    }
+    return words;
   } else {
-    return gather<N>(0, [&](int granule) {
-      const int start = least(offset + granule * kRowGranuleBytes, row_bytes - kRowGranuleBytes);
-      Words<kRowGranuleBytes / 4> words = {};
-      HIPKILN_UNROLL
-      for (int byte = 0; byte < kRowGranuleBytes; byte += Element::kBytes) {
-        const u32 bits = load_global<Either<Element::kBytes == 1, u8, u16>>(row + start + byte);
-        words[byte / 4] |= bits << byte % 4 * 8;
-      }
-      return words;
-    });
+    return load_global<Words<N>>(address);
   }
 }
 
-// Stores value(0) to value(Count - 1) as 16-bit elements.
-template <int Count, class Element, bool Narrow, class Value>
-HIPKILN_INLINE void store_to_row(u8* address, Value value) {
-  if constexpr (Narrow || Count == 1) {
+// The chunk at `offset` in a row. Past the row's end it repeats some of the row, so nothing outside
+// the tensor is read.
+template <class Element, bool Narrow>
+HIPKILN_INLINE Chunk load_from_row(const u8* row, int offset, int row_bytes) {
+  constexpr int kPartBytes = Narrow ? kRowGranuleBytes : kChunkBytes;
+  return gather<4>(0, [&](int part) {
+    const u32 start = least(offset + part * kPartBytes, row_bytes - kPartBytes);
+    return load_words<kPartBytes / 4, Element, Narrow>(row + start);
+  });
+}
+
+// Stores 16-bit elements. With Narrow, the address need only be aligned to one of them.
+template <bool Narrow, int N>
+HIPKILN_INLINE void store_to_row(u8* address, const Words<N>& words) {
+  if constexpr (Narrow) {
     HIPKILN_UNROLL
-    for (int i = 0; i < Count; ++i) store_global(address + 2 * i, u16(pack(Element{}, value(i), 0)));
+    for (int i = 0; i < 2 * N; ++i) store_global(address + 2 * i, u16(words[i / 2] >> i % 2 * 16));
   } else {
-    const auto pair = [&](int i) { return pack(Element{}, value(2 * i), value(2 * i + 1)); };
-    store_global(address, gather<Count / 2>(0, pair));
+    store_global(address, words);
   }
 }
 

@@ -4,11 +4,12 @@ Tiles are tried in a fixed order, largest first. What the matrix gives explicitl
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 from hipkiln.arches import KIB, Arch, MatrixInstruction
-from hipkiln.ops.attention.instance import AttentionInstance, Variant
+from hipkiln.ops.attention.instance import Variant, Wishes
+from hipkiln.ops.attention.pipelines.staged import StagedInstance
 from hipkiln.ops.base import DTYPE_BYTES, Unworkable
 
 _PREFILL_TILES = ((128, 64), (128, 32), (64, 64), (64, 32), (64, 16), (32, 32), (32, 16), (16, 16))
@@ -18,17 +19,7 @@ _MOST_THREADS = 1024
 _MOST_WAVES_PER_EU = 4  # More hides no more latency, and only takes registers away.
 
 
-@dataclass(frozen=True)
-class Wishes:
-    """None is `auto`."""
-
-    tile_q: int | None
-    tile_kv: int | None
-    waves: int | None
-    waves_per_eu: int | None
-
-
-def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> AttentionInstance:
+def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> StagedInstance:
     _check(arch, wishes)
     tiles = list(
         dict.fromkeys(
@@ -37,7 +28,7 @@ def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> AttentionInstance:
         )
     )
     wave_counts = (1, 2, 4, 8) if variant.splits_keys else (4, 8, 2, 1)
-    best: AttentionInstance | None = None
+    best: StagedInstance | None = None
     obstacles: dict[tuple[int, int], str] = {}
 
     for tile, waves in product(tiles, [wishes.waves] if wishes.waves else wave_counts):
@@ -75,12 +66,12 @@ def _check(arch: Arch, wishes: Wishes) -> None:
 
 def _arrange(
     arch: Arch, variant: Variant, tile_q: int, tile_kv: int, waves: int, waves_per_eu: int
-) -> AttentionInstance:
+) -> StagedInstance:
     """The first arrangement within the register budget, or failing that, the one nearest to it."""
     if waves > 4 * waves_per_eu:
         raise Unworkable(f"needs waves_per_eu of {waves // 4} or more for its {waves} waves")
     arrangements = [
-        AttentionInstance(arch, variant, tile_q, tile_kv, waves, waves_per_eu, *choice)
+        StagedInstance(arch, variant, tile_q, tile_kv, waves, waves_per_eu, *choice)
         for choice in _choices(arch, variant, tile_q, tile_kv, waves)
     ]
     if not arrangements:
@@ -112,22 +103,22 @@ def _choices(
                 yield instruction, waves_v, queries_in_lds
 
 
-def _excess_registers(instance: AttentionInstance) -> int:
+def _excess_registers(instance: StagedInstance) -> int:
     return max(0, instance.register_estimate - instance.arch.registers_at(instance.waves_per_eu))
 
 
-def _occupancy(instance: AttentionInstance) -> int:
+def _occupancy(instance: StagedInstance) -> int:
     by_lds = instance.arch.waves_per_simd_for_lds(instance.waves, instance.lds_bytes)
     return min(by_lds, instance.waves_per_eu)
 
 
-def _drawbacks(instance: AttentionInstance) -> tuple[int, ...]:
+def _drawbacks(instance: StagedInstance) -> tuple[int, ...]:
     """The gravest first. Decode waits for memory, so repeating its scores costs it nothing."""
     repeats = 0 if instance.variant.splits_keys else instance.waves_v - 1
     return _excess_registers(instance), repeats, _occupancy(instance) < 2, instance.queries_in_lds
 
 
-def _describe(instance: AttentionInstance) -> str:
+def _describe(instance: StagedInstance) -> str:
     excess, repeats, alone, _ = _drawbacks(instance)
     if excess:
         budget = instance.arch.registers_at(instance.waves_per_eu)
@@ -139,7 +130,7 @@ def _describe(instance: AttentionInstance) -> str:
     return "has too few registers to hold Q"
 
 
-def _with_highest_occupancy(instance: AttentionInstance) -> AttentionInstance:
+def _with_highest_occupancy(instance: StagedInstance) -> StagedInstance:
     """A hint beyond what LDS allows would only make the compiler spill."""
     arch = instance.arch
     fewest = max(1, instance.waves // 4)

@@ -1,0 +1,116 @@
+"""The tiles, LDS and registers of attention/warp_specialized.h."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+from hipkiln.arches import KIB, Arch
+from hipkiln.ops.attention.instance import AttentionInstance, Variant, Wishes
+from hipkiln.ops.base import Unworkable
+from hipkiln.ops.layout import round_up
+
+_WARPGROUP_WAVES = 4
+_WARPGROUP_ROWS = 64
+_PANEL_COLUMNS = 64
+_LARGEST = 256  # Of a wgmma's columns, and of a tensor copy's rows.
+_BARRIER_BYTES = 1024  # The barriers, and padding to the tiles' alignment.
+
+
+@dataclass(frozen=True)
+class WarpSpecializedInstance(AttentionInstance):
+    schedule = "warp_specialized"
+    persistent = True
+    speed = 2
+
+    stages: int = 2
+
+    @property
+    def uses_tensor_maps(self) -> bool:
+        return self.variant.kv_layout == "dense"
+
+    @property
+    def threads(self) -> int:
+        return (self.waves + _WARPGROUP_WAVES) * self.arch.wave_size
+
+    @property
+    def launch_bound(self) -> int:
+        return 1
+
+    @property
+    def workgroups_per_cu(self) -> int:
+        return 1
+
+    @property
+    def lds_bytes(self) -> int:
+        key, value = (
+            2 * round_up(dim, _PANEL_COLUMNS)
+            for dim in (self.padded_head_dim, self.padded_head_dim_v)
+        )
+        return self.tile_q * key + self.stages * self.tile_kv * (key + value) + _BARRIER_BYTES
+
+    @property
+    def producer_registers(self) -> int:
+        return 32 if self.uses_tensor_maps else 56
+
+    @property
+    def consumer_registers(self) -> int:
+        """What the producer gives up, the consumers share."""
+        arch, consumers = self.arch, self.waves // _WARPGROUP_WAVES
+        spare = arch.registers_at(consumers + 1) * (consumers + 1) - self.producer_registers
+        return min(
+            arch.registers, spare // consumers // arch.register_granule * arch.register_granule
+        )
+
+    @property
+    def register_estimate(self) -> int:
+        output, scores, weights = self.padded_head_dim_v // 2, self.tile_kv // 2, self.tile_kv // 4
+        queries = 0 if self.queries_in_lds else self.padded_head_dim // 4
+        return output + scores + weights + queries + 32
+
+
+def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> WarpSpecializedInstance:
+    if not arch.has_warpgroup_multiply:
+        raise Unworkable(f"{arch} has no warpgroup multiply")
+    if (variant.kv_dtype, variant.scores, variant.loads) not in product(
+        ("fp16", "bf16"), ["plain"], ["wide"]
+    ):
+        raise Unworkable("warp_specialized is for 16-bit K and V, plain scores and wide loads")
+    if max(variant.head_dim, variant.head_dim_v) > _LARGEST:
+        raise Unworkable(f"warp_specialized serves head dims up to {_LARGEST}")
+    tile_q = wishes.tile_q or (wishes.waves or 8) * _WARPGROUP_ROWS // _WARPGROUP_WAVES
+    consumers, rest = divmod(tile_q, _WARPGROUP_ROWS)
+    waves = consumers * _WARPGROUP_WAVES
+    if rest or consumers > 3 or wishes.waves not in (None, waves):
+        raise Unworkable("warp_specialized has 4, 8 or 12 waves, each with 16 queries of the tile")
+    if wishes.waves_per_eu not in (None, consumers + 1):
+        raise Unworkable(f"with its producer, this tile has waves_per_eu {consumers + 1}")
+    longest = _LARGEST if variant.kv_layout == "dense" else 128
+    if (wishes.tile_kv or 0) > longest:
+        raise Unworkable(f"tile.kv is at most {longest} here")
+
+    given_up: list[str] = []
+    for tile_kv in [wishes.tile_kv] if wishes.tile_kv else (128, 96, 80, 64, 32):
+        for queries_in_lds in (False, True):
+            instance = WarpSpecializedInstance(
+                arch,
+                variant,
+                tile_q,
+                tile_kv,
+                waves,
+                consumers + 1,
+                arch.instructions[0],
+                1,
+                queries_in_lds,
+            )
+            if not (obstacle := _obstacle(instance)):
+                return replace(instance, given_up=tuple(given_up))
+        given_up.append(f"tile {tile_q}x{tile_kv} {obstacle}")
+    raise Unworkable(given_up[-1])
+
+
+def _obstacle(instance: WarpSpecializedInstance) -> str:
+    arch = instance.arch
+    if instance.lds_bytes > arch.lds_bytes:
+        return f"needs {instance.lds_bytes // KIB} KiB of LDS; {arch} has {arch.lds_bytes // KIB}"
+    if instance.register_estimate > instance.consumer_registers:
+        return f"needs about {instance.register_estimate} registers; a wave has {instance.consumer_registers}"
+    return ""

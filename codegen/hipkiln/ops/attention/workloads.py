@@ -1,0 +1,73 @@
+"""The standard shapes, and how much work an attention problem is."""
+
+from dataclasses import replace
+from typing import Any
+
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.base import DTYPE_BYTES
+
+
+def _shape(batch: int, heads: int, kv_heads: int, length: Any, **more: Any) -> AttentionProblem:
+    return AttentionProblem(batch=batch, heads=heads, kv_heads=kv_heads, seqlen_q=length, **more)
+
+
+_DECODE_B64 = _shape(64, 32, 8, 1, seqlen_k=4096)
+_D256_4K = _shape(1, 16, 2, 4096, head_dim=256, causal=True)
+_D256_8K = _shape(1, 16, 2, 8192, head_dim=256, causal=True)
+
+SUITES: dict[str, dict[str, AttentionProblem]] = {
+    "prefill": {
+        "gqa4-4k": _shape(2, 8, 2, 4096),
+        "gqa4-4k-causal": _shape(2, 8, 2, 4096, causal=True),
+        "gqa-2k": _shape(2, 32, 8, 2048),
+        "gqa-2k-causal": _shape(2, 32, 8, 2048, causal=True),
+        "llama70b": _shape(1, 64, 8, 4096),
+        "long-16k": _shape(1, 16, 16, 16384),
+    },
+    "head-dims": {
+        "d256-4k-causal": _D256_4K,
+        "d256-8k-causal": _D256_8K,
+        "vit-d72": _shape(1, 16, 16, 3200, head_dim=72, dtype="fp16"),
+        "few-wg-d96": _shape(1, 8, 8, 512, seqlen_k=4096, head_dim=96),
+        "few-wg-d160": _shape(1, 8, 8, 512, seqlen_k=4096, head_dim=160),
+    },
+    "decode": {
+        "decode-b64": _DECODE_B64,
+        "decode-b1-32k": _shape(1, 32, 8, 1, seqlen_k=32768),
+    },
+    "serving": {
+        "d256-4k-causal-paged": replace(_D256_4K, page_size=16),
+        "d256-8k-causal-paged": replace(_D256_8K, page_size=16),
+        "decode-b64-paged": replace(_DECODE_B64, page_size=16),
+        "long-16k-window": _shape(1, 16, 16, 16384, causal=True, window=(1024, 0), sinks=True),
+        "mixed-paged": _shape(
+            64, 32, 8, (2048, *[1] * 63), seqlen_k=4096, causal=True, page_size=16
+        ),
+    },
+}
+
+
+def flops(p: AttentionProblem) -> int:
+    """2 * heads * unmasked pairs * (head_dim + head_dim_v)."""
+    left, right = p.window or (-1, -1)
+    right = 0 if p.causal else right
+
+    def pairs(sq: int, sk: int) -> int:
+        before, after = (side if side >= 0 else sq + sk for side in (left, right))
+        return sum(max(0, min(d + after + 1, sk) - max(d - before, 0)) for d in range(sk - sq, sk))
+
+    return 2 * p.heads * sum(map(pairs, p.lengths_q, p.lengths_k)) * _both_dims(p)
+
+
+def bytes_moved(p: AttentionProblem) -> int:
+    """Q, K, V and the output, once each."""
+    row_bytes = p.head_dim * DTYPE_BYTES[p.dtype] + (p.head_dim_v or p.head_dim) * 2
+    key_bytes = _both_dims(p) * DTYPE_BYTES[p.kv_dtype or p.dtype]
+    return (
+        sum(p.lengths_q) * p.heads * row_bytes
+        + sum(p.lengths_k) * (p.kv_heads or p.heads) * key_bytes
+    )
+
+
+def _both_dims(p: AttentionProblem) -> int:
+    return p.head_dim + (p.head_dim_v or p.head_dim)

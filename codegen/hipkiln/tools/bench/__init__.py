@@ -1,0 +1,1 @@
+"""Times problems on a GPU, beside other libraries. Only `measure` needs torch."""

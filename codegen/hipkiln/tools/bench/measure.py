@@ -1,0 +1,166 @@
+"""Checks each contender's result, then takes its device time in a captured graph.
+
+A graph's calls rotate through enough copies of the inputs that none finds its own in the cache.
+Contenders take turns, so that a drifting clock treats them alike.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+from hipkiln.arches import find_arch
+from hipkiln.errors import InputError
+from hipkiln.ops.layout import ceil_div
+from hipkiln.ops.problem import Problem
+from hipkiln.runtime.library import Library
+from hipkiln.tools.bench.results import OURS, Measurement, Timing
+from hipkiln.tools.trial import arguments
+
+Given = Mapping[str, Any]
+
+_CACHE_BYTES = {"amd": 512 << 20, "nvidia": 128 << 20}  # Twice the largest last-level cache.
+_MOST_COPIES = 256
+_GRAPH_US = 4000  # Long enough that starting the graph is lost in it.
+_PEER_DISAGREEMENT = 0.05  # Relative to our result, in the 2-norm: beyond any rounding.
+
+
+def measure(
+    library: Library,
+    name: str,
+    problem: Problem,
+    candidates: Mapping[str, Given] | None = None,
+    with_peers: bool = True,
+    rounds: int = 9,
+) -> Measurement:
+    """`candidates` gives, by name, the keywords to add to each of our calls that is timed."""
+    workloads = import_module(f"hipkiln.ops.{problem.op}.workloads")
+    arch = find_arch(library.device.arch)
+    size_bytes = workloads.bytes_moved(problem)
+    count = min(_MOST_COPIES, ceil_div(_CACHE_BYTES[arch.platform], max(size_bytes, 1)))
+    layout = arguments(problem, arch, filled=False)
+    torch.manual_seed(problem.seed)
+
+    with torch.cuda.device(library.device.index), torch.no_grad():
+        copies = [{key: _on_device(value) for key, value in layout.items()} for _ in range(count)]
+        checker = _Checker(problem, copies[0])
+        timings, replays = [], []
+
+        for label, extra in (candidates or {OURS: {}}).items():
+            timings.append(timing := Timing(label, is_peer=False))
+            try:
+                plan = getattr(library, f"plan_{problem.op}")(**copies[0] | dict(extra))
+            except InputError as error:
+                timing.refusal = str(error)
+                continue
+            timing.kernels = [launch.kernel for launch in plan.launches]
+            timing.refusal = checker.fault_of_ours(plan.run)
+            timing.wrong = bool(timing.refusal)
+            if not timing.wrong:
+                call = partial(_call, getattr(library, problem.op), extra)
+                replays.append((timing, _capture(call, copies)))
+
+        peers = import_module(f"hipkiln.ops.{problem.op}.peers").peers(copies[0])
+        for label, peer in peers.items() if with_peers else ():
+            timings.append(timing := Timing(label, is_peer=True))
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    timing.refusal = checker.fault_of_peer(peer(copies[0]))
+                    if not timing.refusal:
+                        replays.append((timing, _capture(peer, copies)))
+            except Exception as error:  # Each library has its own ways to refuse a call.
+                timing.refusal = str(error).partition("\n")[0]
+
+        for _ in range(rounds):
+            for timing, replay in replays:
+                timing.samples_us.append(replay())
+    return Measurement(name, problem.flags, workloads.flops(problem), size_bytes, timings)
+
+
+def _call(function: Callable[..., Any], extra: Given, given: Given) -> Any:
+    return function(**{**given, **extra})
+
+
+class _Checker:
+    """Judges a sample of our first result against float64, and all of any other against that."""
+
+    def __init__(self, problem: Problem, given: Given) -> None:
+        self._judge = import_module(f"hipkiln.ops.{problem.op}.trial").judge
+        self._given = given
+        self._trusted: Any = None
+
+    def fault_of_ours(self, run: Callable[[], Any]) -> str:
+        out = self._given["out"].fill_(torch.nan)
+        result = run()
+        if self._trusted is not None:
+            return self.fault_of_peer(out)
+        on_host = {name: _on_host(value) for name, value in self._given.items()}
+        result = tuple(map(_on_host, result)) if isinstance(result, tuple) else _on_host(result)
+        faults = [str(c) for c in self._judge(on_host, result, sampled=True) if not c.passed]
+        if not faults:
+            self._trusted = out.clone()
+        return "; ".join(faults)
+
+    def fault_of_peer(self, out: Any) -> str:
+        if self._trusted is None:
+            return ""
+        trusted = self._trusted.float()
+        if not torch.equal(out.isnan(), trusted.isnan()):
+            return "its result is NaN in other places than the checked one"
+        difference = (out.float() - trusted).nan_to_num().norm(dim=-1)
+        worst = float((difference / trusted.norm(dim=-1)).nan_to_num().max())
+        return f"a row differs from the checked result by {worst:.0%}" * (
+            worst > _PEER_DISAGREEMENT
+        )
+
+
+def _on_device(value: Any) -> Any:
+    """A tensor laid out as the array is. It is random, unless the array's values matter."""
+    if not isinstance(value, np.ndarray):
+        return value
+    strides = [stride // value.itemsize for stride in value.strides]
+    shift = value.ctypes.data % 16 // value.itemsize
+    count = shift + 1 + sum(max(n - 1, 0) * s for n, s in zip(value.shape, strides, strict=True))
+    memory = torch.randn(count, device="cuda").to(getattr(torch, value.dtype.name))
+    tensor = memory.as_strided(value.shape, strides, shift)
+    if value.dtype == np.int32 or not value.flags.writeable:
+        raw = torch.from_numpy(np.array(value).reshape(-1).view(np.uint8))
+        tensor.copy_(raw.view(tensor.dtype).view(value.shape))
+    return tensor
+
+
+def _on_host(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    raw = value.contiguous().view(-1).view(torch.uint8).cpu().numpy()
+    return raw.view(str(value.dtype).removeprefix("torch.")).reshape(value.shape)
+
+
+def _capture(call: Callable[[Given], Any], copies: list[dict[str, Any]]) -> Callable[[], float]:
+    """A function that replays the calls, and returns the microseconds that each took."""
+
+    def graph_of(passes: int) -> Callable[[], float]:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for given in copies * passes:
+                call(given)
+
+        def replay() -> float:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            graph.replay()  # Keeps the GPU busy while the timed one is queued behind it.
+            start.record()
+            graph.replay()
+            end.record()
+            end.synchronize()
+            return 1000 * float(start.elapsed_time(end)) / (len(copies) * passes)
+
+        return replay
+
+    call(copies[0])
+    once = graph_of(1)
+    passes = int(_GRAPH_US / (max(once(), 1) * len(copies)))
+    return once if passes < 2 else graph_of(passes)

@@ -1,0 +1,91 @@
+// Attention's two matrix products, over any K and V tiles that have the face of tile/lds.h.
+#pragma once
+
+#include "hipkiln/attention/tiles.h"
+
+namespace hipkiln::attention {
+
+template <class Config, class Keys, class Values>
+struct Products {
+  using T = Tiles<Config>;
+  using Mma = typename T::Mma;
+  using Element = typename T::Element;
+  using Scores = typename T::Scores;
+  using Output = typename T::Output;
+  static constexpr int kColumns = T::kColumns;
+
+  struct Weights {
+    typename Values::Depth::Slice slice[Values::Depth::kCount][kColumns];
+  };
+
+  template <class Queries>
+  HIPKILN_INLINE static Scores scores(const Keys& keys, const Queries& queries) {
+    Scores scores = {};
+    HIPKILN_UNROLL
+    for (int s = 0; s < Keys::Depth::kCount; ++s) {
+      typename Keys::Depth::Slice query[kColumns];
+      HIPKILN_UNROLL
+      for (int column = 0; column < kColumns; ++column) query[column] = queries.slice(column, s);
+      HIPKILN_UNROLL
+      for (int block = 0; block < Scores::kRowBlocks; ++block) {
+        Mma::accumulate(scores.block[block], keys.slice(block, s), query);
+      }
+    }
+    return scores;
+  }
+
+  // Rounds the softmax's weights to the matrix instruction's type.
+  HIPKILN_INLINE static Weights round(const Scores& scores) {
+    Weights weights;
+    HIPKILN_UNROLL
+    for (int s = 0; s < Values::Depth::kCount; ++s) {
+      HIPKILN_UNROLL
+      for (int column = 0; column < kColumns; ++column) {
+        weights.slice[s][column] = as_operand(s, [&](int word) {
+          const auto p = [&](int i) { return scores.at(column, word * 4 / Element::kBytes + i); };
+          if constexpr (Element::kBytes == 1) {
+            return pack(Element{}, p(0), p(1), p(2), p(3));
+          } else {
+            return pack_finite(Element{}, p(0), p(1));
+          }
+        });
+      }
+    }
+    return weights;
+  }
+
+  HIPKILN_INLINE static void accumulate(Output& output, const Values& values,
+                                        const Weights& weights) {
+    const int first_block = T::first_dim_v() / Mma::kLines;
+    HIPKILN_UNROLL
+    for (int s = 0; s < Values::Depth::kCount; ++s) {
+      HIPKILN_UNROLL
+      for (int block = 0; block < Output::kRowBlocks; ++block) {
+        Mma::accumulate(output.block[block], values.slice(first_block + block, s), weights.slice[s]);
+      }
+    }
+  }
+
+ private:
+  // The s-th slice of a B operand, from the lane's own words. Where both halves of the wave must
+  // hold all of B, they trade words.
+  template <class Word>
+  HIPKILN_INLINE static auto as_operand(int s, Word word) {
+    constexpr int kWords = Values::Depth::kWords;
+    if constexpr (!arch::kReplicatedOperands) {
+      return gather<kWords>(s, word);
+    } else {
+      const auto own = gather<kWords / 2>(s, word);
+      Words<kWords> both;
+      HIPKILN_UNROLL
+      for (int i = 0; i < kWords / 2; ++i) {
+        const u32 other = from_other_half(Element{}, own[i]);
+        both[i] = Mma::group() ? other : own[i];
+        both[i + kWords / 2] = Mma::group() ? own[i] : other;
+      }
+      return both;
+    }
+  }
+};
+
+}  // namespace hipkiln::attention

@@ -1,0 +1,223 @@
+// The warp_specialized schedule, for Hopper. The last warpgroup only loads: it runs ahead through
+// the workgroup's tiles, and fills rings in LDS. Each of the others computes 64 queries.
+//
+// A consumer starts the scores of tile t and the output of tile t - 1 together, and takes the
+// softmax of t while they run. Consumers take turns to start, which staggers their softmaxes:
+//
+//   matrix unit:  | 0: S(t) O(t-1) | 1: S(t) O(t-1) | 0: S(t+1) O(t) |
+//   consumer 0:           | softmax(t)        |            | softmax(t+1)
+//   consumer 1:    softmax(t-1) |      | softmax(t)        |
+#pragma once
+
+#include "hipkiln/attention/loaders.h"
+#include "hipkiln/attention/order.h"
+#include "hipkiln/attention/output.h"
+#include "hipkiln/attention/scores.h"
+
+namespace hipkiln::attention {
+
+template <class Config, class Order, class Loader, class ScoreRule>
+class WarpSpecialized {
+  using T = Tiles<Config>;
+  using Element = typename T::Element;
+  using Scores = typename T::Scores;
+  using Output = typename T::Output;
+  using QueryTile = SwizzledTile<Config::kTileQ, Config::kHeadDim>;
+  using KeyTile = SwizzledTile<Config::kTileKv, Config::kHeadDim>;
+  using ValueTile = SwizzledTile<Config::kTileKv, Config::kHeadDimV>;
+  static constexpr int kConsumers = Config::kTileQ / kWarpgroupRows, kStages = Config::kStages;
+  static constexpr int kKeySteps = Config::kHeadDim / kWgmmaDepth;
+  static constexpr int kValueSteps = Config::kTileKv / kWgmmaDepth;
+
+  struct Lds {
+    QueryTile queries[1];
+    KeyTile keys[kStages];
+    ValueTile values[kStages];
+    Work works[2];
+    RingBarriers<2> work_barriers;
+    RingBarriers<1> query_barriers;
+    RingBarriers<kStages> key_barriers, value_barriers;
+  };
+  static_assert(sizeof(Lds) == Config::kLdsBytes);
+
+ public:
+  HIPKILN_INLINE static void run(const typename Loader::Argument& argument) {
+    const Args& args = Loader::args_of(argument);
+    Lds& lds = allocate_lds<Lds>();
+    if (thread_index() == 0) {
+      lds.work_barriers.init(1, Config::kWaves);
+      lds.query_barriers.init(Loader::kThreads, Config::kWaves);
+      lds.key_barriers.init(Loader::kThreads, Config::kWaves);
+      lds.value_barriers.init(Loader::kThreads, Config::kWaves);
+      async_proxy_fence();
+    }
+    __syncthreads();
+
+    WarpSpecialized self(lds);
+    if (self.warpgroup_ == kConsumers) {
+      if constexpr (kConsumers > 1) keep_registers<Config::kProducerRegisters>();
+      if (thread_index() % kWarpgroupThreads >= Loader::kThreads) return;
+      for_each_work<Order>(args, [&](const Work& work) { self.produce(argument, work); });
+      self.announce(Work{});
+      wait_for_chunks();
+    } else {
+      if constexpr (kConsumers > 1) take_registers<Config::kConsumerRegisters>();
+      const Turns<kConsumers> turns(self.warpgroup_);
+      for (Work work = self.next_work(); work.rows.size() > 0; work = self.next_work()) {
+        self.consume(args, work, turns);
+      }
+    }
+  }
+
+ private:
+  HIPKILN_INLINE explicit WarpSpecialized(Lds& lds)
+      : works_(lds.works, lds.work_barriers),
+        queries_(lds.queries, lds.query_barriers),
+        keys_(lds.keys, lds.key_barriers),
+        values_(lds.values, lds.value_barriers) {}
+
+  // Finding a Work takes a chain of divisions, which the consumers should not wait for.
+  HIPKILN_INLINE void announce(const Work& work) {
+    if (thread_index() % kWarpgroupThreads != 0) return;
+    works_.fill([&](Work& slot, Mbarrier& written) {
+      slot = work;
+      written.arrive();
+    });
+  }
+
+  HIPKILN_INLINE Work next_work() {
+    Work work = works_.acquire();
+    __syncwarp();
+    works_.release();
+    work.heads.end = work.heads.begin + 1;  // It is so already. Saying it spares more divisions.
+    return work;
+  }
+
+  HIPKILN_INLINE void produce(const typename Loader::Argument& argument, const Work& work) {
+    announce(work);
+    if (work.keys.size() <= 0) return;
+    Loader loader(argument, work);
+    const auto fill_queries = [&] {
+      queries_.fill([&](auto& tile, Mbarrier& landed) { loader.queries(tile, landed); });
+    };
+    // Queries that stay in LDS are freed later than the first K buffer is.
+    if (!Config::kQueriesInLds) fill_queries();
+    for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
+      keys_.fill([&](auto& tile, Mbarrier& landed) { loader.keys(tile, landed, key); });
+      if (Config::kQueriesInLds && key == work.keys.begin) fill_queries();
+      values_.fill([&](auto& tile, Mbarrier& landed) { loader.values(tile, landed, key); });
+    }
+  }
+
+  HIPKILN_INLINE void consume(const Args& args, const Work& work, const Turns<kConsumers>& turns) {
+    const ScoreRule rule(args, work);
+    Softmax<Config> softmax(rule.softmax_scale());
+    Output output = {};
+
+    if (work.keys.size() > 0) {
+      const auto queries = acquire_queries();
+      Scores first;
+      start_scores(first, queries, acquire(keys_));
+      wait_for_multiplies<0>(first);
+      keys_.release();
+      rule.apply(first, work.keys.begin);
+      softmax.follow(first, [](int, float) {});
+      softmax.exponentiate(first);
+      Weights weights = round(first);
+
+      for (int key = work.keys.begin + Config::kTileKv; key < work.keys.end; key += Config::kTileKv) {
+        const KeyTile& keys = acquire(keys_);
+        Scores scores;
+        turns.await();
+        start_scores(scores, queries, keys);
+        start_output(output, weights, acquire(values_));
+        turns.pass();
+
+        wait_for_multiplies<1>(scores);
+        keys_.release();
+        rule.apply(scores, key);
+        float factors[T::kColumns];
+        bool rescale = false;
+        softmax.follow(scores, [&](int column, float factor) { factors[column] = factor, rescale = true; });
+        softmax.exponentiate(scores);
+        pin(scores);
+
+        // The branch also keeps ptxas from lifting the second wait above the exponentials.
+        if (__builtin_expect(rescale, false)) {
+          wait_for_multiplies<0>(output);
+          HIPKILN_UNROLL
+          for (int column = 0; column < T::kColumns; ++column) output.scale(column, factors[column]);
+        }
+        wait_for_multiplies<0>(output);
+        values_.release();
+        weights = round(scores);
+      }
+      if (Config::kQueriesInLds) queries_.release();
+      start_output(output, weights, acquire(values_));
+      wait_for_multiplies<0>(output);
+      values_.release();
+    }
+    store_results<Config, ValueTile, false>(args, work, softmax, output);
+  }
+
+  template <class Tile, int Stages>
+  HIPKILN_INLINE static Tile& acquire(Ring<Tile, Stages>& ring) {
+    Tile& tile = ring.acquire();
+    if constexpr (Loader::kNeedsProxyFence) async_proxy_fence();
+    return tile;
+  }
+
+  struct Queries {
+    Either<Config::kQueriesInLds, u64, Words<4>> step[kKeySteps];
+  };
+
+  // From registers, each multiply reads a third less of LDS, and the next queries can load at once.
+  HIPKILN_INLINE Queries acquire_queries() {
+    QueryTile& tile = acquire(queries_);
+    Queries queries;
+    HIPKILN_UNROLL
+    for (int s = 0; s < kKeySteps; ++s) {
+      if constexpr (Config::kQueriesInLds) {
+        queries.step[s] = tile.columns(s, warpgroup_ * kWarpgroupRows);
+      } else {
+        queries.step[s] = tile.load_columns(s, T::first_row());
+      }
+    }
+    if (!Config::kQueriesInLds) {
+      __syncwarp();
+      queries_.release();
+    }
+    return queries;
+  }
+
+  struct Weights {
+    Words<4> step[kValueSteps];
+  };
+
+  HIPKILN_INLINE static Weights round(const Scores& scores) {
+    Weights weights;
+    HIPKILN_UNROLL
+    for (int s = 0; s < kValueSteps; ++s) weights.step[s] = as_wgmma_operand<Element>(scores, s);
+    return weights;
+  }
+
+  HIPKILN_INLINE static void start_scores(Scores& scores, const Queries& queries, const KeyTile& keys) {
+    start_multiplies<kKeySteps>(scores, [&](int s) {
+      wgmma<Element, false>(scores.block, queries.step[s], keys.columns(s), s > 0);
+    });
+  }
+
+  HIPKILN_INLINE static void start_output(Output& output, const Weights& weights, const ValueTile& values) {
+    start_multiplies<kValueSteps>(output, [&](int s) {
+      wgmma<Element, true>(output.block, weights.step[s], values.rows(s), true);
+    });
+  }
+
+  int warpgroup_ = warpgroup_index();
+  Ring<Work, 2> works_;
+  Ring<QueryTile, 1> queries_;
+  Ring<KeyTile, kStages> keys_;
+  Ring<ValueTile, kStages> values_;
+};
+
+}  // namespace hipkiln::attention

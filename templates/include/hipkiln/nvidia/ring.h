@@ -1,0 +1,109 @@
+// Hopper's asynchronous copies into LDS, and the barriers by which they hand tiles to other waves.
+#pragma once
+
+#include "hipkiln/nvidia/wave.h"
+
+namespace hipkiln {
+
+// Completes a phase each time that its count of arrivals, and of expected bytes, has come in.
+class Mbarrier {
+ public:
+  HIPKILN_INLINE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(lds_offset(this)), "r"(arrivals));
+  }
+
+  HIPKILN_INLINE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(lds_offset(this)) : "memory");
+  }
+
+  HIPKILN_INLINE void arrive_expecting(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 ::"r"(lds_offset(this)), "r"(bytes) : "memory");
+  }
+
+  // Arrives once the thread's `copy_chunk`s so far have landed.
+  HIPKILN_INLINE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
+                 ::"r"(lds_offset(this)) : "memory");
+  }
+
+  // Until the latest phase of this parity is complete. On a new barrier, parity 1 is.
+  HIPKILN_INLINE void wait(u32 parity) {
+    asm volatile("{ .reg .pred done;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                 "  @!done bra again; }" ::"r"(lds_offset(this)), "r"(parity) : "memory");
+  }
+
+ private:
+  u64 state_;
+};
+
+// Orders what ordinary instructions did to LDS before what wgmma and tensor copies do to it.
+HIPKILN_INLINE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// 16 bytes; or if not `wanted`, zeros, and nothing is read.
+HIPKILN_INLINE void copy_chunk(void* lds, const void* global, bool wanted = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               ::"r"(lds_offset(lds)), "l"(global), "r"(wanted ? 16 : 0) : "memory");
+}
+
+HIPKILN_INLINE void wait_for_chunks() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// One box of a rank-4 tensor map. What lies outside the tensor comes as zeros.
+HIPKILN_INLINE void copy_box(void* lds, const void* map, Mbarrier& landed, int x, int y, int z, int w) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2];"
+               ::"r"(lds_offset(lds)), "l"(map), "r"(lds_offset(&landed)), "r"(x), "r"(y), "r"(z), "r"(w)
+               : "memory");
+}
+
+template <int Stages>
+struct RingBarriers {
+  Mbarrier filled[Stages], freed[Stages];
+
+  HIPKILN_INLINE void init(int filling_threads, int reading_waves) {
+    for (int stage = 0; stage < Stages; ++stage) {
+      filled[stage].init(filling_threads);
+      freed[stage].init(reading_waves);
+    }
+  }
+};
+
+// One side's place in a ring of tiles, which a producer fills in order and consumers read in order.
+template <class Tile, int Stages>
+class Ring {
+ public:
+  HIPKILN_INLINE Ring(Tile (&tiles)[Stages], RingBarriers<Stages>& barriers)
+      : tiles_(tiles), barriers_(barriers) {}
+
+  // `copy(tile, barrier)` starts the copies, and has them arrive on the barrier.
+  template <class Copy>
+  HIPKILN_INLINE void fill(Copy copy) {
+    barriers_.freed[stage_].wait(parity_ ^ 1);
+    copy(tiles_[stage_], barriers_.filled[stage_]);
+    advance();
+  }
+
+  HIPKILN_INLINE Tile& acquire() {
+    barriers_.filled[stage_].wait(parity_);
+    return tiles_[stage_];
+  }
+
+  // The wave has finished with the tile that it acquired.
+  HIPKILN_INLINE void release() {
+    if (lane_index() == 0) barriers_.freed[stage_].arrive();
+    advance();
+  }
+
+ private:
+  HIPKILN_INLINE void advance() {
+    stage_ = (stage_ + 1) % Stages;
+    parity_ ^= stage_ == 0;
+  }
+
+  Tile (&tiles_)[Stages];
+  RingBarriers<Stages>& barriers_;
+  u32 stage_ = 0, parity_ = 0;
+};
+
+}  // namespace hipkiln
