@@ -81,6 +81,11 @@ class Cuda(GpuDriver):
             self._check("cuMemcpyDtoHAsync", copy)
         self.wait(stream)
 
+    def _pass_arguments(self, extra: int) -> tuple[int | None, int | None]:
+        """An argument aligned to 64 bytes does not start CUDA's buffer, so the driver places it.
+        The second word of `extra` serves as the list of one pointer."""
+        return extra + 8, None
+
     def with_tensor_maps(self, kernarg: bytes, maps: Sequence[TensorMap]) -> bytes:
         filled = bytearray(kernarg)
         for each in maps:
@@ -158,5 +163,5 @@ class Cuda(GpuDriver):
         self._check("cuMemFree", self._cu.cuMemFree(address))
 
 
-# A map depends on nothing but its fields, and allocators hand out the same addresses again and again.
+# A map depends on its fields alone, and allocators hand out the same addresses again and again.
 _encoded = lru_cache(maxsize=4096)(Cuda.encode)

@@ -34,7 +34,7 @@ class Launchable(Protocol):
     def kernarg(self) -> bytes: ...
 
 
-_Step = tuple[str, tuple[Any, ...], int, object]  # Kernel, leading arguments, `extra`, its memory.
+_Step = tuple[str, tuple[Any, ...], tuple[Any, ...], object]  # Kernel, arguments, their memory.
 
 
 class _Lease:
@@ -78,14 +78,18 @@ class GpuDriver(Driver):
                 len(launch.kernarg),
             )
             leading = (function, *launch.grid, *launch.block, launch.lds_bytes)
-            steps.append((launch.kernel, leading, extra, memory))
+            steps.append((launch.kernel, leading, self._pass_arguments(extra), memory))
         return partial(self._launch, steps)
+
+    def _pass_arguments(self, extra: int) -> tuple[int | None, int | None]:
+        """The launch's `kernelParams` and `extra`."""
+        return None, extra
 
     def _launch(self, steps: list[_Step], stream: int) -> None:
         previous = self._make_current()
         try:
-            for kernel, leading, extra, _ in steps:
-                result = self._launch_kernel(*leading, stream, None, extra)
+            for kernel, leading, trailing, _ in steps:
+                result = self._launch_kernel(*leading, stream, *trailing)
                 if result[0]:
                     self._check(f"launching {kernel}", result)
         finally:
