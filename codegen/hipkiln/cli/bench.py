@@ -1,0 +1,89 @@
+"""`hipkiln bench`"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from hipkiln.cli._workloads import over_workloads
+from hipkiln.errors import InputError
+from hipkiln.ops.problem import Problem
+
+
+def _bench(
+    problems: Mapping[str, Problem],
+    folder: Path,
+    device: str | None,
+    no_peers: bool,
+    rounds: int,
+    chart: Path | None,
+    as_json: bool,
+) -> None:
+    """Time problems on a GPU, beside other libraries.
+
+    NAMES are suites or single shapes, by default `standard`. For a shape of your own, start with
+    `attention` or `gemm`. Exits with status 1 if a result is wrong, or the library serves none.
+
+    \b
+    Example:
+      hipkiln bench prefill decode-b64 --library lib --chart speed.svg
+      hipkiln bench attention --heads 32 --seqlen-q 3000 --causal
+    """
+    from hipkiln.runtime.library import load
+    from hipkiln.tools.bench import report
+    from hipkiln.tools.bench.device import check_timeable, check_torch_can_use
+
+    if chart and (chart.suffix.lower() != ".svg" or not chart.parent.is_dir()):
+        raise InputError(f"--chart needs an .svg file in a folder that exists, not {chart}")
+    check_timeable(device)
+    library = load(folder, device)
+    check_torch_can_use(library.device)
+    from hipkiln.tools.bench.measure import measure
+
+    # With --json, the table goes to stderr, and shows the progress.
+    click.echo(f"{library.device}: {library.device.product} (ran on hardware)", err=as_json)
+    click.echo(report.TABLE_HEAD, err=as_json)
+    measurements = []
+    for name, problem in problems.items():
+        measurements.append(measure(library, name, problem, with_peers=not no_peers, rounds=rounds))
+        click.echo("\n".join(report.table_rows(measurements[-1])), err=as_json)
+    click.echo(report.summary(measurements), err=as_json)
+    if as_json:
+        click.echo(report.as_json(library.device, measurements))
+    if chart:
+        chart.write_text(report.as_svg(library.device, measurements), encoding="utf-8")
+    ours = [timing for each in measurements for timing in each.timings if not timing.is_peer]
+    if any(timing.wrong for timing in ours) or not any(timing.samples_us for timing in ours):
+        raise click.exceptions.Exit(1)
+
+
+command = over_workloads(
+    "bench",
+    _bench,
+    [
+        click.Option(
+            ["-l", "--library", "folder"],
+            type=click.Path(path_type=Path),
+            default="lib",
+            envvar="HIPKILN_LIBRARY",
+            metavar="DIR",
+            help="A built library; by default $HIPKILN_LIBRARY, else ./lib.",
+        ),
+        click.Option(["--device"], envvar="HIPKILN_DEVICE", help="hip:0 or cuda:0."),
+        click.Option(["--no-peers"], is_flag=True, help="Time hipkiln alone."),
+        click.Option(
+            ["--rounds"],
+            type=click.IntRange(1, 10_000),
+            default=9,
+            metavar="N",
+            help="Timings of each contender.  [default: 9]",
+        ),
+        click.Option(
+            ["--chart"],
+            type=click.Path(dir_okay=False, path_type=Path),
+            metavar="FILE.svg",
+            help="Draw the ratios to the best peer.",
+        ),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
+    ],
+)

@@ -1,0 +1,59 @@
+"""Problems by name: each op's standard shapes, and some that no table was tuned on."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from random import Random
+
+from hipkiln.errors import InputError, suggest
+from hipkiln.ops import OPS
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.problem import Numbers, Problem
+
+Suite = dict[str, Problem]
+
+HELD_OUT = "random"
+_HELD_OUT_COUNT = 10
+
+
+def standard_suites() -> dict[str, Suite]:
+    return {
+        name: suite
+        for op in OPS
+        for name, suite in import_module(f"hipkiln.ops.{op}.workloads").SUITES.items()
+    }
+
+
+def suites() -> dict[str, Suite]:
+    """`standard` is all but the held-out one."""
+    each = standard_suites()
+    standard = {name: problem for suite in each.values() for name, problem in suite.items()}
+    return each | {"standard": standard, HELD_OUT: _held_out()}
+
+
+def named(names: Sequence[str]) -> Suite:
+    """The problems of these suites and single shapes."""
+    known = suites()
+    known |= {name: {name: problem} for suite in known.values() for name, problem in suite.items()}
+    for name in names:
+        if name not in known:
+            raise InputError(f"there is no suite or shape {name!r}; {suggest(name, known)}")
+    return {key: problem for name in names for key, problem in known[name].items()}
+
+
+def _held_out() -> Suite:
+    random, suite = Random(0), Suite()
+    for i in range(_HELD_OUT_COUNT):
+        batch, heads = random.choice((1, 2, 3, 4)), random.choice((8, 12, 16, 24, 32))
+        kv_heads, head_dim = heads // random.choice((1, 2, 4)), (64, 80, 128)[i % 3]
+        length = random.randrange(1001, 6000, 2)  # Odd, and so no multiple of a tile.
+        causal = random.random() < 0.5
+        name = f"b{batch}-h{heads}-s{length}-d{head_dim}" + "-causal" * causal
+        suite[name] = AttentionProblem(
+            batch=batch,
+            heads=heads,
+            kv_heads=kv_heads,
+            seqlen_q=Numbers([length]),
+            head_dim=head_dim,
+            causal=causal,
+        )
+    return suite
