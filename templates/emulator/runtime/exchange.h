@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emulator/runtime/scheduler.h"
+#include "emulator/runtime/trace.h"
 
 namespace hipkiln::emulator {
 
@@ -77,6 +78,7 @@ void perform_transpose(Wave& wave) {
 void transpose(void* elements, u32 bytes, Site site) {
   static constexpr Operation k8{"a transposed read", Needs::kAllLanes, perform_transpose<16, 4>};
   static constexpr Operation k16{"a transposed read", Needs::kAllLanes, perform_transpose<8, 8>};
+  trace_transposition();
   join(bytes == 8 ? k8 : k16, elements, site);
 }
 

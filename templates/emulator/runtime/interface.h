@@ -5,7 +5,7 @@
 
 namespace hipkiln::emulator {
 
-inline constexpr u32 kInterfaceVersion = 1;
+inline constexpr u32 kInterfaceVersion = 2;
 
 enum class Role : u32 { kInput, kOutput, kWorkspace };
 
@@ -27,6 +27,23 @@ struct Region {
   u8* writers;  // Per byte of the extent, the number of the launch that wrote it, or 0. Optional.
 };
 
+struct LdsAccess {
+  enum Kind : u8 { kRead, kTransposedRead, kWrite };
+  u64 step;
+  const char* file;
+  u32 line;
+  u32 offset;
+  u8 lane;
+  u8 bytes;
+  Kind kind;
+};
+
+struct LdsTrace {
+  LdsAccess* accesses;
+  u64 capacity;
+  u64 count;
+};
+
 struct Launch {
   const Kernel* kernel;
   const void* kernarg;
@@ -36,6 +53,7 @@ struct Launch {
   u32 grid[3];
   u32 lds_limit_bytes;
   double time_limit_s;  // Of CPU time, per workgroup.
+  LdsTrace* lds_trace;  // Optional.
 };
 
 struct Report {

@@ -3,6 +3,7 @@
 
 #include "emulator/runtime/races.h"
 #include "emulator/runtime/scheduler.h"
+#include "emulator/runtime/trace.h"
 
 namespace hipkiln::emulator {
 
@@ -79,6 +80,7 @@ const void* read_lds(const void* address, u32 bytes, Site site) {
     writes.check_other_lanes(span, writes.own_bytes(span), "a load of", "wrote", site);
   }
   reads.record(span, site);
+  trace_access(LdsAccess::kRead, span.offset, bytes, site);
   return lds.data + span.offset;
 }
 
@@ -102,6 +104,7 @@ void write_lds(void* address, const void* value, u32 bytes, Site site) {
   writes.record(span, site);
   lds.written[span.granule] |= span.bytes;
   copy_bytes(target, value, bytes);
+  trace_access(LdsAccess::kWrite, span.offset, bytes, site);
 }
 
 void wait_for_lds(Site site) {

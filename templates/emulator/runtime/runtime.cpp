@@ -46,6 +46,7 @@ extern "C" u64 hipkiln_emulator_run(const Launch* launch, const u32* workgroups,
                                     Report* outcome) {
   workgroup.launch = launch;
   report = outcome;
+  lds_trace = launch->lds_trace;
   const DefaultFloatMode float_mode;
   const SignalGuard guard;
   volatile u64 done = 0;

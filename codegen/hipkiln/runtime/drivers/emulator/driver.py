@@ -15,6 +15,7 @@ from hipkiln.runtime.drivers.base import Allocation, Device, Driver, Launch, Reg
 from hipkiln.runtime.drivers.emulator.compiler import load_kernels
 from hipkiln.runtime.drivers.emulator.interface import CLaunch, CRegion, Kernel
 from hipkiln.runtime.drivers.emulator.memory import CheckedRegion
+from hipkiln.runtime.drivers.emulator.trace import LdsTrace
 
 MAX_WORKGROUPS = 1 << 26  # Of one launch: their order is held in memory.
 MAX_LAUNCHES = 255  # Of one call: a byte records which one wrote what.
@@ -28,6 +29,7 @@ class Emulator(Driver):
     time_limit_s: the CPU time after which a workgroup counts as endless.
     must_write: by the name of an output region, the elements that a call has to write: True for
         all, or a mask that broadcasts to the region's shape.
+    lds_trace: if set, it gathers the address of every LDS access.
     """
 
     def __init__(self, arch: str | Arch, compute_units: int | None = None) -> None:
@@ -43,6 +45,7 @@ class Emulator(Driver):
         self.seed = 0
         self.time_limit_s = 30.0
         self.must_write: Mapping[str, ArrayLike] = {}
+        self.lds_trace: LdsTrace | None = None
 
     def load(self, library: Path, manifest: Manifest, instance: BuiltInstance) -> dict[str, object]:
         if instance.arch != self.arch.name:
@@ -88,6 +91,7 @@ class Emulator(Driver):
                 grid=tuple(launch.grid),
                 lds_limit_bytes=self.arch.lds_bytes - launch.lds_bytes,
                 time_limit_s=self.time_limit_s,
+                lds_trace=ctypes.pointer(self.lds_trace.description) if self.lds_trace else None,
             )
             workgroups = np.arange(math.prod(launch.grid), dtype=np.uint32)
             random.shuffle(workgroups)

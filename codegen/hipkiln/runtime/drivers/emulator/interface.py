@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from hipkiln.errors import BuildError, DeviceError, LibraryError
 
-VERSION = 1
+VERSION = 2
 ROLES = ("input", "output", "workspace")
+LDS_ACCESS_KINDS = ("read", "transposed read", "write")
 
 # A runtime keeps its state in globals, and borrows the process's signal handlers.
 _running = threading.Lock()
@@ -43,6 +44,22 @@ class CRegion(Structure):
     )
 
 
+class CLdsAccess(Structure):
+    _fields_ = (
+        ("step", c_uint64),
+        ("file", c_uint64),
+        ("line", c_uint32),
+        ("offset", c_uint32),
+        ("lane", ctypes.c_uint8),
+        ("bytes", ctypes.c_uint8),
+        ("kind", ctypes.c_uint8),
+    )
+
+
+class CLdsTrace(Structure):
+    _fields_ = (("accesses", c_void_p), ("capacity", c_uint64), ("count", c_uint64))
+
+
 class CLaunch(Structure):
     _fields_ = (
         ("kernel", POINTER(CKernel)),
@@ -53,6 +70,7 @@ class CLaunch(Structure):
         ("grid", c_uint32 * 3),
         ("lds_limit_bytes", c_uint32),
         ("time_limit_s", c_double),
+        ("lds_trace", POINTER(CLdsTrace)),
     )
 
 

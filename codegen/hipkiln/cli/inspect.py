@@ -1,0 +1,62 @@
+"""`hipkiln inspect`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from hipkiln.cli._progress import progress_bar
+from hipkiln.cli.verify import _narrow
+from hipkiln.errors import InputError
+
+
+@click.command("inspect")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--arch", "arches", multiple=True, metavar="ARCH", help="Only this arch. Repeatable.")
+@click.option("--filter", "filters", multiple=True, metavar="GLOB", help="Only these. Repeatable.")
+@click.option("--listing", is_flag=True, help="List the hot loop of one instance.")
+@click.option(
+    "--banks/--no-banks",
+    default=None,
+    help="Count LDS bank conflicts on the emulator. By default, only for a single instance.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(
+    folder: Path,
+    arches: tuple[str, ...],
+    filters: tuple[str, ...],
+    listing: bool,
+    banks: bool | None,
+    as_json: bool,
+) -> None:
+    """Report on the machine code of a library's instances.
+
+    Shows registers, spills, LDS, occupancy and the hot loop's instructions: counts, not speeds. For
+    a single instance it draws that loop. The exit status is 1 if a barrier can be reached with an
+    LDS store pending.
+
+    \b
+    Example:
+      hipkiln inspect lib --filter '*bf16_d128*gfx942' --listing
+    """
+    from hipkiln.manifest import Manifest
+    from hipkiln.tools.inspect import inspect, text
+
+    manifest = Manifest.read(folder)
+    instances = _narrow(manifest.instances, arches, filters)
+    single = len(instances) == 1
+    if listing and not single:
+        raise InputError(f"--listing is for one instance, not {len(instances)}; add --filter")
+
+    reports = []
+    with progress_bar("inspecting") as progress:
+        for instance in instances:
+            reports.append(inspect(folder, manifest, instance, single if banks is None else banks))
+            progress(len(reports), len(instances))
+    if as_json:
+        click.echo(json.dumps([report.to_json(listing) for report in reports], indent=2))
+    else:
+        lines = text.details(reports[0], listing) if single else text.overview(reports)
+        click.echo("\n".join(lines))
+    if any(report.errors for report in reports):
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,103 @@
+"""Finds a kernel's hot loop. docs/inspect.md states the rule."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from hipkiln.tools.inspect.listing import KINDS, Block, Instruction, Kind
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One wave's trip round a loop, by the shortest way that multiplies matrices."""
+
+    instructions: list[
+        Instruction
+    ]  # In the order that they run, from the backward branch's target.
+    skipped: int  # How many more lie between its first and its last line.
+
+    @cached_property
+    def mix(self) -> dict[Kind, int]:
+        counts = Counter(each.kind for each in self.instructions)
+        return {kind: counts[kind] for kind in KINDS}
+
+    @cached_property
+    def flops(self) -> int:
+        return sum(each.flops for each in self.instructions)
+
+    @property
+    def non_matrix_per_mflop(self) -> float:
+        return (len(self.instructions) - self.mix["matrix"]) * 1e6 / self.flops
+
+    @property
+    def vector_per_mflop(self) -> float:
+        """Transcendentals included."""
+        return (self.mix["vector"] + self.mix["transcendental"]) * 1e6 / self.flops
+
+    @property
+    def instructions_per_matrix(self) -> float:
+        return len(self.instructions) / self.mix["matrix"]
+
+    @property
+    def load_widths(self) -> dict[int, int]:
+        """How many loads from global memory it has, by bytes a lane, the widest first."""
+        widths = Counter(filter(None, (each.load_bytes for each in self.instructions)))
+        return dict(sorted(widths.items(), reverse=True))
+
+    @property
+    def scratch_accesses(self) -> int:
+        return sum(each.opcode.startswith("scratch_") for each in self.instructions)
+
+    @property
+    def lines(self) -> tuple[int, int]:
+        """The first and the last, in the listing."""
+        return min(self.instructions).line, max(self.instructions).line
+
+
+def matrix_loops(blocks: Sequence[Block]) -> list[Loop]:
+    """One for each backward branch that closes a loop of its own, the innermost first."""
+    multiplies = [any(each.kind == "matrix" for each in block.instructions) for block in blocks]
+    spans = [
+        (sum(len(block.instructions) for block in blocks[head : tail + 1]), tail, head)
+        for tail, head in enumerate(block.target for block in blocks)
+        if head is not None and head <= tail
+    ]
+    loops: dict[int, Loop] = {}
+    for _, tail, head in sorted(spans):
+        way = _shortest_way(blocks, multiplies, head, tail, inner_tails=set(loops))
+        if way and len(set(way)) == len(way):
+            instructions = [each for index in way for each in blocks[index].instructions]
+            spanned = sum(len(block.instructions) for block in blocks[min(way) : max(way) + 1])
+            loops[tail] = Loop(instructions, spanned - len(instructions))
+    return list(loops.values())
+
+
+def hottest(loops: Sequence[Loop]) -> Loop | None:
+    """Of the loops that do the most work, the leanest: the unmasked one of a pair of twins."""
+    most_flops = max((loop.flops for loop in loops), default=0)
+    large = [loop for loop in loops if 2 * loop.flops >= most_flops]
+    return min(large, key=lambda loop: loop.non_matrix_per_mflop, default=None)
+
+
+def _shortest_way(
+    blocks: Sequence[Block], multiplies: Sequence[bool], head: int, tail: int, inner_tails: set[int]
+) -> tuple[int, ...]:
+    """From `head` to `tail`, through a block that multiplies and round no inner loop."""
+    ways: list[tuple[int, tuple[int, ...], bool]] = [(0, (head,), multiplies[head])]
+    reached: set[tuple[int, bool]] = set()
+    while ways:
+        length, way, has_multiplied = heapq.heappop(ways)
+        here = way[-1]
+        if here == tail and has_multiplied:
+            return way
+        if here == tail or (here, has_multiplied) in reached:
+            continue
+        reached.add((here, has_multiplied))
+        block = blocks[here]
+        length += len(block.instructions)
+        for onward in block.successors:
+            if onward > here or here not in inner_tails:
+                heapq.heappush(ways, (length, (*way, onward), has_multiplied or multiplies[onward]))
+    return ()

@@ -1,0 +1,155 @@
+"""All that `inspect` knows of one instance, and what it warns of."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from hipkiln.arches import find_arch
+from hipkiln.errors import DeviceError, LibraryError
+from hipkiln.manifest import BuiltInstance, Manifest
+from hipkiln.toolchain import metadata
+from hipkiln.tools.inspect.banks import BankUse, bank_use
+from hipkiln.tools.inspect.listing import read_kernel
+from hipkiln.tools.inspect.loops import Loop, hottest, matrix_loops
+from hipkiln.tools.inspect.occupancy import Occupancy, occupancy
+from hipkiln.tools.inspect.waits import UnwaitedStore, unwaited_stores
+
+_WIDEST_LOAD_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Report:
+    """Of the instance's own kernel. Only `unwaited_stores` also covers those that follow it."""
+
+    instance: BuiltInstance
+    listing: Path
+    vector_registers: int
+    scalar_registers: int
+    spills: int
+    scratch_bytes: int
+    lds_bytes: int
+    occupancy: Occupancy
+    loops: list[Loop]  # Every loop that multiplies matrices. PTX has none: it is not machine code.
+    unwaited_stores: list[UnwaitedStore] | None  # None for PTX.
+    banks: list[BankUse] | None  # None unless asked for, and emulated.
+    emulator_fault: str  # What kept the emulator from counting them, if anything did.
+
+    @property
+    def loop(self) -> Loop | None:
+        """The hot one."""
+        return hottest(self.loops)
+
+    @property
+    def errors(self) -> list[str]:
+        return [
+            f"{self.listing}:{each.barrier_line}: this barrier can be reached with no wait for the "
+            f"LDS store on line {each.store_line}"
+            for each in self.unwaited_stores or ()
+        ]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings())
+
+    def _warnings(self) -> Iterator[str]:
+        loop = self.loop
+        if self.spills or self.scratch_bytes:
+            where = f", accessed {loop.scratch_accesses} times in the hot loop" if loop else ""
+            yield f"{self.spills} spilled registers, {self.scratch_bytes} bytes of scratch{where}"
+        widths = loop.load_widths if loop else {}
+        if narrow := {width: n for width, n in widths.items() if width < _WIDEST_LOAD_BYTES}:
+            counts = ", ".join(f"{count} of {width} bytes" for width, count in narrow.items())
+            yield f"narrow loads in the hot loop: {counts} a lane"
+        hint = self.instance.axes.get("waves_per_eu", 1)
+        if hint > max(by_lds := self.occupancy.allowed_by.get("LDS", hint), 1):
+            yield f"waves_per_eu is {hint}, but LDS allows {by_lds:g}: it caps registers in vain"
+        if self.emulator_fault:
+            yield f"bank conflicts were not counted: {self.emulator_fault}"
+        for use in self.banks or ():
+            if use.conflicts and use.measured:
+                yield f"{use.worst_ways}-way bank conflicts on the {use.access} at {use.source}"
+
+    def to_json(self, with_instructions: bool = False) -> dict[str, Any]:
+        loop = self.loop
+        return {
+            "name": self.instance.name,
+            "op": self.instance.op,
+            "arch": self.instance.arch,
+            "compiler": self.instance.compiler,
+            "listing": str(self.listing),
+            "vector_registers": self.vector_registers,
+            "scalar_registers": self.scalar_registers,
+            "spills": self.spills,
+            "scratch_bytes": self.scratch_bytes,
+            "lds_bytes": self.lds_bytes,
+            "waves_per_simd": self.occupancy.waves_per_simd,
+            "limited_by": self.occupancy.limited_by,
+            "loop": loop and _loop_json(loop, with_instructions),
+            "other_loops": [_loop_json(other, False) for other in self.loops if other is not loop],
+            "banks": None if self.banks is None else [asdict(use) for use in self.banks],
+            "warnings": self.warnings,
+            "errors": self.errors,
+        }
+
+
+def _loop_json(loop: Loop, with_instructions: bool) -> dict[str, Any]:
+    return {
+        "lines": loop.lines,
+        "length": len(loop.instructions),
+        "skipped": loop.skipped,
+        "flops": loop.flops,
+        "mix": loop.mix,
+        "non_matrix_per_mflop": round(loop.non_matrix_per_mflop, 1),
+        "vector_per_mflop": round(loop.vector_per_mflop, 1),
+        "instructions_per_matrix": round(loop.instructions_per_matrix, 2),
+        "load_widths": loop.load_widths,
+        **({"instructions": [i._asdict() for i in loop.instructions]} if with_instructions else {}),
+    }
+
+
+def inspect(
+    folder: Path, manifest: Manifest, instance: BuiltInstance, banks: bool = False
+) -> Report:
+    """With `banks`, an AMD instance is also compiled for the emulator, and run there once."""
+    arch = find_arch(instance.arch)
+    listing = instance.listing.read(folder)
+    kernel = metadata.read(arch, instance.code_object.read(folder), listing)[instance.name]
+    text = listing.decode()
+    waves = _threads(text, instance.name) // arch.wave_size
+    lds_bytes = kernel.lds_bytes or instance.lds_bytes  # NVIDIA's is sized at launch.
+    loops, unwaited = [], None
+    if arch.platform == "amd":
+        code = {name: read_kernel(text, name) for name in instance.kernels}
+        loops = matrix_loops(code[instance.name])
+        unwaited = [each for blocks in code.values() for each in unwaited_stores(blocks)]
+    uses, fault = None, ""
+    if banks and arch.emulated:
+        try:
+            uses = bank_use(folder, manifest, instance)
+        except DeviceError as error:
+            fault = str(error)
+    return Report(
+        instance=instance,
+        listing=folder / instance.listing.path,
+        vector_registers=kernel.vector_registers,
+        scalar_registers=kernel.scalar_registers,
+        spills=kernel.spills,
+        scratch_bytes=kernel.scratch_bytes,
+        lds_bytes=lds_bytes,
+        occupancy=occupancy(arch, waves, kernel.vector_registers, lds_bytes),
+        loops=loops,
+        unwaited_stores=unwaited,
+        banks=uses,
+        emulator_fault=fault,
+    )
+
+
+def _threads(listing: str, kernel: str) -> int:
+    name = re.escape(kernel)
+    in_metadata = rf"\.max_flat_workgroup_size: (\d+)\s+\.name: +{name}\s"
+    in_ptx = rf"\.entry {name}\([^{{]*\.maxntid (\d+)"
+    if bound := re.search(in_metadata, listing) or re.search(in_ptx, listing):
+        return int(bound[1])
+    raise LibraryError(f"the listing of {kernel} does not give its workgroup's size")

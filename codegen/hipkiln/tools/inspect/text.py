@@ -1,0 +1,145 @@
+"""Reports as text, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+import click
+
+from hipkiln.tools.inspect.banks import BankUse
+from hipkiln.tools.inspect.listing import Kind
+from hipkiln.tools.inspect.loops import Loop
+from hipkiln.tools.inspect.report import Report
+from hipkiln.tools.tables import aligned
+
+_STRIP_COLUMNS = 100
+_LOOKS: dict[Kind, tuple[str, str]] = {  # The letters tell kinds apart where colours are lost.
+    "matrix": ("M", "bright_red"),
+    "vector": ("v", "green"),
+    "transcendental": ("e", "bright_yellow"),
+    "lds": ("L", "bright_cyan"),
+    "memory": ("G", "bright_blue"),
+    "scalar": ("s", "white"),
+    "wait": ("w", "magenta"),
+    "barrier": ("|", "bright_magenta"),
+    "hint": (".", "bright_black"),
+}
+_HEADINGS = (
+    *("instance", "vector regs", "spills", "LDS", "waves/SIMD", "limited by"),
+    *("loop", "non-matrix/MFLOP", "vector/MFLOP", "load bytes"),
+)
+_COUNTS = "These are counts from compiled code, not speeds."
+_AMD_ONLY = "The loop mix, the check of waits and bank conflicts are for AMD only."
+
+
+def overview(reports: Sequence[Report]) -> Iterator[str]:
+    """A row for each."""
+    with_banks = any(report.banks is not None for report in reports)
+    rows = [[*_row(report), *[_conflicts(report.banks)] * with_banks] for report in reports]
+    yield from aligned([*_HEADINGS, *["read conflicts"] * with_banks], rows)
+    for report in reports:
+        yield from _findings(report, f"{report.instance.name}: ")
+    yield ""
+    yield f"{_COUNTS} To see a hot loop, --filter one instance."
+    if any(report.unwaited_stores is None for report in reports):
+        yield _AMD_ONLY
+
+
+def _row(report: Report) -> list[object]:
+    occupancy, loop = report.occupancy, report.loop
+    return [
+        *(report.instance.name, report.vector_registers, report.spills, report.lds_bytes),
+        *(f"{occupancy.waves_per_simd:g}", ", ".join(occupancy.limited_by)),
+        loop and len(loop.instructions),
+        loop and round(loop.non_matrix_per_mflop),
+        loop and round(loop.vector_per_mflop),
+        loop and ", ".join(map(str, loop.load_widths)),
+    ]
+
+
+def _conflicts(banks: list[BankUse] | None) -> str | None:
+    if banks is None:
+        return None
+    reads = [use for use in banks if use.access != "write"]
+    grade = "" if all(use.measured for use in reads) else " (assumed phases)"
+    return f"{sum(use.conflicts for use in reads)}{grade}"
+
+
+def details(report: Report, with_listing: bool) -> Iterator[str]:
+    occupancy, loop = report.occupancy, report.loop
+    allowed = ", ".join(f"{name} {waves:g}" for name, waves in occupancy.allowed_by.items())
+    scalar = f", {report.scalar_registers} scalar" if report.scalar_registers else ""
+    yield click.style(report.instance.name, bold=True)
+    yield f"compiler   {report.instance.compiler}"
+    yield f"listing    {report.listing}"
+    yield f"registers  {report.vector_registers} vector{scalar}"
+    yield f"spills     {report.spills} registers, {report.scratch_bytes} bytes of scratch"
+    yield f"LDS        {report.lds_bytes} bytes"
+    yield (
+        f"occupancy  {occupancy.waves_per_simd:g} waves per SIMD, limited by "
+        f"{' and '.join(occupancy.limited_by)} (each alone allows: {allowed})"
+    )
+    if report.unwaited_stores == []:
+        yield "barriers   every LDS store is waited for before the next barrier"
+    yield ""
+    if loop:
+        yield from _loop(loop, [other for other in report.loops if other is not loop])
+        yield from ["", *_listing(loop)] if with_listing else ()
+    else:
+        yield _AMD_ONLY if report.unwaited_stores is None else "No loop multiplies matrices."
+    if report.banks is not None:
+        yield from ("", "LDS bank conflicts, emulated on a small problem", *_banks(report.banks))
+    yield ""
+    yield from _findings(report)
+    yield _COUNTS
+
+
+def _loop(loop: Loop, others: Sequence[Loop]) -> Iterator[str]:
+    loads = ", ".join(f"{count} of {width} bytes" for width, count in loop.load_widths.items())
+    yield f"hot loop   {_extent(loop)}, and {loop.skipped} that branches skip"
+    for other in others:
+        yield f"other loop {_extent(other)}"
+    yield (
+        f"per MFLOP  {loop.non_matrix_per_mflop:.1f} non-matrix instructions, of them "
+        f"{loop.vector_per_mflop:.1f} vector or transcendental"
+    )
+    yield f"per matrix {loop.instructions_per_matrix:.2f} instructions"
+    yield f"loads      {loads + ' a lane' if loads else 'none'}"
+    yield ""
+    letters = [_letter(each.kind) for each in loop.instructions]
+    for start in range(0, len(letters), _STRIP_COLUMNS):
+        yield "".join(letters[start : start + _STRIP_COLUMNS])
+    yield ""
+    yield "  ".join(f"{_letter(kind)} {kind} {count}" for kind, count in loop.mix.items() if count)
+
+
+def _extent(loop: Loop) -> str:
+    first, last = loop.lines
+    return f"lines {first}-{last}: {len(loop.instructions)} instructions"
+
+
+def _letter(kind: Kind) -> str:
+    return click.style(*_LOOKS[kind])
+
+
+def _listing(loop: Loop) -> Iterator[str]:
+    for each in loop.instructions:
+        letter, colour = _LOOKS[each.kind]
+        yield f"{each.line:6} " + click.style(f"{letter} {each}", colour)
+
+
+def _banks(banks: Sequence[BankUse]) -> Iterator[str]:
+    rows = [
+        [
+            *(use.source, use.access, use.bytes_per_lane, use.phases, use.conflicts),
+            *(f"{use.worst_ways}-way", "measured" if use.measured else "assumed"),
+        ]
+        for use in banks
+    ]
+    headings = ("source", "access", "bytes", "phases", "conflicts", "worst", "lanes of a phase")
+    return aligned(headings, rows)
+
+
+def _findings(report: Report, prefix: str = "") -> Iterator[str]:
+    for warning in report.warnings:
+        yield f"{click.style('warning', 'yellow')}: {prefix}{warning}"
+    for error in report.errors:
+        yield f"{click.style('error', 'red')}: {prefix}{error}"
