@@ -99,8 +99,8 @@ def read_kernel(listing: str, kernel: str) -> list[Block]:
         instructions, target = code[start:end], None
         if instructions[-1].opcode.startswith(_BRANCHES):
             # A far jump names its label earlier in the block, while it computes the address.
-            label = _BLOCK_LABEL.search(" ".join(each.operands for each in instructions))
-            target = block_at.get(labels[label[0]]) if label else None
+            named = _BLOCK_LABEL.search(" ".join(each.operands for each in instructions))
+            target = block_at.get(labels[named[0]]) if named else None
         ends = instructions[-1].opcode.startswith(_NEVER_FALL_THROUGH)
         blocks.append(Block(instructions, None if ends else block_at.get(end), target))
     return blocks

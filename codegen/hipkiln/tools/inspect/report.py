@@ -60,7 +60,7 @@ class Report:
             yield f"{self.spills} spilled registers, {self.scratch_bytes} bytes of scratch{where}"
         widths = loop.load_widths if loop else {}
         if narrow := {width: n for width, n in widths.items() if width < _WIDEST_LOAD_BYTES}:
-            counts = ", ".join(f"{count} of {width} bytes" for width, count in narrow.items())
+            counts = ", ".join(f"{count} x {width} bytes" for width, count in narrow.items())
             yield f"narrow loads in the hot loop: {counts} a lane"
         hint = self.instance.axes.get("waves_per_eu", 1)
         if hint > max(by_lds := self.occupancy.allowed_by.get("LDS", hint), 1):

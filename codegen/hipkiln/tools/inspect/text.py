@@ -93,7 +93,7 @@ def details(report: Report, with_listing: bool) -> Iterator[str]:
 
 
 def _loop(loop: Loop, others: Sequence[Loop]) -> Iterator[str]:
-    loads = ", ".join(f"{count} of {width} bytes" for width, count in loop.load_widths.items())
+    loads = ", ".join(f"{count} x {width} bytes" for width, count in loop.load_widths.items())
     yield f"hot loop   {_extent(loop)}, and {loop.skipped} that branches skip"
     for other in others:
         yield f"other loop {_extent(other)}"

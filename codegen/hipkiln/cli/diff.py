@@ -1,0 +1,35 @@
+"""`hipkiln diff`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from hipkiln.errors import InputError
+
+
+@click.command("diff")
+@click.argument("old", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+def command(old: Path, new: Path, as_json: bool, markdown: bool) -> None:
+    """Compare two libraries, or two generated folders.
+
+    Shows the instances added, removed and changed, and the standard shapes that now go to another
+    instance. For libraries it also shows registers, spills and loop lengths. It runs both sides'
+    dispatchers, so compare only folders that you trust.
+
+    \b
+    Example:
+      hipkiln diff lib-main lib --markdown
+    """
+    from hipkiln.tools.diff import diff, text
+
+    if as_json and markdown:
+        raise InputError("--json does not go with --markdown")
+    difference = diff(old, new)
+    if as_json:
+        click.echo(json.dumps(difference.to_json(), indent=2))
+    else:
+        click.echo("\n".join(text.lines(difference, markdown)))

@@ -1,0 +1,5 @@
+"""What changed between two libraries, or two generated folders."""
+
+from hipkiln.tools.diff.changes import Difference, diff
+
+__all__ = ["Difference", "diff"]
