@@ -3,6 +3,7 @@
 #pragma once
 
 #define HIPKILN_INLINE inline
+#define HIPKILN_INLINE_LAMBDA
 #define HIPKILN_UNROLL
 
 #include "hipkiln/prelude.h"
@@ -46,6 +47,8 @@ const void* read_constant(const void* address, u32 bytes, Site);
 const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, Site);
 void write_global(void* address, const void* value, u32 bytes, Site);
 u32* atomic_target(u32* address, Site);
+void release_fence();
+void acquire_fence();
 void* claim_lds(u32 bytes, Site);
 const void* read_lds(const void* address, u32 bytes, Site);
 void write_lds(void* address, const void* value, u32 bytes, Site);

@@ -1,7 +1,7 @@
 // Global memory: every access lies within one of the call's regions.
 #pragma once
 
-#include "emulator/runtime/workgroup.h"
+#include "emulator/runtime/hand_off.h"
 
 namespace hipkiln::emulator {
 
@@ -68,7 +68,7 @@ inline const Region& check_load(const void* pointer, u32 bytes, Site site) {
         bytes, address - unwritten->address, unwritten->name);
 }
 
-inline void check_store(void* pointer, u32 bytes, Site site) {
+inline const Region& check_store(void* pointer, u32 bytes, Site site) {
   const u64 address = reinterpret_cast<u64>(pointer);
   current->site = site;
   check_alignment("global store", address, bytes, site);
@@ -79,13 +79,16 @@ inline void check_store(void* pointer, u32 bytes, Site site) {
     const u64 offset = address - region.address;
     if (region.writers) __builtin_memset(region.writers + offset, workgroup.launch->number, bytes);
   }
-  if (target) return;
+  if (target) return *target;
   if (!input) out_of_bounds("global store", address, bytes, site);
   fault(site, "store to an input: byte %llu of %s", address - input->address, input->name);
 }
 
 const void* read_global(const void* address, u32 bytes, Site site) {
-  check_load(address, bytes, site);
+  const Region& region = check_load(address, bytes, site);
+  if (region.role == Role::kWorkspace &&
+      written_by(region, reinterpret_cast<u64>(address), bytes, workgroup.launch->number))
+    check_hand_off(site);
   return address;
 }
 
@@ -108,13 +111,14 @@ const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, Site sit
 }
 
 void write_global(void* address, const void* value, u32 bytes, Site site) {
-  check_store(address, bytes, site);
+  if (check_store(address, bytes, site).role == Role::kWorkspace) note_workspace_store(site);
   copy_bytes(address, value, bytes);
 }
 
 // A counter keeps its value from call to call, so it need not have been written in this one.
 u32* atomic_target(u32* address, Site site) {
   check_store(address, sizeof(u32), site);
+  note_counter_update();
   return address;
 }
 

@@ -58,6 +58,10 @@ struct Launch {
 
 struct Report {
   char text[1024];  // Empty unless there was a fault.
+  struct {
+    const char* missing;
+    Site store;
+  } lapse;  // See hand_off.h. It is here because a report lasts as long as its launch.
 };
 
 }  // namespace hipkiln::emulator

@@ -21,6 +21,7 @@ void run_workgroup(const Launch& launch, u64 index) {
   workgroup.id[2] = index / launch.grid[0] / launch.grid[1];
   start_waves(*launch.kernel);
   start_lds(*launch.kernel);
+  start_hand_off();
   current = workgroup.lanes;
   SignalGuard::ticks_before_workgroup = SignalGuard::ticks;
   SignalGuard::armed = true;

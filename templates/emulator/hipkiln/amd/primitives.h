@@ -63,9 +63,8 @@ inline Words<4> load_buffer(Buffer buffer, u32 offset, emulator::Site site = {})
   return emulator::fetch<Words<4>>(emulator::read_buffer(buffer.base, buffer.bytes, offset, site));
 }
 
-// Workgroups run one at a time, so every store is visible at once and a fence has nothing to do.
-inline void release_fence() {}
-inline void acquire_fence() {}
+using emulator::acquire_fence;
+using emulator::release_fence;
 
 inline u32 atomic_add(u32* address, u32 value, emulator::Site site = {}) {
   return __atomic_fetch_add(emulator::atomic_target(address, site), value, __ATOMIC_RELAXED);
@@ -105,6 +104,8 @@ inline void copy_to_lds(const void* global, void* lds, emulator::Site site = {})
   emulator::start_copy(value, lds, emulator::kCopiesInLaneOrder, site);
 }
 
+inline void* copy_destination(u8* first, u32 offset) { return first + offset; }
+
 #ifdef __gfx950__
 inline void copy_to_lds(Buffer buffer, u32 offset, void* lds, emulator::Site site = {}) {
   const void* value = emulator::read_buffer(buffer.base, buffer.bytes, offset, site);
@@ -127,6 +128,9 @@ template <class T>
 inline T opaque(T value) {
   return value;
 }
+
+template <class T>
+inline void hold(const T&) {}
 
 template <class Args>
 inline const Args& reread(const Args& args) {

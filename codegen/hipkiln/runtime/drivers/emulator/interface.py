@@ -75,7 +75,7 @@ class CLaunch(Structure):
 
 
 class CReport(Structure):
-    _fields_ = (("text", c_char * 1024),)
+    _fields_ = (("text", c_char * 1024), ("lapse", c_void_p * 3))
 
 
 def _open(file: Path) -> ctypes.CDLL:
