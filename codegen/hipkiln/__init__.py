@@ -23,12 +23,16 @@ __all__ = [
     "Plan",
     "UnsupportedError",
     "load",
+    "quantize",
+    "to_fnuz",
 ]
 
 # These need NumPy, which the command line should not wait for.
 _LAZY = {"Library": "runtime.library", "load": "runtime.library", "Plan": "runtime.plan"}
+_LAZY |= {"quantize": "fp8", "to_fnuz": "fp8"}
 
 if TYPE_CHECKING:
+    from hipkiln.fp8 import quantize, to_fnuz
     from hipkiln.runtime.library import Library, load
     from hipkiln.runtime.plan import Plan
 else:

@@ -34,6 +34,10 @@ _KEYWORDS = GemmKeywords.__annotations__
 class _GemmCall(Call):
     def zero_counters(self) -> None:
         """Those of the plan's own workspace, once: every run leaves them zero."""
+        workspace = self._tensors["workspace"]
+        if self._streamed and self._stream is None:
+            workspace.value[:COUNTER_BYTES].zero_()  # In the order of torch's current stream.
+            return
         target, stream = self._target, self._stream_source()()
         if target.gpu and target.gpu.is_capturing(stream):
             raise InputError(
@@ -41,8 +45,7 @@ class _GemmCall(Call):
                 "plan before the capture, or pass a zeroed workspace="
             )
         zeros = ctypes.create_string_buffer(COUNTER_BYTES)
-        address = self._tensors["workspace"].address
-        target.driver.upload(address, ctypes.addressof(zeros), COUNTER_BYTES, stream)
+        target.driver.upload(workspace.address, ctypes.addressof(zeros), COUNTER_BYTES, stream)
 
 
 def plan_gemm_fp8(
@@ -53,6 +56,7 @@ def plan_gemm_fp8(
     plan = call.plan("gemm_fp8", fields)
     if plan.workspace_bytes and "workspace" not in fields and len(plan.launches) == 1:
         call.zero_counters()
+        plan._request = None  # Each such call has more to do than to launch.
     return plan
 
 

@@ -80,6 +80,10 @@ static hipkiln_status read_scales(hipkiln_plan* plan, gemm_call* call) {
                 call->m, call->n, call->m, blocks_k, blocks_n, blocks_k);
 }
 
+static bool steps_forward(const hipkiln_tensor* t) {
+  return length(t, -2) <= 1 || (length(t, -1) <= stride_bytes(t, -2) && stride_bytes(t, -2) >> 40 == 0);
+}
+
 hipkiln_status read_gemm_call(hipkiln_plan* plan, gemm_call* call) {
   const hipkiln_gemm_fp8_problem* p = &call->problem;
   const named_tensor tensors[] = {
@@ -105,6 +109,7 @@ hipkiln_status read_gemm_call(hipkiln_plan* plan, gemm_call* call) {
   }
   REQUIRE(plan, 0 <= p->split_k && p->split_k <= MAX_SPLIT_K,
           "split_k is %d; it must be from 1 to %d", p->split_k, MAX_SPLIT_K);
+  call->can_be_mapped = call->k > 0 && steps_forward(&p->a) && steps_forward(&p->b);
   return read_scales(plan, call);
 }
 

@@ -15,6 +15,7 @@ typedef struct gemm_call {
   count m, n, k;
   gemm_scales scales;
   bool fits_both_scales; /* There is one block. */
+  bool can_be_mapped;    /* A tensor map takes only forward steps, and no empty rows. */
 } gemm_call;
 
 /* Checks `call->problem`, and fills in the fields after `on`. */

@@ -21,6 +21,7 @@ typedef struct gemm_row {
   int threads, lds_bytes;
   int workgroups_per_cu;
   int products_per_cycle; /* Of a CU. */
+  bool tensor_maps;       /* It loads a and b through them. */
 } gemm_row;
 
 /* Ends with a row that has no name. */

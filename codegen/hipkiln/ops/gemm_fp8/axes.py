@@ -7,9 +7,11 @@ from hipkiln.arches import Arch
 from hipkiln.ops.base import DTYPE_ALIASES, Axis, Unworkable
 from hipkiln.ops.gemm_fp8.instance import PANEL, GemmInstance
 from hipkiln.ops.gemm_fp8.resolve import Wishes, resolve
+from hipkiln.ops.gemm_fp8.warp_specialized import WarpSpecializedInstance
 
 _LARGEST_SIDE = 256
 _MOST_THREADS = 1024
+_PIPELINES = {kind.pipeline: kind for kind in (GemmInstance, WarpSpecializedInstance)}
 
 AXES = (
     Axis("dtype", "The type of a and b.", "fp8", ("fp8",), DTYPE_ALIASES),
@@ -19,6 +21,12 @@ AXES = (
         "row",
         ("row", "block"),
         {"tensor": "row"},
+    ),
+    Axis(
+        "pipeline",
+        "`baseline` runs wherever there is FP8. `warp_specialized` uses sm_90's tensor copies.",
+        "baseline",
+        tuple(_PIPELINES),
     ),
     Axis(
         "reduction",
@@ -43,7 +51,7 @@ AXES = (
         ("auto",),
         numbers=range(2, 9),
     ),
-    Axis("waves", "Per workgroup; a power of two.", "auto", ("auto",), numbers=range(2, 17)),
+    Axis("waves", "That multiply; a power of two.", "auto", ("auto",), numbers=range(2, 17)),
 )
 
 
@@ -58,7 +66,10 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> GemmInstance:
         given.get("waves"),
     )
     _check(arch, wishes)
-    return resolve(arch, axes["scales"], axes["reduction"], wishes)
+    kind = _PIPELINES[axes["pipeline"]]
+    if kind is WarpSpecializedInstance and not arch.has_warpgroup_multiply:
+        raise Unworkable(f"{arch} has no tensor copies, which warp_specialized needs")
+    return resolve(kind, arch, axes["scales"], axes["reduction"], wishes)
 
 
 def _check(arch: Arch, wishes: Wishes) -> None:

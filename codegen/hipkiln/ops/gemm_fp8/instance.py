@@ -4,14 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from hipkiln.arches import Arch, MatrixInstruction
 from hipkiln.ops.base import Instance
 from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, operand_groups, round_up
 
 PANEL = 128  # The length of a scale block. Waves take K in such panels.
-_STAGE_ALIGNMENT_BYTES = 128
+_FEWEST_WAVE_ROWS = 16
+_MOST_WORKGROUPS_PER_CU = 3
+_SPARE_REGISTERS = 8
 _SCALES_PER_WINDOW = 1024
 _MOST_UNSCALED_REGISTERS = 32
 
@@ -27,11 +29,14 @@ class Swizzle(NamedTuple):
 
     step: int
     chunks: int
+    spacing: int = 1  # In chunks, between the reads of neighbouring groups of lanes.
 
 
 @dataclass(frozen=True)
 class GemmInstance(Instance):
     op = "gemm_fp8"
+    pipeline: ClassVar[str] = "baseline"
+    tile_alignment_bytes: ClassVar[int] = PANEL
 
     scales: str
     reduction: str
@@ -46,13 +51,14 @@ class GemmInstance(Instance):
     def name(self) -> str:
         m, n, k = self.tile
         shape = f"m{m}_n{n}_k{k}_b{self.buffers}_w{self.waves}"
-        return f"gemm_fp8_{self.scales}_{self.reduction}_{shape}_{self.arch}"
+        return f"gemm_fp8_{self.scales}_{self.pipeline}_{self.reduction}_{shape}_{self.arch}"
 
     @property
     def axes(self) -> dict[str, Any]:
         return {
             "dtype": "fp8",
             "scales": self.scales,
+            "pipeline": self.pipeline,
             "reduction": self.reduction,
             "tile": self.tile._asdict(),
             "buffers": self.buffers,
@@ -73,6 +79,10 @@ class GemmInstance(Instance):
         return "copied" if self.arch.direct_to_lds_bytes == CHUNK_BYTES else "staged"
 
     @property
+    def products(self) -> str:
+        return "wave"
+
+    @property
     def waves(self) -> int:
         return prod(self.wave_grid)
 
@@ -81,8 +91,18 @@ class GemmInstance(Instance):
         return self.waves * self.arch.wave_size
 
     @property
+    def launch_threads(self) -> int:
+        return self.threads
+
+    @property
     def wave_tile(self) -> Mnk:
         return Mnk(*(size // waves for size, waves in zip(self.tile, self.wave_grid, strict=True)))
+
+    @property
+    def divides(self) -> bool:
+        """Whether each wave's part is whole matrix instructions and whole panels."""
+        m, n, k = self.wave_tile
+        return m >= _FEWEST_WAVE_ROWS and min(m, n) >= self.instruction.rows and k >= PANEL
 
     @property
     def accumulators(self) -> int:
@@ -95,16 +115,34 @@ class GemmInstance(Instance):
         fitting = _MOST_UNSCALED_REGISTERS * self.arch.wave_size // m
         return min(n, PANEL, max(self.instruction.rows, fitting))
 
-    # The LDS layout: see gemm/tiled.h.
+    @property
+    def lds_reads_per_product(self) -> float:
+        """In bytes."""
+        return 1 / self.wave_tile.m + 1 / self.wave_tile.n
+
+    @property
+    def products_per_cycle(self) -> int:
+        """Of a CU, for the selector: what its reads of LDS, or its matrix units, sustain."""
+        by_lds = 3 * self.arch.lds_banks.count / self.lds_reads_per_product
+        # Hopper's mma.sync widens FP8 to fp16 first.
+        return int(min(by_lds, 640) if self.arch.has_warpgroup_multiply else by_lds)
+
+    # The LDS layout: see gemm/stage.h and gemm/baseline.h.
 
     @property
     def stage_bytes(self) -> int:
         return (self.tile.m + self.tile.n) * self.tile.k
 
     @property
+    def line_bytes(self) -> int:
+        """Whole rows make the longest runs of neighbouring loads."""
+        return self.tile.k
+
+    @property
     def swizzle(self) -> Swizzle:
+        widths = (8,) if self.tile.k == PANEL or self.instruction.rows < 16 else (8, 16)
         return min(
-            (Swizzle(step, chunks) for step in (1, 2, 4, 8) for chunks in self._swizzle_widths),
+            (Swizzle(step, chunks) for step in (1, 2, 4, 8) for chunks in widths),
             key=lambda swizzle: lds_passes(self.arch, self.instruction, self.tile.k, swizzle),
         )
 
@@ -113,27 +151,23 @@ class GemmInstance(Instance):
         return max(self.tile.k // PANEL, _SCALES_PER_WINDOW // self.tile.m)
 
     @property
+    def loop_bytes(self) -> int:
+        rows = self.tile.m + ceil_div(self.tile.n, PANEL) if self.scales == "block" else 0
+        scale_bytes = round_up(4 * rows * (self.scale_panels + 1), self.tile_alignment_bytes)
+        return scale_bytes + self.stage_bytes * (self.buffers if self.loop == "copied" else 1)
+
+    @property
     def pass_rows(self) -> int:
         """As many as fit in the memory that the K loop leaves behind."""
         rows = self.tile.m
-        while rows > self.instruction.rows and self._epilogue_bytes(rows) > self._loop_bytes:
+        while rows > self.instruction.rows and self._epilogue_bytes(rows) > self.loop_bytes:
             rows //= 2
         return rows
 
     @cached_property
     def lds_bytes(self) -> int:
-        largest = max(self._loop_bytes, self._epilogue_bytes(self.pass_rows))
-        return round_up(largest, _STAGE_ALIGNMENT_BYTES)
-
-    @property
-    def _swizzle_widths(self) -> tuple[int, ...]:
-        return (8,) if self.tile.k == PANEL or self.instruction.rows < 16 else (8, 16)
-
-    @property
-    def _loop_bytes(self) -> int:
-        scale_rows = self.tile.m + ceil_div(self.tile.n, PANEL) if self.scales == "block" else 0
-        scale_bytes = round_up(4 * scale_rows * (self.scale_panels + 1), _STAGE_ALIGNMENT_BYTES)
-        return scale_bytes + self.stage_bytes * (self.buffers if self.loop == "copied" else 1)
+        largest = max(self.loop_bytes, self._epilogue_bytes(self.pass_rows))
+        return round_up(largest, self.tile_alignment_bytes)
 
     def _epilogue_bytes(self, rows: int) -> int:
         m, n, _ = self.tile
@@ -149,38 +183,40 @@ class GemmInstance(Instance):
         in_flight = 4 * chunks * (self.buffers - 1) if self.loop == "staged" else 0
         slice_words = max(4, instruction.depth // 4 // operand_groups(arch, instruction))
         operands = slice_words * (m // instruction.rows + 2)
+        widened = self.accumulators + m if arch.has_warpgroup_multiply else 0
         scaling = 0
         if self.scales == "block":
             windows = ceil_div(self.tile.m * self.scale_panels, self.threads)
-            scaling = m * self.scaled_columns // arch.wave_size + windows + 8
-        return self.accumulators + in_flight + 3 * chunks + operands + scaling + 32
+            scaling = m * self.scaled_columns // arch.wave_size + windows + 24
+        return self.accumulators + in_flight + 3 * chunks + operands + widened + scaling + 32
+
+    def registers_for(self, workgroups: int) -> int:
+        """A lane's budget, if that many workgroups are to share four SIMDs."""
+        return self.arch.registers_at(self._waves_per_simd(workgroups))
 
     @property
-    def fewest_waves_per_eu(self) -> int:
-        return max(1, self.waves // 4)
-
-    @property
-    def waves_per_eu(self) -> int:
-        """Room for a second workgroup, if LDS has it and the registers do with some to spare."""
-        twice = max(2, self.waves // 2)
-        fits = twice <= self.arch.waves_per_simd_for_lds(
-            self.waves, self.lds_bytes
-        ) and self.register_estimate * 5 // 4 <= self.arch.registers_at(twice)
-        return twice if fits else self.fewest_waves_per_eu
+    def launch_bound(self) -> int:
+        """The second argument of `__launch_bounds__`."""
+        workgroups = self._workgroups_per_four_simds
+        return self._waves_per_simd(workgroups) if self.arch.platform == "amd" else workgroups
 
     @property
     def workgroups_per_cu(self) -> int:
         """How many are sure to be resident."""
-        by_lds = self.arch.lds_bytes_per_four_simds // self.lds_bytes
-        by_registers = 4 * self.waves_per_eu // self.waves
-        return max(1, min(by_lds, by_registers) // self.arch.cus_per_four_simds)
+        return max(1, self._workgroups_per_four_simds // self.arch.cus_per_four_simds)
 
     @property
-    def products_per_cycle(self) -> int:
-        """Of a CU, for the selector: what the matrix units or the reads of LDS allow."""
-        m, n, _ = self.wave_tile
-        by_lds = 4 * self.arch.lds_banks.count * m * n // (m + n)
-        return min(by_lds, 2048 * self.arch.lds_banks.count // 32)
+    def _workgroups_per_four_simds(self) -> int:
+        """As many as LDS holds, while the registers fit with some to spare."""
+        by_lds = self.arch.lds_bytes_per_four_simds // self.lds_bytes
+        for count in range(min(by_lds, _MOST_WORKGROUPS_PER_CU), 1, -1):
+            fits = self._waves_per_simd(count) <= self.arch.max_waves_per_simd
+            if fits and self.register_estimate + _SPARE_REGISTERS <= self.registers_for(count):
+                return count
+        return 1
+
+    def _waves_per_simd(self, workgroups: int) -> int:
+        return ceil_div(workgroups * self.launch_threads // self.arch.wave_size, 4)
 
 
 @cache
@@ -190,7 +226,7 @@ def lds_passes(arch: Arch, instruction: MatrixInstruction, pitch: int, swizzle: 
 
     def bank(lane: int) -> int:
         line, group = arch.line_and_group(lane, instruction)
-        chunk = group ^ (line * swizzle.step // 2 % swizzle.chunks)
+        chunk = group * swizzle.spacing ^ line * swizzle.step // 2 % swizzle.chunks
         return (line * pitch + chunk * CHUNK_BYTES) // 4 % banks.count
 
     return max(max(Counter(map(bank, phase)).values()) for phase in banks.phases_16_bytes)

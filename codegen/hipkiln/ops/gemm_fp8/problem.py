@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hipkiln.ops.problem import Problem, option
 
+SCALE_MODES = ("tensor", "row", "block")
 OUT_DTYPES = ("bf16", "fp16", "fp32")
 
 
@@ -18,7 +19,7 @@ class GemmProblem(Problem):
     scales: str = option(
         "row",
         "Per tensor, per row and column, or per 128-block.",
-        choices=("tensor", "row", "block"),
+        choices=SCALE_MODES,
     )
     out_dtype: str = option("bf16", "Of the result.", choices=OUT_DTYPES)
     bias: str | None = option(None, "Add a bias.", str, choices=OUT_DTYPES)

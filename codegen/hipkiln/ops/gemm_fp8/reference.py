@@ -1,4 +1,4 @@
-"""`gemm_fp8` in float64."""
+"""What the FP8 inputs and their scales stand for, in float64."""
 
 from typing import Any
 
@@ -9,17 +9,17 @@ from hipkiln.ops.gemm_fp8.instance import PANEL
 from hipkiln.ops.layout import ceil_div
 
 
-def dequantized(a: Any, b: Any, a_scale: Any, b_scale: Any) -> tuple[Floats, Floats]:
-    a, b, a_scale, b_scale = (np.asarray(x).astype(np.float64) for x in (a, b, a_scale, b_scale))
+def dequantized(
+    a: Any, b: Any, a_scale: Any, b_scale: Any, rows_of_a: Any, rows_of_b: Any
+) -> tuple[Floats, Floats]:
+    """Those rows of a and of b, scaled. The result of `gemm_fp8` is `left @ right.T + bias`."""
     (m, k), n = a.shape, len(b)
+    a_scale, b_scale = (np.asarray(scale, np.float32) for scale in (a_scale, b_scale))
     panels = ceil_div(k, PANEL)
     if (a_scale.shape, b_scale.shape) == ((m, panels), (ceil_div(n, PANEL), panels)):
-        panel, block = np.arange(k) // PANEL, np.arange(n) // PANEL
-        return a * a_scale[:, panel], b * b_scale[block][:, panel]
-    return a * a_scale.reshape(-1, 1), b * b_scale.reshape(-1, 1)
-
-
-def gemm_fp8(a: Any, b: Any, a_scale: Any, b_scale: Any, bias: Any = None) -> Floats:
-    left, right = dequantized(a, b, a_scale, b_scale)
-    out: Floats = left @ right.T
-    return out if bias is None else out + np.asarray(bias).astype(np.float64)
+        panel = np.arange(k) // PANEL
+        of_a, of_b = a_scale[rows_of_a][:, panel], b_scale[rows_of_b // PANEL][:, panel]
+    else:
+        of_a = np.broadcast_to(a_scale.reshape(-1, 1), (m, 1))[rows_of_a]
+        of_b = np.broadcast_to(b_scale.reshape(-1, 1), (n, 1))[rows_of_b]
+    return a[rows_of_a].astype(np.float64) * of_a, b[rows_of_b].astype(np.float64) * of_b

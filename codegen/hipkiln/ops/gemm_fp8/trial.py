@@ -15,6 +15,7 @@ from hipkiln.ops.layout import ceil_div
 
 _INPUTS = ("a", "b", "a_scale", "b_scale")
 _LONGEST_EXACT_K = 2**16
+_SAMPLES = 128  # About as many rows, and as many columns.
 
 
 def arguments(problem: GemmProblem, arrays: Arrays) -> dict[str, Any]:
@@ -38,10 +39,12 @@ def arguments(problem: GemmProblem, arrays: Arrays) -> dict[str, Any]:
         "row": ((p.m, 1), (1, p.n)),
         "block": ((p.m, panels), (ceil_div(p.n, PANEL), panels)),
     }[p.scales]
+    # Vendors' libraries want a's block scales column by column, and a benchmark shares them.
+    by_columns = p.scales == "block" and p.views == "contiguous"
     given: dict[str, Any] = {
         "a": values((p.m, p.k), "fp8"),
         "b": values((p.n, p.k), "fp8"),
-        "a_scale": scales(of_a),
+        "a_scale": scales(of_a[::-1]).T if by_columns else scales(of_a),
         "b_scale": scales(of_b),
         "out": arrays.blank((p.m, p.n), p.out_dtype),
         "out_dtype": p.out_dtype,
@@ -52,15 +55,26 @@ def arguments(problem: GemmProblem, arrays: Arrays) -> dict[str, Any]:
     return given | {name: getattr(p, name) for name in options if getattr(p, name) is not None}
 
 
-def judge(given: Mapping[str, Any], result: Any) -> list[Comparison]:
-    """Compares what `gemm_fp8(**given)` returned, as a NumPy array, with the reference."""
-    inputs = [given[name] for name in _INPUTS]
-    exact = reference.gemm_fp8(*inputs, given.get("bias"))
-    left, right = reference.dequantized(*inputs)
+def judge(given: Mapping[str, Any], result: Any, sampled: bool = False) -> list[Comparison]:
+    """Compares what `gemm_fp8(**given)` returned, as a NumPy array, with the reference.
+
+    If `sampled`, only some rows and columns are compared, which is quick at any size.
+    """
+    m, n = len(given["a"]), len(given["b"])
+    if result.shape != (m, n):
+        return [compare("out", result, np.zeros((m, n)), np.ones((m, n)))]
+    rows, columns = (np.arange(size) for size in (m, n))
+    if sampled:
+        rows, columns = (each[:: -(len(each) // _SAMPLES | 1)] for each in (rows, columns))
+    left, right = reference.dequantized(*(given[name] for name in _INPUTS), rows, columns)
+    exact = left @ right.T
+    if given.get("bias") is not None:
+        exact += given["bias"].reshape(-1)[columns].astype(np.float64)
+    result = result[np.ix_(rows, columns)]
     with np.errstate(over="ignore"):
         plain = exact.astype(result.dtype).astype(np.float64)
     if _are_small_halves(left) and _are_small_halves(right) and left.shape[1] <= _LONGEST_EXACT_K:
-        return [compare("out", result, plain, np.full_like(plain, np.finfo(float).tiny))]
+        return [compare("out", result, plain, np.full_like(plain, 2.0**-126))]
     allowed = tolerance(exact, plain, result.dtype, np.sqrt(left**2 @ (right**2).T))
     return [compare("out", result, np.where(np.isinf(plain), plain, exact), allowed)]
 

@@ -42,3 +42,9 @@ typedef struct hipkiln_gemm_args {
   unsigned* counters;
   float* partials;
 } hipkiln_gemm_args;
+
+/* The argument of kernels that load through Hopper's tensor maps, which the driver encodes. */
+typedef struct __attribute__((aligned(64))) hipkiln_gemm_mapped_args {
+  unsigned char a_map[128], b_map[128];
+  hipkiln_gemm_args args;
+} hipkiln_gemm_mapped_args;

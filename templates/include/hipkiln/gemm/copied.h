@@ -10,16 +10,16 @@ namespace hipkiln::gemm {
 
 template <class Config>
 struct CopiedLoop {
-  using A = OperandA<Config>;
-  using B = OperandB<Config>;
+  using A = Operand<Config, Config::kTileM>;
+  using B = Operand<Config, Config::kTileN>;
   static constexpr int kStages = Config::kBuffers;
 
-  template <class Multiply>
-  HIPKILN_INLINE static void run(const A& a, const B& b, int steps,
-                                 Stage<Config> (&stages)[kStages], Multiply multiply) {
+  template <class Scales, class Products>
+  HIPKILN_INLINE static void run(const A& a, const B& b, int steps, Stage<Config>* stages,
+                                 Scales& scales, Products& products) {
     const auto start_copies = [&](int step, Stage<Config>& stage) {
-      b.for_each_source(step, [&](int i, const u8* at) { copy_to_lds(at, B::place(stage, i)); });
-      a.for_each_source(step, [&](int i, const u8* at) { copy_to_lds(at, A::place(stage, i)); });
+      B::for_each([&](int i, u32 at) { copy_to_lds(b.source(i, step), stage.b.bytes + at); });
+      A::for_each([&](int i, u32 at) { copy_to_lds(a.source(i, step), stage.a.bytes + at); });
     };
     _Pragma("unroll 1")
     for (int step = 0; step < least(steps, kStages - 1); ++step) start_copies(step, stages[step]);
@@ -27,11 +27,12 @@ struct CopiedLoop {
     _Pragma("unroll 1")
     for (int step = 0, current = 0, vacant = kStages - 1; step < steps; ++step) {
       wait_until_pending<kStages - 2>(steps - 1 - step);
-      a.trim(stages[current], step);
-      b.trim(stages[current], step);
+      a.trim(stages[current].a, step);
+      b.trim(stages[current].b, step);
       lds_barrier();
       if (step + kStages - 1 < steps) start_copies(step + kStages - 1, stages[vacant]);
-      multiply(stages[current], step);
+      scales.begin_step(step);
+      products.add(stages[current], scales);
       vacant = current;
       current = current + 1 == kStages ? 0 : current + 1;
     }

@@ -38,7 +38,12 @@ struct QuadFactors {
   Quad column_scale, bias;
 };
 
-HIPKILN_INLINE void store_output(const Args& args, u32 m, u32 n, Quad sum, const QuadFactors& by) {
+HIPKILN_INLINE bool is_one_access(const Args& args, u32 n) {
+  return args.out_quads && n + 4 <= args.n;
+}
+
+template <bool OneAccess>
+HIPKILN_INLINE void store_quad(const Args& args, u32 m, u32 n, Quad sum, const QuadFactors& by) {
   Quad value;
   HIPKILN_UNROLL
   for (int i = 0; i < 4; ++i) {
@@ -51,16 +56,22 @@ HIPKILN_INLINE void store_output(const Args& args, u32 m, u32 n, Quad sum, const
   const Words<2> pairs = args.out_kind == HIPKILN_GEMM_FP16 ? packed(Fp16{}) : packed(Bf16{});
 
   u8* const first = args.out.data + m * args.out.row_stride + n * args.out.column_stride;
-  if (args.out_quads && n + 4 <= args.n) {
-    return is_fp32 ? store_global(first, value) : store_global(first, pairs);
+  if constexpr (OneAccess) {
+    is_fp32 ? store_global(first, value) : store_global(first, pairs);
+  } else {
+    HIPKILN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      u8* const address = first + i * args.out.column_stride;
+      if (n + i >= args.n) continue;
+      is_fp32 ? store_global(address, float(value[i]))
+              : store_global(address, u16(pairs[i / 2] >> i % 2 * 16));
+    }
   }
-  HIPKILN_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    u8* const address = first + i * args.out.column_stride;
-    if (n + i >= args.n) continue;
-    if (is_fp32) store_global(address, float(value[i]));
-    if (!is_fp32) store_global(address, u16(pairs[i / 2] >> i % 2 * 16));
-  }
+}
+
+HIPKILN_INLINE void store_output(const Args& args, u32 m, u32 n, Quad sum, const QuadFactors& by) {
+  if (is_one_access(args, n)) return store_quad<true>(args, m, n, sum, by);
+  store_quad<false>(args, m, n, sum, by);
 }
 
 // A tile's scales and bias. They are loaded before the K loop, which hides their latency.
@@ -109,20 +120,5 @@ class TileFactors {
   float row_scale_[kCount], column_scale_[kCount];
   u32 bias_bits_[kCount];
 };
-
-// Calls visit(m, n) for the thread's quads in some rows of a tile, as far as the output reaches.
-template <class Config, class Visit>
-HIPKILN_INLINE void for_each_quad(const Args& args, const Work& work, u32 first_row, u32 rows,
-                                  Visit visit) {
-  constexpr u32 kQuads = Config::kTileN / 4;
-  static_assert(Config::kThreads % kQuads == 0);
-  const u32 n = thread_index() % kQuads * 4;
-  const u32 end = least<u32>(first_row + rows, args.m - work.first_m);
-  if (work.first_n + n >= args.n) return;
-  _Pragma("unroll 1")
-  for (u32 m = first_row + thread_index() / kQuads; m < end; m += Config::kThreads / kQuads) {
-    visit(m, n);
-  }
-}
 
 }  // namespace hipkiln::gemm

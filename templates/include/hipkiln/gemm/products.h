@@ -1,4 +1,4 @@
-// What a wave does with a stage, in each scale mode.
+// A wave's sums, and how it adds a stage to them.
 //
 // The product is formed transposed, as b a^T. A lane then owns few rows of the output, so it needs
 // few of a's scales, and within each it owns runs of neighbouring columns.
@@ -17,167 +17,81 @@ struct WavePart {
   static constexpr int kPanels = Config::kTileK / kPanel / Config::kWavesK;
   using Sums = Accumulators<Mma, kN, kM>;
 
-  u32 first_m = wave_index() % Config::kWavesM * kM;
-  u32 first_n = wave_index() / Config::kWavesM % Config::kWavesN * kN;
-  u32 turn = wave_index() / (Config::kWavesM * Config::kWavesN) % Config::kWavesK;
+  u32 wave = uniform(wave_index());
+  u32 wave_m = wave % Config::kWavesM;
+  u32 first_n = wave / Config::kWavesM % Config::kWavesN * kN;
+  u32 turn = wave / (Config::kWavesM * Config::kWavesN) % Config::kWavesK;
+  Sums sums = {};
 
-  HIPKILN_INLINE u32 panel(int i) const { return i * Config::kWavesK + turn; }
+  HIPKILN_INLINE u32 panel(int p) const { return p * Config::kWavesK + turn; }
 
-  // Adds one panel's products to `sums`, which begin `from_n` columns into the part.
+  // Adds `scale` times a lane's column `from` of `terms` to its column `to`, from `from_n` on.
+  template <class Terms>
+  HIPKILN_INLINE void add_scaled(int to, int from_n, const Terms& terms, int from, float scale) {
+    HIPKILN_UNROLL
+    for (int j = 0; j < Terms::kLength; ++j) {
+      auto& block = sums.block[from_n / Mma::kLines + j / Mma::kAccumulators][to];
+      const int e = j % Mma::kAccumulators;
+      block[e] = multiply_add(terms.at(from, j), scale, block[e]);
+    }
+  }
+};
+
+// Each wave reads its operands into registers.
+template <class Config>
+struct WaveProducts : WavePart<Config> {
+  using Part = WavePart<Config>;
+  using Mma = typename Config::Mma;
+  static constexpr int kColumns = Part::Sums::kColumns;
+
+  // The first row of the tile in the i-th block of the sums.
+  HIPKILN_INLINE u32 first_m(int i) const { return this->wave_m * Part::kM + i * Mma::kLines; }
+
+  template <class Scales>
+  HIPKILN_INLINE void add(const Stage<Config>& stage, const Scales& scales) {
+    HIPKILN_UNROLL
+    for (int p = 0; p < Part::kPanels; ++p) {
+      if constexpr (Scales::kPerPanel) {
+        add_panel_scaled(stage, this->panel(p), scales);
+      } else {
+        multiply(this->sums, stage, this->panel(p), 0);
+      }
+    }
+  }
+
+ private:
+  // Adds one panel's products to `to`, which begins `from_n` columns into the part.
   template <int N>
-  HIPKILN_INLINE void multiply(Accumulators<Mma, N, kM>& sums, const Stage<Config>& stage,
+  HIPKILN_INLINE void multiply(Accumulators<Mma, N, Part::kM>& to, const Stage<Config>& stage,
                                u32 panel, int from_n) const {
-    using Depth = typename Stage<Config>::Depth;
-    const u32 first_of_b = Config::kTileM + first_n + from_n;
+    using Depth = Slices<Mma, kPanel>;
     HIPKILN_UNROLL
     for (int s = 0; s < Depth::kCount; ++s) {
-      typename Depth::Slice a[Sums::kColumns];
+      typename Depth::Slice a[kColumns];
       HIPKILN_UNROLL
-      for (int i = 0; i < Sums::kColumns; ++i) {
-        a[i] = stage.slice(first_m + i * Mma::kLines, panel, s);
-      }
+      for (int i = 0; i < kColumns; ++i) a[i] = stage.a.slice(first_m(i), panel, s);
       HIPKILN_UNROLL
       for (int j = 0; j < N / Mma::kLines; ++j) {
-        Mma::accumulate(sums.block[j], stage.slice(first_of_b + j * Mma::kLines, panel, s), a);
+        const u32 n = this->first_n + from_n + j * Mma::kLines;
+        Mma::accumulate(to.block[j], stage.b.slice(n, panel, s), a);
       }
     }
   }
-};
 
-// Scales per tensor, row or column wait for the whole sum.
-template <class Config>
-struct RowProducts {
-  using Part = WavePart<Config>;
-  struct Lds {};
-
-  const Part part;
-  typename Part::Sums sums = {};
-
-  HIPKILN_INLINE RowProducts(const Args&, const Work&, Lds&) : part() {}
-
-  HIPKILN_INLINE void add(const Stage<Config>& stage, int) {
+  template <class Scales>
+  HIPKILN_INLINE void add_panel_scaled(const Stage<Config>& stage, u32 panel, const Scales& scales) {
     HIPKILN_UNROLL
-    for (int i = 0; i < Part::kPanels; ++i) part.multiply(sums, stage, part.panel(i), 0);
-  }
-};
-
-// Brings the scales of Rows rows to LDS, Panels panels at a time. Each such window is loaded while
-// the one before it is in use, so the K loop does not wait for scales.
-template <int Rows, int Panels, int Threads>
-class ScaleWindow {
- public:
-  struct Lds {
-    float scale[Rows][Panels + 1];  // The odd pitch keeps rows on different banks.
-  };
-
-  HIPKILN_INLINE ScaleWindow(const hipkiln_matrix& scales, int first_row, int rows)
-      : scales_(scales), first_row_(first_row), last_row_(rows - 1) {}
-
-  HIPKILN_INLINE void fetch(u32 first_panel, u32 last_panel) {
-    const u32 panel = least(first_panel + thread_index() % Panels, last_panel);
-    HIPKILN_UNROLL
-    for (int i = 0; i < kLoads; ++i) {
-      const i64 offset = least(first_row_ + row(i), last_row_) * scales_.row_stride;
-      fetched_[i] = load_global<float>(scales_.data + offset + panel * scales_.column_stride);
-    }
-  }
-
-  HIPKILN_INLINE void store(Lds& lds) const {
-    HIPKILN_UNROLL
-    for (int i = 0; i < kLoads; ++i) {
-      if (row(i) < Rows) store_lds(&lds.scale[row(i)][thread_index() % Panels], fetched_[i]);
-    }
-  }
-
- private:
-  static_assert(Threads % Panels == 0);
-  static constexpr int kLoads = ceil_div(Rows * Panels, Threads);
-
-  HIPKILN_INLINE static u32 row(int i) {
-    return (i * Threads + opaque(thread_index()) % Threads) / Panels;
-  }
-
-  const hipkiln_matrix& scales_;
-  u32 first_row_, last_row_;
-  float fetched_[kLoads];
-};
-
-// Block scales apply to each panel's products.
-template <class Config>
-class BlockProducts {
-  using Mma = typename Config::Mma;
-  static constexpr int kWindow = Config::kScalePanels, kPanelsPerStep = Config::kTileK / kPanel;
-  using WindowA = ScaleWindow<Config::kTileM, kWindow, Config::kThreads>;
-  using WindowB = ScaleWindow<ceil_div(Config::kTileN, kPanel), kWindow, Config::kThreads>;
-
- public:
-  using Part = WavePart<Config>;
-  struct Lds {
-    typename WindowA::Lds a;
-    typename WindowB::Lds b;
-  };
-
-  const Part part;
-  typename Part::Sums sums = {};
-
-  HIPKILN_INLINE BlockProducts(const Args& args, const Work& work, Lds& lds)
-      : part(),
-        lds_(lds),
-        a_(args.a_block_scale, work.first_m, args.m),
-        b_(args.b_block_scale, work.first_n / kPanel, ceil_div<u32>(args.n, kPanel)),
-        first_panel_(work.first_k / kPanel),
-        panels_(ceil_div<u32>(work.length_k, kPanel)) {
-    fetch(0);
-  }
-
-  // Every wave must be done with the step before.
-  HIPKILN_INLINE void add(const Stage<Config>& stage, int step) {
-    const u32 done = step * kPanelsPerStep;
-    if (done % kWindow == 0) {
-      a_.store(lds_.a);
-      b_.store(lds_.b);
-      fetch(done + kWindow);
-      lds_barrier();
-    }
-    HIPKILN_UNROLL
-    for (int i = 0; i < Part::kPanels; ++i) {
+    for (int from_n = 0; from_n < Part::kN; from_n += Config::kScaledColumns) {
+      Accumulators<Mma, Config::kScaledColumns, Part::kM> terms = {};
+      multiply(terms, stage, panel, from_n);
       HIPKILN_UNROLL
-      for (int from_n = 0; from_n < Part::kN; from_n += Config::kScaledColumns) {
-        add_scaled(stage, part.panel(i), done % kWindow + part.panel(i), from_n);
+      for (int i = 0; i < kColumns; ++i) {
+        const float scale = scales.of(first_m(i) + Mma::line(), this->first_n + from_n, panel);
+        this->add_scaled(i, from_n, terms, i, scale);
       }
+      if constexpr (Config::kScaledColumns < Part::kN) end_phase();
     }
   }
-
- private:
-  HIPKILN_INLINE void fetch(u32 done) {
-    if (done >= panels_) return;
-    a_.fetch(first_panel_ + done, first_panel_ + panels_ - 1);
-    b_.fetch(first_panel_ + done, first_panel_ + panels_ - 1);
-  }
-
-  HIPKILN_INLINE void add_scaled(const Stage<Config>& stage, u32 panel, u32 slot, int from_n) {
-    using Unscaled = Accumulators<Mma, Config::kScaledColumns, Part::kM>;
-    Unscaled unscaled = {};
-    part.multiply(unscaled, stage, panel, from_n);
-    const float of_b = load_lds<float>(&lds_.b.scale[(part.first_n + from_n) / kPanel][slot]);
-    HIPKILN_UNROLL
-    for (int i = 0; i < Unscaled::kColumns; ++i) {
-      const u32 m = part.first_m + i * Mma::kLines + Mma::line();
-      const float scale = load_lds<float>(&lds_.a.scale[m][slot]) * of_b;
-      HIPKILN_UNROLL
-      for (int j = 0; j < Unscaled::kLength; ++j) {
-        auto& block = sums.block[from_n / Mma::kLines + j / Mma::kAccumulators][i];
-        const int e = j % Mma::kAccumulators;
-        block[e] = multiply_add(unscaled.at(i, j), scale, block[e]);
-      }
-    }
-    if constexpr (Config::kScaledColumns < Part::kN) end_phase();
-  }
-
-  Lds& lds_;
-  WindowA a_;
-  WindowB b_;
-  u32 first_panel_, panels_;
 };
 
 }  // namespace hipkiln::gemm

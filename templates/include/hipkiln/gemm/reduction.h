@@ -12,17 +12,22 @@ HIPKILN_INLINE float* partial_at(const Args& args, u32 split, u32 m, u32 n) {
 
 HIPKILN_INLINE Quad sum_of_partials(const Args& args, u32 m, u32 n) {
   constexpr int kInFlight = 8;
+  const float* const first = partial_at(args, 0, m, n);
+  const u64 stride = partial_at(args, 1, 0, 0) - args.partials;
   Quad sum = {};
   _Pragma("unroll 1")
-  for (int first = 0; first < args.splits; first += kInFlight) {
-    Quad partials[kInFlight] = {};
+  for (int done = 0; done < args.splits; done += kInFlight) {
+    Quad partials[kInFlight];
     HIPKILN_UNROLL
     for (int i = 0; i < kInFlight; ++i) {
-      if (first + i >= args.splits) continue;
-      partials[i] = load_global<Quad>(partial_at(args, first + i, m, n));
+      partials[i] = load_global<Quad>(first + least<u32>(done + i, args.splits - 1) * stride);
     }
     HIPKILN_UNROLL
-    for (int i = 0; i < kInFlight; ++i) sum = plus(sum, partials[i]);
+    for (int i = 0; i < kInFlight; ++i) {
+      const bool exists = done + i < args.splits;
+      HIPKILN_UNROLL
+      for (int e = 0; e < 4; ++e) sum[e] += exists ? partials[i][e] : 0.0f;
+    }
   }
   return sum;
 }

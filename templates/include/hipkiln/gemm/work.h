@@ -11,31 +11,35 @@ using Args = hipkiln_gemm_args;
 // Waves take K, and block scales apply, a panel at a time.
 inline constexpr int kPanel = HIPKILN_SCALE_BLOCK;
 
-// One output tile, over one split of K. Neighbouring workgroups read the same rows of b.
+// One output tile, over one split of K. Of T steps, split z of S takes [z T / S, (z + 1) T / S).
+// Neighbouring workgroups read the same rows of b.
 struct Work {
-  int tile;
-  int split;
-  int first_m, first_n, first_k;
-  int length_k;
+  u32 tile, split;
+  u32 first_m, first_n, first_k;
+  u32 length_k;
   int steps;  // K tiles. The last may be partial.
 
   template <class Config>
   HIPKILN_INLINE static Work mine(const Args& args) {
-    const u32 tiles = args.tiles_m * args.tiles_n, splits = args.splits;
-    const u32 tile = workgroup_index() % tiles, split = workgroup_index() / tiles;
-    const u32 all_steps = ceil_div<u32>(args.k, Config::kTileK);
-    // z * all_steps / splits, without overflow.
-    const auto first_step = [&](u32 z) {
-      return all_steps / splits * z + all_steps % splits * z / splits;
-    };
-    const u32 first = first_step(split), end = first_step(split + 1);
+    // Divisions delay the first load, and the commonest calls need none.
+    u32 tile = workgroup_index(), split = 0;
+    u32 first = 0, end = ceil_div<u32>(args.k, Config::kTileK);
+    if (const u32 splits = args.splits; splits > 1) {
+      const u32 tiles = args.tiles_m * args.tiles_n, each = end / splits, rest = end % splits;
+      split = tile / tiles;
+      tile %= tiles;
+      first = each * split + rest * split / splits;
+      end = each * (split + 1) + rest * (split + 1) / splits;
+    }
+    u32 tile_n = tile;
+    if (args.tiles_m > 1) tile_n /= args.tiles_m;
     const u32 first_k = first * Config::kTileK;
-    return {.tile = int(tile),
-            .split = int(split),
-            .first_m = int(tile % args.tiles_m * Config::kTileM),
-            .first_n = int(tile / args.tiles_m * Config::kTileN),
-            .first_k = int(first_k),
-            .length_k = int(least<u32>(end * Config::kTileK, args.k) - first_k),
+    return {.tile = tile,
+            .split = split,
+            .first_m = (tile - tile_n * args.tiles_m) * Config::kTileM,
+            .first_n = tile_n * Config::kTileN,
+            .first_k = first_k,
+            .length_k = least<u32>(end * Config::kTileK, args.k) - first_k,
             .steps = int(end - first)};
   }
 };
@@ -44,6 +48,13 @@ struct Work {
 HIPKILN_INLINE void lds_barrier() {
   wait_for_lds();
   bare_barrier();
+}
+
+// For what no pending copy writes. Without `__restrict__`, clang 22 puts vmcnt(0) before the read
+// on gfx950, which leaves nothing in flight. Forced inlining would drop the qualifier too early.
+template <class T>
+__device__ inline T load_lds_beside_copies(const void* __restrict__ address) {
+  return load_lds<T>(address);
 }
 
 }  // namespace hipkiln::gemm

@@ -86,6 +86,16 @@ HIPKILN_INLINE void copy_to_lds(const void* global, void* lds) {
                : "memory");
 }
 
+// Four bytes, in no group: an mbarrier learns of their arrival.
+HIPKILN_INLINE void copy_word(void* lds, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(lds_offset(lds)), "l"(global)
+               : "memory");
+}
+
+HIPKILN_INLINE void prefetch_tensor_map(const void* map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map));
+}
+
 template <int Pending>
 HIPKILN_INLINE void wait_for_copies() {
   static_assert(0 <= Pending && Pending < 63);

@@ -1,14 +1,16 @@
-// The GEMM kernel, from its parts: a K loop, a scale mode's products, and a reduction.
+// The portable GEMM kernel, from its four parts: a K loop, the scales that apply within it, the
+// products of one step, and the reduction of splits.
 #pragma once
 
 #include "hipkiln/gemm/epilogue.h"
 #include "hipkiln/gemm/products.h"
+#include "hipkiln/gemm/scales.h"
 
 namespace hipkiln::gemm {
 
-template <class Config, class Loop, class Products, class Reduction>
-HIPKILN_INLINE void tiled(const Args& args) {
-  struct LoopLds : Products::Lds {
+template <class Config, class Loop, class Scales, class Products, class Reduction>
+HIPKILN_INLINE void baseline(const Args& args) {
+  struct LoopLds : Scales::Lds {
     Stage<Config> stages[Loop::kStages];
   };
   union Lds {
@@ -20,11 +22,11 @@ HIPKILN_INLINE void tiled(const Args& args) {
 
   const Work work = Work::mine<Config>(args);
   const Epilogue<Config, Reduction> epilogue(args, work);
-  Products products(args, work, lds.loop);
+  Scales scales(args, work, lds.loop);
+  Products products;
   Loop::run({args.a, work.first_m, args.m, work}, {args.b, work.first_n, args.n, work}, work.steps,
-            lds.loop.stages,
-            [&](const Stage<Config>& stage, int step) { products.add(stage, step); });
-  epilogue.finish(products.part, products.sums, lds.epilogue);
+            lds.loop.stages, scales, products);
+  epilogue.finish(products, lds.epilogue);
 }
 
 }  // namespace hipkiln::gemm

@@ -1,0 +1,77 @@
+"""Makes the inputs of `gemm_fp8` from NumPy arrays or torch tensors, on their own device."""
+
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from hipkiln.errors import InputError
+
+_BLOCK = 128
+_ENCODINGS = {"ocp": ("float8_e4m3fn", 448.0), "fnuz": ("float8_e4m3fnuz", 240.0)}
+_SMALLEST_SCALE = 2.0**-126
+_OCP_NAN_BITS, _FNUZ_NAN = 0x7F, 0x80
+
+
+def quantize(x: Any, scales: str, operand: str, encoding: str = "ocp") -> tuple[Any, Any]:
+    """A matrix as FP8, and the fp32 scales that `gemm_fp8` takes with it.
+
+    `scales` is "tensor", "row" or "block"; `operand` is "a" or "b"; `encoding` is "ocp", or "fnuz"
+    for gfx942. Each scale maps the largest magnitude under it to the largest FP8 value.
+    """
+    _require("scales", scales, ("tensor", "row", "block"))
+    _require("operand", operand, ("a", "b"))
+    _require("encoding", encoding, tuple(_ENCODINGS))
+    xp, dtypes = _namespace("x", x)
+    if x.ndim != 2 or "float" not in str(x.dtype):
+        raise InputError(f"x must be a matrix of floats, not {x.dtype} of shape {tuple(x.shape)}")
+    rows, columns = x.shape
+    dtype, largest = _ENCODINGS[encoding]
+
+    height = {"tensor": max(rows, 1), "row": 1, "block": 1 if operand == "a" else _BLOCK}[scales]
+    width = _BLOCK if scales == "block" else max(columns, 1)
+    down = 1 if scales == "tensor" else -(-rows // height)
+    across = -(-columns // width) if scales == "block" else 1
+    padded = xp.zeros((down * height, across * width), dtype=xp.float32, device=x.device)
+    padded[:rows, :columns] = x
+    groups = padded.reshape(down, height, across, width)
+
+    scale = xp.clip(xp.amax(abs(groups), (1, 3)) / largest, _SMALLEST_SCALE, None)
+    scaled = xp.clip(groups / scale[:, None, :, None], -largest, largest).reshape(padded.shape)
+    values = xp.empty(x.shape, dtype=getattr(dtypes, dtype), device=x.device)
+    values[...] = scaled[:rows, :columns]
+    if scales == "tensor":
+        return values, scale.reshape(())
+    return values, scale.T if (scales, operand) == ("row", "b") else scale
+
+
+def to_fnuz(x: Any, scale: Any) -> tuple[Any, Any]:
+    """OCP e4m3 data and its scales, as gfx942 reads them. No value changes.
+
+    The same bits mean half as much in FNUZ, so the scales double. Only -0 and NaN get new bits.
+    """
+    xp, dtypes = _namespace("x", x)
+    if x.dtype != dtypes.float8_e4m3fn:
+        raise InputError(f"x is {x.dtype}; it must be float8_e4m3fn")
+    bits = x.view(xp.uint8)
+    converted = bits * (bits != _FNUZ_NAN)
+    converted = xp.where(bits & _OCP_NAN_BITS == _OCP_NAN_BITS, _FNUZ_NAN, converted)
+    doubled = scale * 2
+    if isinstance(scale, np.ndarray):  # NumPy makes a scalar of a result with no axes.
+        doubled = np.asarray(doubled)
+    return converted.view(dtypes.float8_e4m3fnuz), doubled
+
+
+def _namespace(name: str, x: Any) -> tuple[Any, Any]:
+    """The module with the array functions for `x`, and the one with its FP8 dtypes."""
+    if isinstance(x, np.ndarray):
+        return np, ml_dtypes
+    if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
+        return torch, torch
+    raise InputError(f"{name} must be a NumPy array or a torch tensor, not {type(x).__name__}")
+
+
+def _require(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

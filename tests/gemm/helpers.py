@@ -1,0 +1,97 @@
+"""What the tests on the emulator and those on a GPU share."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+from hipkiln.arches import find_arch
+from hipkiln.matrix import make_instance, select
+from hipkiln.ops.arrays import numpy_dtype
+from hipkiln.ops.gemm_fp8.problem import OUT_DTYPES, SCALE_MODES, GemmProblem
+from hipkiln.tools import trial
+
+EMULATED = ["gfx942", "gfx950", "gfx1201", "gfx1250"]
+SPLITTING = ["separate", "last_arriver"]
+
+
+def small_instances(arch):
+    """Both kinds of scales with each reduction, on tiles that differ in how waves share them."""
+    shapes = {
+        "separate": {"tile": {"m": 16, "n": 32, "k": 256}, "buffers": 3},
+        "last_arriver": {"tile": {"m": 16, "n": 32, "k": 256}, "buffers": 4},
+        "none": {"tile": {"m": 64, "n": 256, "k": 128}, "buffers": 2},
+    }
+    return [
+        make_instance("gemm_fp8", arch, scales=scales, reduction=reduction, **shape)
+        for scales in ("row", "block")
+        for reduction, shape in shapes.items()
+    ]
+
+
+def shipped(*arches, sets=()):
+    return select(None, sets, arches, ["gemm_fp8_*"]).instances
+
+
+def named(lib, scales, reduction, pipeline="baseline"):
+    wanted = {
+        "scales": scales.replace("tensor", "row"),
+        "reduction": reduction,
+        "pipeline": pipeline,
+    }
+    return next(
+        each.name
+        for each in lib.manifest.instances
+        if each.arch == lib.device.arch and wanted.items() <= each.axes.items()
+    )
+
+
+def fp8(lib, values):
+    return np.asarray(values, np.float32).astype(numpy_dtype("fp8", find_arch(lib.device.arch)))
+
+
+def arguments(lib, **fields):
+    return trial.arguments(GemmProblem(**fields), find_arch(lib.device.arch))
+
+
+def assert_right(lib, **fields):
+    outcome = trial.attempt(lib, GemmProblem(**fields))
+    assert outcome.passed, [str(each) for each in outcome.comparisons]
+    return outcome
+
+
+@st.composite
+def problems(draw, lib, longest_side):
+    """Fields for `assert_right`, with any of the library's instances or with the selector's."""
+    fields = {
+        "m": draw(st.integers(0, longest_side)),
+        "n": draw(st.integers(0, longest_side)),
+        "k": 16 * draw(st.integers(0, 90)),
+        "scales": draw(st.sampled_from(SCALE_MODES)),
+        "out_dtype": draw(st.sampled_from(OUT_DTYPES)),
+        "bias": draw(st.sampled_from((None, *OUT_DTYPES))),
+        "views": draw(st.sampled_from(("contiguous", "strided"))),
+        "exact": draw(st.booleans()),
+        "seed": draw(st.integers(0, 99)),
+    }
+    fitting = [
+        each
+        for each in lib.manifest.instances
+        if each.arch == lib.device.arch
+        and each.axes["scales"] == fields["scales"].replace("tensor", "row")
+        and (fields["k"] or each.axes["pipeline"] == "baseline")
+    ]
+    instance = draw(st.sampled_from([None, *fitting]))
+    splits = instance is None or instance.axes["reduction"] != "none"
+    split_k = draw(st.sampled_from([None, 1, 2, 3, 5, 11])) if splits else None
+    return fields | {"instance": instance and instance.name, "split_k": split_k}
+
+
+def check_cancelling_partials(lib, instance, scales):
+    """Two splits hold 2^22 and -2^22, and 1 is left. No type narrower than fp32 would keep it."""
+    a, b = np.zeros((1, 768)), np.zeros((1, 768))
+    a[0, :256], b[0, :256] = 128, 128
+    a[0, 256], b[0, 256] = 1, 1
+    a[0, 512:], b[0, 512:] = 128, -128
+    one = np.ones((1, 6), np.float32) if scales == "block" else 1.0
+    for split_k in (1, 2, 3):
+        options = {"instance": instance, "split_k": split_k, "out_dtype": "fp32"}
+        assert lib.gemm_fp8(fp8(lib, a), fp8(lib, b), one, one, **options).item() == 1
