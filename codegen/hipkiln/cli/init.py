@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from hipkiln.arches import ARCHES, find_arch
 from hipkiln.cli._options import native_arches
 from hipkiln.errors import InputError
 
@@ -22,22 +23,53 @@ sets:
 
 @click.command("init")
 @click.argument("matrix", default="instances.yaml", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--model",
+    type=click.Path(path_type=Path),
+    metavar="CONFIG",
+    help="A Hugging Face model's config.json, or its folder: write just what that model needs.",
+)
+@click.option(
+    "--arch",
+    "names",
+    multiple=True,
+    metavar="ARCH",
+    help="By default the GPUs present, else gfx942. Also `native` or `all`. Repeatable.",
+)
 @click.option("--force", is_flag=True, help="Overwrite MATRIX if it exists.")
-def command(matrix: Path, force: bool) -> None:
-    """Write a starter matrix.
+def command(matrix: Path, model: Path | None, names: tuple[str, ...], force: bool) -> None:
+    """Write a starter matrix, or the one for a model.
 
-    It is for the GPUs present, else gfx942. MATRIX defaults to ./instances.yaml.
+    MATRIX defaults to ./instances.yaml.
 
     \b
     Example:
       hipkiln init && hipkiln build -o lib
+      hipkiln init --model config.json --arch gfx950
     """
-    arches = ", ".join(native_arches() or ["gfx942"])
+    arches = list(dict.fromkeys(arch for name in names for arch in _arches(name)))
+    arches = arches or native_arches() or ["gfx942"]
+    if model:
+        from hipkiln.integrations.model_matrix import matrix_for
+
+        text = matrix_for(model / "config.json" if model.is_dir() else model, arches)
+    else:
+        text = _STARTER.format(arches=", ".join(arches))
     try:
         with matrix.open("w" if force else "x", encoding="utf-8") as file:
-            file.write(_STARTER.format(arches=arches))
+            file.write(text)
     except FileExistsError:
         raise InputError(f"{matrix} exists; pass --force to overwrite it") from None
     except FileNotFoundError:
         raise InputError(f"there is no folder {matrix.parent}") from None
-    click.echo(f"wrote {matrix} for {arches}")
+    click.echo(f"wrote {matrix} for {', '.join(arches)}")
+
+
+def _arches(name: str) -> list[str]:
+    if name.lower() == "all":
+        return list(ARCHES)
+    if name.lower() != "native":
+        return [find_arch(name).name]
+    if not (present := native_arches()):
+        raise InputError("no GPU found; name a target, as in `--arch gfx942`")
+    return present

@@ -2,9 +2,11 @@
 
 import os
 import shlex
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+from hipkiln.arches import ARCHES
 from hipkiln.errors import InputError, LibraryError
 from hipkiln.manifest import FILE_NAME, Manifest, host_platform
 from hipkiln.runtime.attention import AttentionKeywords, plan_attention
@@ -21,39 +23,59 @@ class Library:
     def __init__(self, target: Target) -> None:
         self._target = target
         self.folder = target.folder
-        self.manifest = target.manifest
         self.device = target.device
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._target.manifest
 
     def attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Any:
         """Attention over `[batch, seq, heads, dim]`: `out`, or `(out, lse)` with `return_lse`."""
-        return plan_attention(self._target, q, k, v, keywords).run()
+        return self._plan(plan_attention, (q, k, v), keywords).run()
 
     def plan_attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Plan:
         """Does all that `attention` does, short of launching."""
-        return plan_attention(self._target, q, k, v, keywords)
+        return self._plan(plan_attention, (q, k, v), keywords)
 
     def gemm_fp8(
         self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
     ) -> Any:
         """`a[M, K] @ b[N, K].T` on FP8. The shapes of the scales say how they apply."""
-        return plan_gemm_fp8(self._target, a, b, a_scale, b_scale, keywords).run()
+        return self._plan(plan_gemm_fp8, (a, b, a_scale, b_scale), keywords).run()
 
     def plan_gemm_fp8(
         self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
     ) -> Plan:
         """Does all that `gemm_fp8` does, short of launching."""
-        return plan_gemm_fp8(self._target, a, b, a_scale, b_scale, keywords)
+        return self._plan(plan_gemm_fp8, (a, b, a_scale, b_scale), keywords)
+
+    def _plan(
+        self, plan: Callable[..., Plan], operands: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Plan:
+        return plan(self._target, *operands, keywords)
 
     def __repr__(self) -> str:
         return f"<Library {self.folder} on {self.device}>"
 
 
-def load(folder: str | os.PathLike[str], device: str | None = None) -> Library:
+def load(folder: str | os.PathLike[str] | None = None, device: str | None = None) -> Library:
     """Opens a library, or the one in a folder of libraries that was built for the device.
 
-    `device` is "hip:0", "cuda:0" or "emulator:gfx942". The default is the GPU, never the emulator.
-    A library is native code: load only one that you trust.
+    The default is the one that HIPKILN_LIBRARY names. Without that, each call compiles what it
+    needs into the user's cache. A library is native code: load only one that you trust.
+
+    `device` is "hip:0", "cuda:0" or "emulator:gfx942". The default is the one that HIPKILN_DEVICE
+    names, else the GPU.
     """
+    if device is None:
+        device = os.environ.get("HIPKILN_DEVICE") or None
+    if folder is None:
+        folder = os.environ.get("HIPKILN_LIBRARY") or None
+    if folder is None:
+        from hipkiln.integrations.on_demand import OnDemandLibrary
+
+        # Any GPU that hipkiln knows will do. The first arch is the emulator's default.
+        return OnDemandLibrary(open_driver(device, ["gfx942", *ARCHES]))
     if not isinstance(folder, (str, os.PathLike)):
         raise InputError(f"folder must be a path, not {type(folder).__name__}")
     root = Path(folder).absolute()

@@ -1,7 +1,9 @@
 """A library on one device: its dispatcher, and the code objects loaded so far."""
 
+import os
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hipkiln.errors import LibraryError
 from hipkiln.manifest import FILE_NAME, Manifest
@@ -9,6 +11,9 @@ from hipkiln.runtime.dispatcher import Dispatcher, PlannedLaunch
 from hipkiln.runtime.drivers.base import Driver, Launch
 from hipkiln.runtime.drivers.gpu import GpuDriver
 from hipkiln.runtime.tensors import HOST
+
+if TYPE_CHECKING:
+    from hipkiln.runtime.recorder import Recorder
 
 _HEADER = "dispatch/hipkiln.h"
 
@@ -23,20 +28,24 @@ def open_dispatcher(folder: Path, manifest: Manifest) -> Dispatcher:
 
 
 class Target:
-    def __init__(self, folder: Path, manifest: Manifest, driver: Driver) -> None:
+    def __init__(
+        self, folder: Path, manifest: Manifest, driver: Driver, dispatcher: Dispatcher | None = None
+    ) -> None:
         self.folder, self.manifest, self.driver = folder, manifest, driver
         self.device = driver.device
         self.gpu = driver if isinstance(driver, GpuDriver) else None
         self.memory = str(self.device) if self.gpu else HOST  # Tensors there are used in place.
-        self.dispatcher = open_dispatcher(folder, manifest)
+        self.dispatcher = dispatcher or open_dispatcher(folder, manifest)
+        self.recorder = _recorder()
         self._instances = {instance.name: instance for instance in manifest.instances}
         self._kernels: dict[str, dict[str, object]] = {}
         self._loading = threading.Lock()
 
     def kernel(self, launch: PlannedLaunch) -> object:
         """The driver's handle for a launch's kernel. Its code object is loaded on first use."""
+        name = launch.instance
         try:
-            return (self._kernels.get(launch.instance) or self._load(launch))[launch.kernel]
+            return (self._kernels.get(name) or self._load(name))[launch.kernel]
         except KeyError:
             raise _damaged(self.folder, f"it lacks the kernel {launch.kernel}") from None
 
@@ -54,14 +63,21 @@ class Target:
             launch.kernel, code_object, launch.grid, launch.block, launch.lds_bytes, launch.kernarg
         )
 
-    def _load(self, launch: PlannedLaunch) -> dict[str, object]:
+    def _load(self, name: str) -> dict[str, object]:
         with self._loading:
-            if launch.instance not in self._kernels:
-                instance = self._instances[launch.instance]
+            if name not in self._kernels:
+                instance = self._instances[name]
                 instance.code_object.read(self.folder)  # Even if the driver has no use for it.
-                kernels = self.driver.load(self.folder, self.manifest, instance)
-                self._kernels[launch.instance] = kernels
-            return self._kernels[launch.instance]
+                self._kernels[name] = self.driver.load(self.folder, self.manifest, instance)
+            return self._kernels[name]
+
+
+def _recorder() -> "Recorder | None":
+    if not (path := os.environ.get("HIPKILN_LOG")):
+        return None
+    from hipkiln.runtime.recorder import Recorder
+
+    return Recorder(Path(path))
 
 
 def _damaged(folder: Path, why: str) -> LibraryError:

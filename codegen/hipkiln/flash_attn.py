@@ -1,0 +1,300 @@
+"""flash-attn 2's forward functions, with its argument names, order, defaults and results.
+
+Dropout and gradients are refused. Every call is deterministic, whatever `deterministic` says.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hipkiln.errors import InputError
+from hipkiln.integrations import lenient
+from hipkiln.integrations.kv_cache import KvCache, positions_from, require_below, rotate
+from hipkiln.integrations.torch_ops import refuse_gradients
+
+__all__ = [
+    "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
+    "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
+]
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """Attention over `[batch, seq, heads, dim]`. k and v may have fewer heads."""
+    lenient.refuse_dropout("dropout_p", dropout_p)
+    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
+    result = _attend(q, k, v, *scores, return_attn_probs)
+    return (*result, q.new_empty(0)) if return_attn_probs else result
+
+
+def flash_attn_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_func`, with kv as `[batch, seq, 2, kv_heads, dim]`."""
+    k, v = _unpack("kv", kv, rank=5)
+    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
+    return flash_attn_func(q, k, v, dropout_p, *scores, deterministic, return_attn_probs)
+
+
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_func`, with qkv as `[batch, seq, 3, heads, dim]`."""
+    q, k, v = _unpack("qkv", qkv, rank=5)
+    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
+    return flash_attn_func(q, k, v, dropout_p, *scores, deterministic, return_attn_probs)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+) -> Any:
+    """Attention over `[tokens, heads, dim]`. With `block_table`, k and v are pages."""
+    lenient.refuse_dropout("dropout_p", dropout_p)
+    layout = {
+        "cu_seqlens_q": cu_seqlens_q,
+        "max_seqlen_q": max_seqlen_q,
+        "max_seqlen_k": max_seqlen_k,
+    }
+    if block_table is None:
+        layout |= {"cu_seqlens_k": cu_seqlens_k}
+    else:
+        layout |= {"seqlens_k": cu_seqlens_k.diff(), "block_table": block_table}
+    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
+    result = _attend(q, k, v, *scores, return_attn_probs, **layout)
+    return (*result, q.new_empty(0)) if return_attn_probs else result
+
+
+def flash_attn_varlen_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_varlen_func`, with kv as `[tokens, 2, kv_heads, dim]`."""
+    k, v = _unpack("kv", kv, rank=4)
+    packed = (q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
+    return flash_attn_varlen_func(*packed, dropout_p, *scores, deterministic, return_attn_probs)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_seqlen: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_varlen_func`, with qkv as `[tokens, 3, heads, dim]`."""
+    q, k, v = _unpack("qkv", qkv, rank=4)
+    packed = (q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen)
+    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
+    return flash_attn_varlen_func(*packed, dropout_p, *scores, deterministic, return_attn_probs)
+
+
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    alibi_slopes: Tensor | None = None,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
+) -> Any:
+    """Writes any k and v into the cache at `cache_seqlens`, then attends to the cache.
+
+    `cache_seqlens` and rotary positions count `cache_leftpad` in. Without `causal` or a window,
+    all of a sequence's queries are rotated as its first one is.
+    """
+    refuse_gradients(q=q, k_cache=k_cache, v_cache=v_cache, k=k, v=v)
+    _require_with("k", k, v=v, cache_seqlens=cache_seqlens)
+    _require_with("v", v, k=k)
+    _require_with("rotary_cos", rotary_cos, rotary_sin=rotary_sin, k=k)
+    _require_with("rotary_sin", rotary_sin, rotary_cos=rotary_cos)
+    for name, tensor in (("q", q), ("k_cache", k_cache), ("v_cache", v_cache), ("k", k)):
+        _require_rank(name, tensor, 4)
+    batch = q.shape[0]
+    cache = _cache(k_cache, v_cache, batch, cache_batch_idx, block_table)
+    if cache_seqlens is None and cache_leftpad is not None:
+        cache_seqlens = cache.capacity
+    ends = None if cache_seqlens is None else _lengths(cache_seqlens, batch, q.device)
+    if cache_leftpad is not None:
+        _per_sequence("cache_leftpad", cache_leftpad, batch)
+        require_below("cache_leftpad", cache_leftpad, cache.capacity + 1)
+
+    if k is not None and ends is not None:
+        positions = positions_from(ends, k.shape[1])
+        if rotary_cos is not None:
+            in_turn = causal or max(window_size) >= 0
+            positions_q = positions_from(ends, q.shape[1] if in_turn else 1)
+            q = rotate(q, rotary_cos, rotary_sin, positions_q, rotary_interleaved)
+            k = rotate(k, rotary_cos, rotary_sin, positions, rotary_interleaved)
+        cache.append(k, v, positions)
+        ends = ends + k.shape[1]
+    if cache_leftpad is not None:
+        require_below("cache_seqlens", ends, cache.capacity + 1)
+        cache, ends = cache.from_positions(cache_leftpad), ends - cache_leftpad
+
+    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
+    layout: dict[str, Any] = {"seqlens_k": ends, "block_table": cache.table}
+    splits = num_splits or None
+    return _attend(q, cache.k, cache.v, *scores, return_softmax_lse, num_splits=splits, **layout)
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    softmax_scale: float | None,
+    causal: bool,
+    window_size: tuple[int, int],
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    return_lse: bool,
+    **layout: Any,
+) -> Any:
+    result = lenient.attention(
+        q,
+        k,
+        v,
+        softmax_scale,
+        causal=causal,
+        window=tuple(max(side, -1) for side in window_size),
+        softcap=max(softcap, 0.0),
+        alibi_slopes=alibi_slopes,
+        return_lse=return_lse,
+        **layout,
+    )
+    if not return_lse:
+        return result
+    out, lse = result
+    return out, lse.masked_fill(lse == -math.inf, math.inf)  # flash-attn's mark of no keys.
+
+
+def _cache(
+    k: Tensor, v: Tensor, batch: int, rows: Tensor | None, block_table: Tensor | None
+) -> KvCache:
+    if k.shape[:3] != v.shape[:3]:
+        raise InputError(f"k_cache is {list(k.shape)} but v_cache is {list(v.shape)}")
+    if rows is not None and block_table is not None:
+        raise InputError("cache_batch_idx and block_table exclude each other")
+    if rows is not None:
+        return KvCache(k, v, _per_sequence("cache_batch_idx", rows, batch)[:, None])
+    if block_table is not None:
+        return KvCache(k, v, _per_sequence("block_table", block_table, batch, rank=2))
+    if k.shape[0] < batch:
+        raise InputError(f"q has a batch of {batch} but k_cache has {k.shape[0]}")
+    return KvCache(k[:batch], v[:batch], None)
+
+
+def _lengths(lengths: int | Tensor, batch: int, device: Any) -> Tensor:
+    if isinstance(lengths, Tensor):
+        return _per_sequence("cache_seqlens", lengths, batch)
+    return torch.full((batch,), lengths, dtype=torch.int32, device=device)
+
+
+def _per_sequence(name: str, tensor: Tensor, batch: int, rank: int = 1) -> Tensor:
+    _require_rank(name, tensor, rank)
+    if tensor.dtype != torch.int32 or tensor.shape[0] != batch:
+        raise InputError(
+            f"{name} is {tensor.dtype} {list(tensor.shape)}; "
+            f"it must be torch.int32, with an entry for each of the {batch} sequences"
+        )
+    return tensor
+
+
+def _unpack(name: str, packed: Tensor, rank: int) -> Any:
+    _require_rank(name, packed, rank)
+    if packed.shape[-3] != len(name):
+        raise InputError(
+            f"{name} is {list(packed.shape)}; it must be [..., {len(name)}, heads, dim]"
+        )
+    return packed.unbind(-3)
+
+
+def _require_rank(name: str, tensor: Tensor | None, rank: int) -> None:
+    if tensor is not None and tensor.ndim != rank:
+        raise InputError(f"{name} has rank {tensor.ndim}; it must have rank {rank}")
+
+
+def _require_with(name: str, value: object, **others: object) -> None:
+    for other, given in others.items():
+        if value is not None and given is None:
+            raise InputError(f"{name} needs {other}")

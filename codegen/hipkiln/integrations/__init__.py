@@ -1,0 +1,1 @@
+"""What stands behind `load()` without a folder, the framework modules and `init --model`."""

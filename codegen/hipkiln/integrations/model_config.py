@@ -1,0 +1,138 @@
+"""From a Hugging Face `config.json` to the calls that its model makes. Needs no transformers."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hipkiln.errors import InputError
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.gemm_fp8.problem import GemmProblem
+from hipkiln.ops.layout import round_up
+from hipkiln.ops.problem import Numbers, Problem
+
+MAX_CONFIG_BYTES = 16 << 20
+
+Config = Mapping[str, Any]
+Calls = Iterator[tuple[str, Problem]]  # Each with its purpose.
+
+# What model families call the same thing, the likeliest first.
+_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads")
+_KV_HEADS = ("num_key_value_heads", "num_kv_heads")
+_HEAD_DIM = ("head_dim", "d_kv", "kv_channels")
+_WIDTH = ("embed_dim", "hidden_size", "n_embd", "d_model", "dim")
+_DECODERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel", "WithLMHead")
+
+_FP8 = ("float", 8)
+
+_PROMPT_TOKENS = 2048
+_DECODE_BATCH = 16
+_LARGEST_NUMBER = 1 << 20
+
+
+def calls_of(file: Path) -> list[tuple[str, Problem]]:
+    try:
+        if file.stat().st_size > MAX_CONFIG_BYTES:
+            raise InputError(f"it is over {MAX_CONFIG_BYTES >> 20} MiB")
+        config = json.loads(file.read_bytes())
+        if not isinstance(config, dict):
+            raise InputError("it holds no JSON object")
+        calls = list(_calls(config, dtype="bf16", decodes=None, fp8_scales=None))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not a model's config.json: {error}") from None
+    if not calls:
+        raise InputError(f"{file} describes no attention: it has none of {', '.join(_HEADS)}")
+    return calls
+
+
+def _calls(config: Config, dtype: str, decodes: bool | None, fp8_scales: str | None) -> Calls:
+    """Of a model and its parts, which inherit what they do not say."""
+    if stated := config.get("dtype") or config.get("torch_dtype"):
+        dtype = "fp16" if stated == "float16" else "bf16"
+    if classes := config.get("architectures"):
+        decodes = any(ending in str(classes) for ending in _DECODERS)
+    fp8_scales = _fp8_scales(config.get("quantization_config")) or fp8_scales
+    if heads := _number(config, *_HEADS):
+        yield from _attention(config, heads, dtype, decodes is not False)
+        if fp8_scales:
+            yield from _projections(config, fp8_scales)
+    for key, part in config.items():
+        if key.endswith("_config") and isinstance(part, dict):
+            if key in ("vision_config", "audio_config"):
+                yield from _calls(part | {"architectures": None}, dtype, False, None)
+            else:
+                yield from _calls(part, dtype, decodes, fp8_scales)
+
+
+def _attention(config: Config, heads: int, dtype: str, decodes: bool) -> Calls:
+    kv_heads = 1 if config.get("multi_query") is True else _number(config, *_KV_HEADS) or heads
+    for head_dim, head_dim_v in _head_dims(config, heads):
+        prefill = AttentionProblem(
+            heads=heads,
+            kv_heads=kv_heads,
+            seqlen_q=Numbers([_PROMPT_TOKENS]),
+            head_dim=round_up(head_dim, 8),
+            head_dim_v=round_up(head_dim_v, 8),
+            dtype=dtype,
+            kv_layout="paged" if decodes else "dense",
+            causal=decodes,
+            softcap=50.0 if config.get("attn_logit_softcapping") else None,
+            alibi=bool(config.get("alibi")) or config.get("model_type") == "bloom",
+        )
+        masked = replace(prefill, bias="bf16")
+        yield "prefill", prefill
+        yield "prefill with a mask, as in a padded batch", masked
+        if not decodes:
+            continue
+        decode = replace(masked, seqlen_q=Numbers([1] * _DECODE_BATCH), seqlen_k=prefill.seqlen_q)
+        yield "decode", decode
+        if latent := _number(config, "kv_lora_rank"):
+            width = latent + _number(config, "qk_rope_head_dim")
+            yield "latent decode", replace(decode, kv_heads=1, head_dim=width, head_dim_v=latent)
+
+
+def _head_dims(config: Config, heads: int) -> list[tuple[int, int]]:
+    """Of Q and K, and of V. Some models give their global layers larger ones."""
+    head_dim = _number(config, "qk_nope_head_dim")
+    if head_dim:
+        head_dim += _number(config, "qk_rope_head_dim")
+    head_dim = head_dim or _number(config, *_HEAD_DIM) or _number(config, *_WIDTH) // heads
+    if not head_dim:
+        raise InputError(f"it has none of {', '.join(_HEAD_DIM + _WIDTH)}")
+    dims = [(head_dim, _number(config, "v_head_dim") or head_dim)]
+    if larger := _number(config, "global_head_dim"):
+        dims.append((larger, larger))
+    return dims
+
+
+def _fp8_scales(quantization: object) -> str | None:
+    if not isinstance(quantization, dict):
+        return None
+    if quantization.get("quant_method") in ("fp8", "fbgemm_fp8"):
+        return "block" if quantization.get("weight_block_size") else "row"
+    groups = quantization.get("config_groups")  # As compressed-tensors writes them.
+    for group in groups.values() if isinstance(groups, dict) else ():
+        weights = group.get("weights") if isinstance(group, dict) else None
+        if isinstance(weights, dict) and (weights.get("type"), weights.get("num_bits")) == _FP8:
+            return "block" if weights.get("strategy") == "block" else "row"
+    return None
+
+
+def _projections(config: Config, scales: str) -> Calls:
+    """Every GEMM instance serves every shape, so one projection stands for all."""
+    width = round_up(_number(config, *_WIDTH), 128) or 4096
+    for purpose, rows in (("prefill", _PROMPT_TOKENS), ("decode", _DECODE_BATCH)):
+        yield f"FP8 projections in {purpose}", GemmProblem(m=rows, n=width, k=width, scales=scales)
+
+
+def _number(config: Config, *names: str) -> int:
+    """The first of these that is set, or 0."""
+    for name in names:
+        if (value := config.get(name)) is not None:
+            if type(value) is not int or not 0 <= value <= _LARGEST_NUMBER:
+                raise InputError(f"{name} must be one whole number, up to {_LARGEST_NUMBER}")
+            return value
+    return 0

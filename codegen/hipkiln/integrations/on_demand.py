@@ -1,0 +1,182 @@
+"""`load()` without a folder: plans over all of `default`, and compiles what the plans name.
+
+The user's cache has a folder for each arch, hipkiln and compiler. In it, `planner` is a dispatcher
+with a row for every instance, and `library` is an ordinary library of those compiled so far.
+Jinja and YAML are imported only to compile.
+"""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from hipkiln import __version__, toolchain
+from hipkiln.arches import Arch, find_arch
+from hipkiln.cache import cache_folder
+from hipkiln.errors import BuildError, InputError, LibraryError
+from hipkiln.manifest import Manifest, StoredFile, host_platform
+from hipkiln.ops.base import Instance
+from hipkiln.runtime.arguments import stream_handle
+from hipkiln.runtime.dispatcher import Dispatcher, Planned
+from hipkiln.runtime.drivers.base import Driver
+from hipkiln.runtime.library import Library
+from hipkiln.runtime.plan import Plan
+from hipkiln.runtime.target import Target
+from hipkiln.runtime.tensors import framework_of
+from hipkiln.runtime.tensors.base import StreamedFramework
+from hipkiln.toolchain.compilers import Compilers
+from hipkiln.toolchain.publisher import HEADER, name_hash
+
+
+class _NotLoaded(Exception):
+    def __init__(self, instances: Collection[str]) -> None:
+        self.instances = instances
+
+
+class _Planner(Dispatcher):
+    """Stops at a plan that needs more instances, so that they can be compiled side by side."""
+
+    loaded: frozenset[str] = frozenset()
+
+    def plan(self, *arguments: Any, **keywords: Any) -> Planned:
+        planned = super().plan(*arguments, **keywords)
+        if needed := {launch.instance for launch in planned.launches} - self.loaded:
+            raise _NotLoaded(needed)
+        return planned
+
+
+class _GrowingTarget(Target):
+    def __init__(self, driver: Driver) -> None:
+        self._arch = find_arch(driver.device.arch)
+        self._root = cache_folder("on-demand") / f"{self._arch}-{_fingerprint(self._arch)}"
+        with self._locked():
+            self._planner = self._open_planner()
+        folder = self._root / "library"
+        super().__init__(folder, _manifest_so_far(folder), driver, self._planner)
+
+    def provide(self, names: Collection[str], may_compile: bool) -> None:
+        """Loads these instances. The lock keeps other builds from retiring their files."""
+        with self._locked():
+            manifest = _manifest_so_far(self.folder)
+            if missing := [name for name in names if not _holds(self.folder, manifest, name)]:
+                if not may_compile:
+                    raise InputError(
+                        f"cannot compile {', '.join(sorted(missing))} under graph capture; "
+                        "as a warm-up, make the same call once before the capture"
+                    )
+                manifest = self._compile({*missing, *(each.name for each in manifest.instances)})
+            self.manifest = manifest
+            self._instances |= {instance.name: instance for instance in manifest.instances}
+            for name in names:
+                self._load(name)
+            self._planner.loaded = self._planner.loaded.union(names)
+
+    def _compile(self, names: Collection[str]) -> Manifest:
+        """Ninja skips those that it has compiled before."""
+        _announce(self._root.parent)
+        instances = _default_instances(self._arch.name)
+        return toolchain.build([instances[name] for name in sorted(names)], self.folder).manifest
+
+    def _open_planner(self) -> _Planner:
+        folder = self._root / "planner"
+        whole = [file for file in folder.glob("*.so") if name_hash(file.read_bytes()) in file.name]
+        if not whole or not (folder / HEADER).exists():
+            instances = list(_default_instances(self._arch.name).values())
+            whole = [toolchain.build_dispatcher(instances, folder)]
+        return _Planner(whole[0], (folder / HEADER).read_text())
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Against threads and processes alike. The kernel frees the lock of one that is killed."""
+        try:
+            self._root.mkdir(exist_ok=True)
+            with FileLock(self._root / "lock"):
+                yield
+        except OSError as error:
+            raise BuildError(f"cannot use the cache {self._root}: {error}") from error
+
+
+class OnDemandLibrary(Library):
+    """Its `folder` and `manifest` are those of the instances compiled so far."""
+
+    _target: _GrowingTarget
+
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(_GrowingTarget(driver))
+
+    def _plan(
+        self, plan: Callable[..., Plan], operands: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Plan:
+        while True:
+            try:
+                return plan(self._target, *operands, keywords)
+            except _NotLoaded as stop:
+                needed = stop.instances
+            self._target.provide(needed, not self._is_capturing(operands, keywords.get("stream")))
+
+    def _is_capturing(self, operands: Sequence[Any], stream: object) -> bool:
+        gpu, framework = self._target.gpu, framework_of("the first operand", operands[0])
+        if gpu and stream is not None:
+            return gpu.is_capturing(stream_handle(stream, self.device))
+        if gpu and isinstance(framework, StreamedFramework):
+            first = framework.describe("the first operand", operands[0], None)
+            if first.device == self._target.memory:
+                return gpu.is_capturing(framework.current_stream(self.device.index)())
+        return False
+
+
+def _manifest_so_far(folder: Path) -> Manifest:
+    with suppress(LibraryError):
+        return Manifest.read(folder)
+    return Manifest(__version__, host_platform(), StoredFile("", ""), "", {}, [])
+
+
+def _holds(folder: Path, manifest: Manifest, name: str) -> bool:
+    """Damaged files count as absent: building again mends them."""
+    code_objects = [each.code_object for each in manifest.instances if each.name == name]
+    try:
+        for file in (*code_objects, *manifest.sources.values()):
+            file.read(folder)
+    except LibraryError:
+        return False
+    return bool(code_objects)
+
+
+@cache
+def _default_instances(arch: str) -> dict[str, Instance]:
+    from hipkiln.integrations.shipped import default_instances
+
+    return default_instances(arch)
+
+
+@cache
+def _announce(folder: Path) -> None:
+    logging.getLogger("hipkiln").warning(
+        "hipkiln is compiling kernels on first use, into %s. "
+        "To use a prebuilt library instead, set HIPKILN_LIBRARY.",
+        folder,
+    )
+
+
+def _fingerprint(arch: Arch) -> str:
+    """Of all that shapes the binaries."""
+    compiler = Compilers().choose(arch).compiler
+    return name_hash(ascii([_package_hash(), compiler.identity, host_platform()]).encode())
+
+
+@cache
+def _package_hash() -> str:
+    root, digest = Path(str(files("hipkiln"))), hashlib.sha256()
+    # In a checkout, the templates are behind a link.
+    found = [Path(at, name) for at, _, names in os.walk(root, followlinks=True) for name in names]
+    for file in sorted(found):
+        if file.parent.name != "__pycache__" and not file.name.startswith("."):
+            digest.update(bytes(file.relative_to(root)) + b"\0" + file.read_bytes() + b"\0")
+    return digest.hexdigest()

@@ -1,0 +1,86 @@
+"""Attention and FP8 GEMM as torch custom ops, which `torch.compile` and graph capture can hold.
+
+The arguments are those of a library's methods, less `stream` and `workspace`: the ops run on the
+current stream, and take their workspace from torch's allocator.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hipkiln.errors import InputError
+from hipkiln.integrations.torch_ops import OUT_DTYPES, refuse_gradients
+
+__all__ = ["attention", "gemm_fp8"]
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    window: tuple[int, int] | None = None,
+    softcap: float | None = None,
+    bias: Tensor | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    seqlens_k: Tensor | None = None,
+    block_table: Tensor | None = None,
+    q_descale: Tensor | float | None = None,
+    k_descale: Tensor | float | None = None,
+    v_descale: Tensor | float | None = None,
+    out: Tensor | None = None,
+    return_lse: bool = False,
+    instance: str | None = None,
+    num_splits: int | None = None,
+) -> Any:
+    """Attention over `[batch, seq, heads, dim]`: `out`, or `(out, lse)` with `return_lse`."""
+    refuse_gradients(q=q, k=k, v=v, bias=bias, alibi_slopes=alibi_slopes, sinks=sinks, out=out)
+    arguments = (
+        *(q, k, v, scale, causal, window, softcap, bias, alibi_slopes, sinks),
+        *(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, seqlens_k, block_table),
+        *_tensor_or_value(q_descale),
+        *_tensor_or_value(k_descale),
+        *_tensor_or_value(v_descale),
+        *(return_lse, instance, num_splits),
+    )
+    if out is None:
+        out, lse = torch.ops.hipkiln.attention.default(*arguments)
+    else:
+        lse = torch.ops.hipkiln.attention_into.default(out, *arguments)
+    return (out, lse) if return_lse else out
+
+
+def gemm_fp8(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | float,
+    b_scale: Tensor | float,
+    *,
+    bias: Tensor | None = None,
+    out_dtype: str | None = None,
+    out: Tensor | None = None,
+    instance: str | None = None,
+    split_k: int | None = None,
+) -> Tensor:
+    """`a[M, K] @ b[N, K].T` on FP8. The shapes of the scales say how they apply."""
+    refuse_gradients(a=a, b=b, a_scale=a_scale, b_scale=b_scale, bias=bias, out=out)
+    if out_dtype is not None and out_dtype not in OUT_DTYPES:
+        raise InputError(f'out_dtype must be "bf16", "fp16" or "fp32", not {out_dtype!r}')
+    scales = (*_tensor_or_value(a_scale), *_tensor_or_value(b_scale))
+    arguments = (a, b, *scales, bias, out_dtype, instance, split_k)
+    if out is None:
+        return torch.ops.hipkiln.gemm_fp8.default(*arguments)
+    torch.ops.hipkiln.gemm_fp8_into.default(out, *arguments)
+    return out
+
+
+def _tensor_or_value(scale: Tensor | float | None) -> tuple[Tensor | None, float | None]:
+    return (scale, None) if isinstance(scale, Tensor) else (None, scale)
