@@ -1,5 +1,6 @@
 """Runs a problem on random inputs, and judges the result against the op's reference."""
 
+import zlib
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -11,6 +12,7 @@ from hipkiln.errors import InputError
 from hipkiln.ops.accuracy import Comparison
 from hipkiln.ops.arrays import Arrays
 from hipkiln.ops.problem import Problem
+from hipkiln.runtime.drivers.emulator import Emulator
 from hipkiln.runtime.library import Library
 
 
@@ -36,6 +38,11 @@ def arguments(problem: Problem, arch: Arch, filled: bool = True) -> dict[str, An
 def attempt(library: Library, problem: Problem) -> Outcome:
     given = arguments(problem, find_arch(library.device.arch))
     plan = getattr(library, f"plan_{problem.op}")(**given)
+    if plan.lse is not None:
+        plan.lse.fill(np.nan)  # As `out` is, so that an element which nothing writes is wrong.
+    if isinstance(driver := library._target.driver, Emulator):
+        # Each problem has its own order of workgroups, and `hipkiln run` repeats it.
+        driver.seed = zlib.crc32(ascii(problem.flags).encode())
     comparisons = _trial_of(problem).judge(given, plan.run())
     return Outcome([launch.kernel for launch in plan.launches], comparisons)
 

@@ -86,9 +86,9 @@ def read_kernel(listing: str, kernel: str) -> list[Block]:
     first_line = listing.count("\n", 0, body.start()) + 1
     for line, text in enumerate(body[0].split("\n"), first_line):
         match text.partition(";")[0].split(maxsplit=1):
-            case [label] if label.endswith(":"):
+            case [label] if _BLOCK_LABEL.fullmatch(label[:-1]):
                 labels[label[:-1]] = len(code)
-            case [opcode, *operands] if not opcode.startswith("."):
+            case [opcode, *operands] if not opcode.startswith(".") and not opcode.endswith(":"):
                 code.append(Instruction(line, opcode, "".join(operands).rstrip(), _kind(opcode)))
 
     after_branches = (i for i, each in enumerate(code, 1) if each.opcode.startswith(_BRANCHES))

@@ -1,0 +1,47 @@
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from hipkiln import render
+from hipkiln.cli import main
+
+
+@pytest.fixture(scope="session")
+def hipkiln():
+    def run(*arguments, status=0, **options):
+        result = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False, **options)
+        assert result.exit_code == status, result.output
+        return result.output if status else result.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def make(hipkiln, tmp_path_factory):
+    """Builds, or generates, a new folder from matrix entries."""
+
+    def run(command, arches, *entries, flags=()):
+        root = tmp_path_factory.mktemp(command)
+        matrix = root / "instances.yaml"
+        lines = "".join(f"    - {{{entry}}}\n" for entry in entries)
+        matrix.write_text(f"version: 1\narches: [{', '.join(arches)}]\nsets:\n  mine:\n{lines}")
+        toolchain = ["--toolchain", "bundled"] if command == "build" else []
+        hipkiln(command, matrix, "-o", root / "a folder", *toolchain, *flags)
+        return root / "a folder"
+
+    return run
+
+
+@pytest.fixture
+def edit_template(tmp_path, monkeypatch):
+    """Replaces text in a copy of the templates, which hipkiln then uses."""
+    copy = shutil.copytree(render._TEMPLATES, tmp_path / "templates")
+    monkeypatch.setattr(render, "_TEMPLATES", copy)
+
+    def edit(path, old, new):
+        text = (copy / path).read_text()
+        assert old in text
+        (copy / path).write_text(text.replace(old, new))
+
+    return edit

@@ -1,0 +1,149 @@
+"""Loops, waits and occupancy, on listings short enough to count by eye."""
+
+import pytest
+
+from hipkiln.arches import ARCHES
+from hipkiln.errors import LibraryError
+from hipkiln.tools.inspect.listing import read_kernel
+from hipkiln.tools.inspect.loops import hottest, matrix_loops
+from hipkiln.tools.inspect.occupancy import occupancy
+from hipkiln.tools.inspect.waits import unwaited_stores
+
+MFMA = "v_mfma_f32_32x32x8_f16 v[0:15], v[16:17], v[18:19], v[0:15]"
+MFMA_FLOPS = 2 * 32 * 32 * 8
+ADD, STORE, LOAD = "v_add_f32_e32 v1, v1, v2", "ds_write_b32 v0, v1", "ds_read_b32 v1, v0"
+
+
+def kernel(*lines):
+    """The first of `lines` is line 1."""
+    text = "\n".join(["k: ; @k", *(f"\t{line} ; a comment" for line in lines), "\ts_endpgm"])
+    blocks = read_kernel(f"{text}\n.Lfunc_end0:\nk_merge:\n\t{MFMA}\n.Lfunc_end1:\n", "k")
+    for block in blocks:
+        block.instructions[:] = [each._replace(line=each.line - 1) for each in block.instructions]
+    return blocks
+
+
+def hot_lines(*lines):
+    return [each.line for each in hottest(matrix_loops(kernel(*lines))).instructions]
+
+
+@pytest.mark.parametrize(
+    ("opcode", "kind", "flops", "load_bytes"),
+    [
+        ("v_mfma_f32_16x16x16bf16_1k", "matrix", 8192, 0),
+        ("v_mfma_scale_f32_32x32x64_f8f6f4", "matrix", 131072, 0),
+        ("v_wmma_f32_16x16x128_fp8_fp8", "matrix", 65536, 0),
+        ("v_exp_f32_e32", "transcendental", 0, 0),
+        ("v_s_rcp_f32", "transcendental", 0, 0),
+        ("v_ldexp_f32", "vector", 0, 0),
+        ("v_nop", "hint", 0, 0),
+        ("s_set_vgpr_msb", "hint", 0, 0),
+        ("s_wait_alu", "wait", 0, 0),
+        ("s_barrier_wait", "barrier", 0, 0),
+        ("s_load_b128", "scalar", 0, 0),
+        ("ds_load_b128", "lds", 0, 0),
+        ("buffer_load_dwordx4", "memory", 0, 16),
+        ("global_load_lds_dword", "memory", 0, 4),
+        ("global_load_async_to_lds_b128", "memory", 0, 16),
+        ("global_load_ushort", "memory", 0, 2),
+        ("global_load_short_d16_hi", "memory", 0, 2),
+        ("global_load_d16_hi_u8", "memory", 0, 1),
+        ("buffer_load_sbyte", "memory", 0, 1),
+        ("global_store_b64", "memory", 0, 0),
+        ("scratch_load_dword", "memory", 0, 0),
+    ],
+)
+def test_an_instruction(opcode, kind, flops, load_bytes):
+    instruction = kernel(f"{opcode} v0")[0].instructions[0]
+    assert (instruction.kind, instruction.flops) == (kind, flops)
+    assert instruction.load_bytes == load_bytes
+
+
+def test_a_missing_kernel_is_named():
+    with pytest.raises(LibraryError, match="lacks k;"):
+        read_kernel("k_merge:\n.Lfunc_end0:\n", "k")
+
+
+def test_counts_leave_out_what_a_branch_skips():
+    (loop,) = matrix_loops(
+        kernel(
+            *(".LBB0_1:", "global_load_dword v0", MFMA, "s_cbranch_vccz .LBB0_2", ADD, ADD),
+            *(".LBB0_2:", "v_exp_f32 v1", "scratch_load_dword v1", "s_cbranch_scc1 .LBB0_1"),
+        )
+    )
+    assert [each.line for each in loop.instructions] == [2, 3, 4, 8, 9, 10]
+    assert (loop.skipped, loop.flops, loop.scratch_accesses) == (2, MFMA_FLOPS, 1)
+    assert loop.non_matrix_per_mflop == 5e6 / MFMA_FLOPS
+    assert loop.vector_per_mflop == 1e6 / MFMA_FLOPS
+    assert loop.load_widths == {4: 1}
+
+
+def test_the_way_that_skips_the_multiply_is_no_trip():
+    lines = (".LBB0_1:", "s_cbranch_scc0 .LBB0_2", MFMA, ".LBB0_2:", "s_cbranch_scc1 .LBB0_1")
+    assert hot_lines(*lines) == [2, 3, 5]
+
+
+def test_the_leanest_of_the_large_loops_is_hot():
+    masked = (".LBB0_1:", *[MFMA] * 3, *[ADD] * 5, "s_cbranch_scc1 .LBB0_1")
+    unmasked = (".LBB0_2:", *[MFMA] * 3, *[ADD] * 3, "s_cbranch_scc1 .LBB0_2")
+    small = (".LBB0_3:", MFMA, "s_cbranch_scc1 .LBB0_3")
+    assert hot_lines(*masked, *unmasked, *small) == list(range(12, 19))
+
+
+def test_an_outer_loop_does_not_hide_the_inner_one():
+    inner = (".LBB0_2:", MFMA, "s_cbranch_scc1 .LBB0_2")
+    assert hot_lines(".LBB0_1:", ADD, *inner, "s_cbranch_scc1 .LBB0_1") == [4, 5]
+
+
+def test_a_far_jump_closes_a_loop():
+    jump = ("s_getpc_b64 s[0:1]", ".Lpost_getpc0:", "s_add_u32 s0, s0, (.LBB0_1-.Lpost_getpc0)&7")
+    assert hot_lines(".LBB0_1:", MFMA, *jump, "s_setpc_b64 s[0:1]") == [2, 3, 5, 6]
+
+
+def test_a_kernel_may_have_no_hot_loop():
+    assert hottest(matrix_loops(kernel(MFMA, ".LBB0_1:", ADD, "s_cbranch_scc1 .LBB0_1"))) is None
+
+
+@pytest.mark.parametrize(
+    ("lines", "found"),
+    [
+        ((STORE, "s_waitcnt lgkmcnt(0)", "s_barrier"), []),
+        ((LOAD, "s_barrier"), []),
+        ((STORE, "s_barrier", "s_waitcnt lgkmcnt(0)"), [(1, 2)]),
+        ((STORE, "s_waitcnt vmcnt(0)", "s_barrier"), [(1, 3)]),
+        (("s_waitcnt lgkmcnt(0)", STORE, "s_barrier"), [(2, 3)]),
+        ((STORE, LOAD, "s_waitcnt vmcnt(3) lgkmcnt(1)", "s_barrier"), []),
+        ((STORE, LOAD, "s_waitcnt lgkmcnt(2)", "s_barrier"), [(1, 4)]),
+        ((STORE, STORE, "s_waitcnt lgkmcnt(1)", "s_barrier"), [(2, 4)]),
+        # Scalar loads share the counter, and may overtake the store.
+        ((STORE, "s_load_dword s0", "s_waitcnt lgkmcnt(1)", "s_barrier"), [(1, 4)]),
+        (("ds_store_b32 v0", "s_wait_loadcnt_dscnt 0x300", "s_barrier_signal -1"), []),
+        (("ds_store_b32 v0", "s_wait_loadcnt_dscnt 0x1", "s_barrier_signal -1"), [(1, 3)]),
+        (("s_barrier_signal -1", "ds_store_b32 v0", "s_barrier_wait -1"), []),
+        (
+            (STORE, "s_cbranch_scc1 .LBB0_1", "s_waitcnt lgkmcnt(0)", ".LBB0_1:", "s_barrier"),
+            [(1, 5)],
+        ),
+        ((".LBB0_1:", "s_barrier", STORE, ".LBB0_2:", "s_cbranch_scc1 .LBB0_1"), [(3, 2)]),
+        ((STORE, ".LBB0_1:", LOAD, "s_cbranch_scc1 .LBB0_1", "s_barrier"), [(1, 5)]),
+    ],
+)
+def test_stores_pending_at_a_barrier(lines, found):
+    assert unwaited_stores(kernel(*lines)) == found
+
+
+@pytest.mark.parametrize(
+    ("arch", "waves", "registers", "lds_bytes", "waves_per_simd", "limited_by"),
+    [
+        ("gfx942", 4, 128, 1024, 4, ["registers"]),
+        ("gfx942", 4, 129, 1024, 3, ["registers"]),
+        ("gfx942", 8, 168, 1024, 2, ["registers"]),  # Three would be a workgroup and a half.
+        ("gfx942", 2, 64, 40000, 0.5, ["LDS"]),
+        ("gfx950", 4, 32, 0, 8, ["wave slots"]),
+        ("gfx1151", 8, 240, 40000, 6, ["registers", "LDS"]),
+        ("sm_90", 12, 168, 100000, 3, ["registers"]),
+    ],
+)
+def test_occupancy(arch, waves, registers, lds_bytes, waves_per_simd, limited_by):
+    found = occupancy(ARCHES[arch], waves, registers, lds_bytes)
+    assert (found.waves_per_simd, found.limited_by) == (waves_per_simd, limited_by)

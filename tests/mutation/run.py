@@ -1,0 +1,161 @@
+"""Breaks each barrier, wait and fence of the AMD kernels in turn, to see if `verify` notices.
+
+    PYTHONPATH=tests python -m mutation.run [MATRIX]
+
+The exit status is 1 if a mutant escapes that docs/emulator.md does not account for.
+"""
+
+import os
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import repeat
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from hipkiln import matrix, render, toolchain
+from hipkiln.errors import DeviceError
+from hipkiln.manifest import BuiltInstance, Manifest
+from hipkiln.ops import OPS
+from hipkiln.ops.base import Instance
+from hipkiln.ops.problem import Problem
+from hipkiln.runtime.drivers.emulator import Emulator
+from hipkiln.runtime.library import Library
+from hipkiln.runtime.target import Target
+from hipkiln.toolchain.includes import Includes
+from hipkiln.tools.trial import attempt
+from mutation.mutants import Call, Mutant, mutants
+
+ONE_ARCH_PER_FAMILY = ("gfx942", "gfx950", "gfx1151", "gfx1201", "gfx1250")
+# With the headers that an instance includes, these axes decide how it synchronises.
+SCHEDULE_AXES = ("pipeline", "scales", "reduction")
+MANUAL = Path(__file__).parents[2] / "docs/emulator.md"
+
+Trial = tuple[BuiltInstance, Problem]
+
+
+def representatives(instances: Sequence[Instance]) -> list[Instance]:
+    """Per arch and schedule, the smallest instance in which waves have company."""
+    includes = Includes(render.shipped_sources() | render.render(instances))
+    alike = defaultdict(list)
+    for each in instances:
+        headers = includes.of(render.instance_source(each))
+        alike[*headers, *map(each.axes.get, SCHEDULE_AXES)].append(each)
+    return [
+        min(group, key=lambda each: (each.axes["waves"] == 1, each.lds_bytes, each.name))
+        for group in alike.values()
+    ]
+
+
+def headers_of(folder: Path) -> dict[str, str]:
+    """The primitives are left out: the emulator has its own."""
+    return {
+        path: file.read(folder).decode()
+        for path, file in Manifest.read(folder).sources.items()
+        if path.startswith("include/") and not path.endswith("/primitives.h")
+    }
+
+
+class EditedEmulator(Emulator):
+    def __init__(self, arch: str, sources: Path) -> None:
+        super().__init__(arch)
+        self._sources = sources
+
+    def load(self, library: Path, manifest: Manifest, instance: BuiltInstance) -> dict[str, object]:
+        return self.load_source(self._sources, instance.source, instance.kernels)
+
+
+@contextmanager
+def edited(folder: Path, edits: Mapping[str, str]) -> Iterator[dict[str, Library]]:
+    """By arch, the library as it runs from a copy of its sources, with these files replaced."""
+    manifest = Manifest.read(folder)
+    with TemporaryDirectory() as temporary:
+        copy = shutil.copytree(folder / manifest.source_root, Path(temporary, "sources"))
+        for path, text in edits.items():
+            (copy / path).unlink()
+            (copy / path).write_text(text)
+        yield {
+            arch: Library(Target(folder, manifest, EditedEmulator(arch, copy)))
+            for arch in manifest.arches
+        }
+
+
+def failure(library: Library, case: Problem) -> str | None:
+    try:
+        return next((str(c) for c in attempt(library, case).comparisons if not c.passed), None)
+    except DeviceError as error:
+        return str(error)
+
+
+def reach(folder: Path, calls: Sequence[Call], instance: BuiltInstance) -> list[tuple[Call, Trial]]:
+    """Which of the instance's cases get to which call. Each call first sets a flag of its own."""
+    flags = np.zeros(len(calls), np.uint8)
+    headers = headers_of(folder)
+    for index, call in sorted(enumerate(calls), key=lambda each: -each[1].start):
+        text, probe = headers[call.header], f"*(volatile char*){flags.ctypes.data + index} = 1, "
+        headers[call.header] = text[: call.start] + probe + text[call.start :]
+    reached = []
+    with edited(folder, headers) as libraries:
+        for case in OPS[instance.op].edge_cases(instance.name, instance.axes):
+            flags[:] = 0
+            if reason := failure(libraries[instance.arch], case):
+                raise SystemExit(f"{instance.name} fails before any mutation: {reason}")
+            reached += [(calls[index], (instance, case)) for index in np.flatnonzero(flags)]
+    return reached
+
+
+def first_failure(folder: Path, mutant: Mutant, trials: Sequence[Trial]) -> str | None:
+    header = mutant.call.header
+    with edited(folder, {header: mutant.applied_to(headers_of(folder)[header])}) as libraries:
+        reasons = (failure(libraries[instance.arch], case) for instance, case in trials)
+        return next(filter(None, reasons), None)
+
+
+def main(file: Path | None, scratch: Path) -> int:
+    os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
+    folder = scratch / "library"
+    offered = matrix.select(file, [], [], []).instances
+    toolchain.build(
+        representatives([each for each in offered if each.arch.name in ONE_ARCH_PER_FAMILY]), folder
+    )
+    manifest = Manifest.read(folder)
+    includes = Includes({path: f.read(folder).decode() for path, f in manifest.sources.items()})
+    used = {header for each in manifest.instances for header in includes.of(each.source)}
+    planted = list(mutants({p: text for p, text in headers_of(folder).items() if p in used}))
+    calls = list(dict.fromkeys(mutant.call for mutant in planted))
+
+    trials, escaped = defaultdict(list), []
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        for reached in pool.map(partial(reach, folder, calls), manifest.instances):
+            for call, trial in reached:
+                trials[call].append(trial)
+        reasons = pool.map(
+            first_failure, repeat(folder), planted, [trials[m.call] for m in planted]
+        )
+        for mutant, reason in zip(planted, reasons, strict=True):
+            count = len(trials[mutant.call])
+            escape = f"SURVIVED {count} cases" if count else "NOT REACHED"
+            print(f"{mutant} line {mutant.call.line}: {reason or escape}", flush=True)
+            if not reason:
+                escaped.append(mutant)
+
+    print(
+        f"\ncaught {len(planted) - len(escaped)} of {len(planted)} mutants of {len(calls)} "
+        f"calls, on {len(manifest.instances)} instances"
+    )
+    unexplained = [mutant for mutant in escaped if str(mutant) not in MANUAL.read_text()]
+    for mutant in unexplained:
+        print(f"{MANUAL.name} gives no reason for {mutant}")
+    return int(bool(unexplained))
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as name:
+        sys.exit(main(Path(sys.argv[1]) if sys.argv[1:] else None, Path(name)))
