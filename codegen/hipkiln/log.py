@@ -6,7 +6,7 @@ Each line bears the version and is appended in one write, so processes may share
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from hipkiln.errors import InputError
@@ -16,12 +16,15 @@ from hipkiln.ops.problem import Problem
 VERSION = "v1"
 
 
-def append(path: Path, problem: Problem, instances: Sequence[str]) -> None:
-    line = " ".join([VERSION, *problem.flags, "#", *instances]) + "\n"
+def line(problem: Problem, instances: Iterable[str]) -> str:
+    return " ".join([VERSION, *problem.flags, "#", *instances]) + "\n"
+
+
+def append(path: Path, text: str) -> None:
     try:
         file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         try:
-            os.write(file, line.encode())
+            os.write(file, text.encode())
         finally:
             os.close(file)
     except OSError as error:
@@ -35,8 +38,8 @@ def read(path: Path) -> dict[str, Problem]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     names: dict[Problem, str] = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if not (words := line.partition("#")[0].split()):
+    for number, each in enumerate(text.split("\n"), 1):
+        if not (words := each.partition("#")[0].split()):
             continue
         try:
             if words[0] != VERSION:

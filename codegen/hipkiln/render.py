@@ -6,7 +6,9 @@ from pathlib import Path
 
 import jinja2
 
+from hipkiln import lookup
 from hipkiln.arches import ARCHES
+from hipkiln.matrix.tables import UNTUNED, Tuning
 from hipkiln.ops import OPS
 from hipkiln.ops.base import Instance
 
@@ -19,7 +21,7 @@ def instance_source(instance: Instance) -> str:
     return f"instances/{instance.arch.name}/{instance.name}.hip"
 
 
-def render(instances: Iterable[Instance]) -> dict[str, str]:
+def render(instances: Iterable[Instance], tuning: Tuning = UNTUNED) -> dict[str, str]:
     """By relative path: a source per instance, a header per arch, and dispatch rows per op."""
     template = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
@@ -39,6 +41,11 @@ def render(instances: Iterable[Instance]) -> dict[str, str]:
     for op in OPS:
         rows = [instance for instance in ordered if instance.op == op]
         sources[f"dispatch/{op}/rows.c"] = template(f"{op}/rows.c.j2").render(instances=rows)
+        sources[f"dispatch/{op}/lookup.c"] = template("lookup.c.j2").render(
+            op=op,
+            index=lookup.index(op, rows, tuning.joined),
+            shapes=lookup.shapes(op, tuning.findings, rows),
+        )
     return sources
 
 

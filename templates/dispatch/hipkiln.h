@@ -46,6 +46,7 @@ typedef struct hipkiln_device {
   uint32_t size;
   int32_t compute_units;
   const char* arch; /* As the driver names it: "gfx942", "gfx942:sramecc+:xnack-", "sm_90". */
+  const char* product; /* Optional: the driver's name for it, which picks among tuning tables. */
 } hipkiln_device;
 
 /* A view of device memory. All zeros means that an optional tensor is absent. */

@@ -55,7 +55,7 @@ static hipkiln_status read_device(hipkiln_plan* plan, const hipkiln_device* give
   const size_t length = strcspn(device.arch, ":");
   for (int arch = 0; arch < ARCH_COUNT; ++arch) {
     if (strncmp(ARCHES[arch].name, device.arch, length) == 0 && ARCHES[arch].name[length] == 0) {
-      *on = (target){arch, device.compute_units};
+      *on = (target){arch, device.compute_units, device.product};
       return HIPKILN_OK;
     }
   }

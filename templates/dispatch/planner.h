@@ -53,6 +53,7 @@ extern const char* const MATRIX_DTYPE_NAMES[];
 typedef struct target {
   arch_id arch;
   int compute_units;
+  const char* product; /* May be null. */
 } target;
 
 /* Appends to a text of HIPKILN_MAX_MESSAGE_BYTES, and cuts off what does not fit. */

@@ -22,7 +22,7 @@ def run(*command, **options):
 
 
 def copy_of_checkout(folder):
-    for name in ("codegen", "templates"):
+    for name in ("codegen", "templates", "tuning"):
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=ignored)
     for name in ("pyproject.toml", "README.md", "instances.yaml", ".gitignore"):

@@ -65,7 +65,10 @@ def select(
         if not present:
             raise InputError("no GPU found to build for; name a target, as in `--arch gfx942`")
         names += present
-    return hipkiln.matrix.select(matrix, sets, names, filters)
+    selection = hipkiln.matrix.select(matrix, sets, names, filters)
+    for warning in selection.warnings:
+        click.echo(f"warning: {warning}", err=True)
+    return selection
 
 
 def native_arches() -> list[str]:

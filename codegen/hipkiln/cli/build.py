@@ -71,6 +71,7 @@ def command(
         result = build(
             selection.instances,
             folder,
+            tuning=selection.tuning,
             origins=selection.origins,
             jobs=jobs,
             toolchain=toolchain,

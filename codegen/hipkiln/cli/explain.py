@@ -1,15 +1,16 @@
 """`hipkiln explain`"""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from hipkiln.arches import Arch, find_arch
 from hipkiln.cli._options import native_arches, select
-from hipkiln.cli._problems import per_op
+from hipkiln.cli._workloads import over_workloads
 from hipkiln.errors import InputError
 from hipkiln.ops.problem import Problem
 
@@ -20,7 +21,7 @@ _DRIVERS_OWN = ("kernarg", "tensor_maps")  # They hold made-up addresses.
 
 
 def _explain(
-    problem: Problem,
+    problems: Mapping[str, Problem],
     folder: Path | None,
     matrix: Path | None,
     sets: tuple[str, ...],
@@ -31,12 +32,16 @@ def _explain(
     """Say which instance serves a problem, and why no other does.
 
     Asks a library, or else the matrix, which needs no build. Exits with status 1 if none serves.
+    Start with `attention` or `gemm` for a shape of your own. NAMES are suites or single shapes.
+    For several problems, only the choices are printed.
 
     \b
     Example:
       hipkiln explain attention --arch gfx942 --seqlen-q 1 --seqlen-k 8192
+      hipkiln explain --library lib --log calls.log
     """
     from hipkiln.manifest import Manifest
+    from hipkiln.runtime.drivers import gpus
     from hipkiln.runtime.target import open_dispatcher
     from hipkiln.tools.explain import dispatcher_for, explain
 
@@ -48,20 +53,34 @@ def _explain(
         arch = _choose_arch(arch_name, manifest.arches)
         dispatcher = open_dispatcher(folder, manifest)
     else:
-        instances = select(matrix, sets, [arch_name] if arch_name else [], []).instances
+        selection = select(matrix, sets, [arch_name] if arch_name else [], [])
+        instances = selection.instances
         arch = _choose_arch(arch_name, list(dict.fromkeys(i.arch.name for i in instances)))
         notes = {instance.name: instance.notes for instance in instances}
         with TemporaryDirectory() as temporary:
-            dispatcher = dispatcher_for([i for i in instances if i.arch == arch], Path(temporary))
+            of_arch = [instance for instance in instances if instance.arch == arch]
+            dispatcher = dispatcher_for(of_arch, Path(temporary), selection.tuning)
 
-    compute_units = compute_units or _compute_units(arch)
-    explanation = explain(dispatcher, problem, arch, compute_units)
+    gpu = next((gpu for gpu in gpus() if gpu.arch == arch.name), None)
+    compute_units = compute_units or (gpu or arch).compute_units
+    explanations = {
+        name: explain(dispatcher, problem, arch, compute_units, gpu.product if gpu else "")
+        for name, problem in problems.items()
+    }
     if as_json:
-        _print_json(explanation, arch, compute_units)
+        reports = [_report(each, arch, compute_units) for each in explanations.values()]
+        named = [{"name": name, **each} for name, each in zip(problems, reports, strict=True)]
+        by_options = click.get_current_context().command.name != "explain"
+        click.echo(json.dumps(reports[0] if by_options else named, indent=2))
     else:
         click.echo(f"{arch} with {compute_units} compute units")
-        _print_text(explanation, notes)
-    if explanation.planned is None:
+        for name, explanation in explanations.items():
+            if len(problems) == 1:
+                _print_others(explanation)
+            else:
+                click.echo(f"\n== {name}: {' '.join(problems[name].flags)}")
+            _print_choice(explanation, notes)
+    if any(explanation.planned is None for explanation in explanations.values()):
         raise click.exceptions.Exit(1)
 
 
@@ -74,14 +93,8 @@ def _choose_arch(name: str | None, offered: list[str]) -> Arch:
     return find_arch(likely[0])
 
 
-def _compute_units(arch: Arch) -> int:
-    from hipkiln.runtime.drivers import gpus
-
-    return next((gpu.compute_units for gpu in gpus() if gpu.arch == arch.name), arch.compute_units)
-
-
-def _print_text(explanation: "Explanation", notes: dict[str, tuple[str, ...]]) -> None:
-    """The answer comes last, where a terminal leaves it in view."""
+def _print_others(explanation: "Explanation") -> None:
+    """They come first, so that a terminal leaves the answer in view."""
     by_reason: dict[str, list[str]] = {}
     for verdict in explanation.verdicts:
         if not verdict.chosen:
@@ -89,6 +102,8 @@ def _print_text(explanation: "Explanation", notes: dict[str, tuple[str, ...]]) -
     for reason, names in sorted(by_reason.items(), key=lambda item: item[0].startswith("would")):
         click.echo("\n  ".join([f"\n{reason}:", *names]))
 
+
+def _print_choice(explanation: "Explanation", notes: dict[str, tuple[str, ...]]) -> None:
     if explanation.planned is None:
         click.echo(f"\n{explanation.message}")
         return
@@ -105,9 +120,9 @@ def _print_text(explanation: "Explanation", notes: dict[str, tuple[str, ...]]) -
     click.echo(f"workspace: {explanation.planned.workspace_bytes} bytes")
 
 
-def _print_json(explanation: "Explanation", arch: Arch, compute_units: int) -> None:
+def _report(explanation: "Explanation", arch: Arch, compute_units: int) -> dict[str, Any]:
     planned = explanation.planned
-    report = {
+    return {
         "arch": arch.name,
         "compute_units": compute_units,
         "served": planned is not None,
@@ -119,12 +134,11 @@ def _print_json(explanation: "Explanation", arch: Arch, compute_units: int) -> N
         "workspace_bytes": planned.workspace_bytes if planned else 0,
         "instances": [verdict._asdict() for verdict in explanation.verdicts],
     }
-    click.echo(json.dumps(report, indent=2))
 
 
 _PATH = click.Path(path_type=Path)
 
-command = per_op(
+command = over_workloads(
     "explain",
     _explain,
     [

@@ -39,8 +39,9 @@ def command(
     from hipkiln import tree
     from hipkiln.render import render, shipped_sources
 
-    instances = select(matrix, sets, arches, filters).instances
-    files = render(instances) | ({} if no_headers else shipped_sources())
+    selection = select(matrix, sets, arches, filters)
+    instances = selection.instances
+    files = render(instances, selection.tuning) | ({} if no_headers else shipped_sources())
     if check:
         if diff := tree.drift(folder, files):
             click.echo(diff, nl=False)

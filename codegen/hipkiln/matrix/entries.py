@@ -46,6 +46,7 @@ class Matrix:
     path: Path
     arches: tuple[Arch, ...]
     sets: Mapping[str, tuple[Entry, ...]]
+    tables: tuple[Path, ...]
 
 
 def read_matrix(path: Path) -> Matrix:
@@ -58,15 +59,16 @@ def read_matrix(path: Path) -> Matrix:
         _check_version(document, fields["version"].value)
     examples = {"version": FORMAT_VERSION, "arches": "[gfx942]", "sets": "{default: [...]}"}
     fields = {key: field for key, field in fields.items() if not key.startswith(ANCHOR_PREFIX)}
-    given = document.check_keys(fields, examples, "the matrix")
+    given = document.check_keys(fields, [*examples, "tables"], "the matrix")
     for key, example in examples.items():
         if _lacks(fields, key, given):
             document.mistake(document.root, f"the matrix needs {key}, as in `{key}: {example}`")
     arches = _read_arches(document, given["arches"]) if "arches" in given else ()
     sets = _read_sets(document, given["sets"], arches) if "sets" in given else {}
+    tables = _read_tables(document, given["tables"]) if "tables" in given else ()
     _check_count(document, [entry for entries in sets.values() for entry in entries])
     document.mistakes.raise_any()
-    return Matrix(path, arches, sets)
+    return Matrix(path, arches, sets, tuple(path.parent / table for table in tables))
 
 
 def _lacks(fields: Mapping[str, Field], key: str, given: Mapping[str, Node]) -> bool:
@@ -116,6 +118,16 @@ def _read_arches(document: Document, node: Node, within: tuple[Arch, ...] = ()) 
             )
         arches[arch.name] = arch
     return tuple(arches.values())
+
+
+def _read_tables(document: Document, node: Node) -> tuple[str, ...]:
+    tables = []
+    for item in document.items(node, "tables"):
+        if (text := text_of(item)) and "\0" not in text:
+            tables.append(text)
+        else:
+            document.mistake(item, f"a table must be a file's path, not {describe(item)}")
+    return tuple(tables)
 
 
 def _read_sets(

@@ -28,10 +28,15 @@ def json_schema() -> Schema:
         "additionalProperties": _named("entries"),
     }
     top = {"version": {"const": FORMAT_VERSION}, "arches": _named("arches"), "sets": sets}
+    tables = {
+        "description": "Files that `hipkiln tune` wrote, relative to the matrix.",
+        **_one_or_list({"type": "string", "minLength": 1}),
+    }
+    anchors: Schema = {f"^{ANCHOR_PREFIX}": {}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "hipkiln matrix",
-        **_object(top, required=list(top), patternProperties={f"^{ANCHOR_PREFIX}": {}}),
+        **_object({**top, "tables": tables}, required=list(top), patternProperties=anchors),
         "definitions": {
             "arches": _one_or_list({"enum": list(ARCHES)}),
             "entries": {"anyOf": [entry, entries]},

@@ -12,6 +12,7 @@ from hipkiln.errors import InputError, suggest
 from hipkiln.matrix.document import Mistakes
 from hipkiln.matrix.entries import Entry, Matrix, read_matrix
 from hipkiln.matrix.expand import Pruned, expand
+from hipkiln.matrix.tables import Tuning, winners
 from hipkiln.ops.base import Instance
 
 _LOCAL = Path("instances.yaml")
@@ -23,8 +24,10 @@ _REASONS_SHOWN = 8
 class Selection:
     instances: list[Instance]  # By arch, then name.
     pruned: list[Pruned]  # In the order of the entries. Filters do not apply: these have no names.
-    origins: dict[str, str]  # By instance name: "file:line" of the first entry that yields it.
+    origins: dict[str, str]  # By instance name: "file:line" of what first yields it.
     shipped: bool
+    tuning: Tuning
+    warnings: list[str]  # Of the tables' stale rows.
 
 
 def is_shipped(path: Path | None) -> bool:
@@ -32,14 +35,22 @@ def is_shipped(path: Path | None) -> bool:
     return path is None and _default_path().resolve() == _SHIPPED.resolve()
 
 
+def open_matrix(path: Path | None) -> Matrix:
+    return read_matrix(path or _default_path())
+
+
 def select(
     path: Path | None,
     sets: Sequence[str] = (),
     arches: Sequence[str] = (),
     filters: Sequence[str] = (),
+    with_tables: bool = True,
 ) -> Selection:
-    """The instances in any of `sets`, for any of `arches`, whose names match any of `filters`."""
-    matrix = read_matrix(path or _default_path())
+    """The instances in any of `sets`, for any of `arches`, whose names match any of `filters`.
+
+    The tables' winners join the set `default` or, if there is none, every set.
+    """
+    matrix = open_matrix(path)
     entries = _choose_entries(matrix, sets)
     chosen_arches = _choose_arches(matrix, arches)
     found: dict[str, Instance] = {}
@@ -62,9 +73,18 @@ def select(
         where = ", ".join(map(str, chosen_arches))
         why = f":{_reasons(pruned)}" if pruned else "; every entry is for other arches"
         raise InputError(f"{matrix.path} yields no instance for {where}{why}")
+    won, warnings = winners(matrix.tables if with_tables else (), chosen_arches)
+    joined = set()
+    if not sets or "default" in sets or "default" not in matrix.sets:
+        for winner in won:
+            if winner.instance and (name := winner.instance.name) not in found:
+                found[name], origins[name] = winner.instance, winner.origin
+                joined.add(name)
+    tuning = Tuning(tuple(winner.finding for winner in won), frozenset(joined))
     names = sorted(_filter(found, filters), key=lambda name: (found[name].arch.name, name))
     instances = [found[name] for name in names]
-    return Selection(instances, pruned, {name: origins[name] for name in names}, is_shipped(path))
+    origins = {name: origins[name] for name in names}
+    return Selection(instances, pruned, origins, is_shipped(path), tuning, warnings)
 
 
 def _default_path() -> Path:

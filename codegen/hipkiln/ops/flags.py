@@ -38,7 +38,7 @@ def _value(text: str, facts: Mapping[str, Any]) -> Any:
         raise ValueError
     if kind is bool:
         return True
-    value = Numbers.parse(text) if kind is Numbers else kind(text)
+    value: Any = Numbers.parse(text) if kind is Numbers else kind(text)
     if kind is float and math.isnan(value):
         raise ValueError
     return value

@@ -13,7 +13,7 @@ from hipkiln.runtime.arguments import stream_handle
 from hipkiln.runtime.dispatcher import Fields, Planned
 from hipkiln.runtime.drivers.base import Region
 from hipkiln.runtime.drivers.gpu import GpuDriver
-from hipkiln.runtime.plan import Plan
+from hipkiln.runtime.plan import Plan, Request
 from hipkiln.runtime.staging import Staging, download
 from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import HOST, Tensor, contiguous_strides, framework_of, unbacked_address
@@ -117,8 +117,10 @@ class Call:
             fields = fields | staging.allocate(stream())
         device = target.device
         planned = target.dispatcher.plan(
-            op, device.arch, device.compute_units, fields, self._new_workspace
+            op, device.arch, device.compute_units, fields, self._new_workspace, device.product
         )
+        if target.recorder:
+            target.recorder.record(op, fields, planned)
         launch = self._launcher(planned)
         if staging:
             launch = partial(staging.around, launch)
@@ -130,7 +132,10 @@ class Call:
             elif planned.workspace_bytes and "workspace" not in fields:
                 share = partial(self._streamed.share, self._tensors["workspace"])
                 launch = partial(_share_and_launch, share, {stream()}, launch)
-        return Plan(target, planned, self._tensors, launch, stream)
+        plan = Plan(target, planned, self._tensors, launch, stream)
+        if self._streamed and self._stream is None and not staging:
+            plan._request = Request(op, fields, self._tensors, self._streamed, bool(self._check))
+        return plan
 
     def _stream_source(self) -> Callable[[], int]:
         if self._streamed and self._stream is None:
@@ -173,7 +178,7 @@ class Call:
     def _checked(self, launch: Launcher, names: Collection[str], check: Check) -> Launcher:
         on_host = {n: t for n, t in self._tensors.items() if n in names and t.device == HOST}
         on_gpu = {}
-        if os.environ.get("HIPKILN_CHECK", "0") not in ("", "0"):
+        if reads_device_indices():
             on_gpu = {n: t for n, t in self._tensors.items() if n in names and t.device != HOST}
         if not on_host and not on_gpu:
             return launch
@@ -187,6 +192,10 @@ class Call:
             launch(stream)
 
         return check_and_launch
+
+
+def reads_device_indices() -> bool:
+    return os.environ.get("HIPKILN_CHECK", "0") not in ("", "0")
 
 
 def _launch_and_wait(gpu: GpuDriver, launch: Launcher, stream: int) -> None:

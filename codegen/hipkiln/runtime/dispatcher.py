@@ -6,12 +6,13 @@ It needs no driver, and no memory behind the tensors.
 import ctypes
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hipkiln.errors import InputError, LibraryError, UnsupportedError
-from hipkiln.runtime.drivers.base import TensorMap
+from hipkiln.runtime.drivers.base import Device, TensorMap
 from hipkiln.runtime.header import Header, Layout
 from hipkiln.runtime.tensors import Tensor, unbacked_address
 from hipkiln.runtime.tensors.base import KERNEL_DTYPES, unsupported_dtype
@@ -20,6 +21,7 @@ ABI_VERSION = 1
 
 Fields = dict[str, Any]  # Of an op's problem struct, by name: a number, a str or a Tensor.
 
+_Read = Callable[[Any], tuple[Any, ...]]
 _VERDICT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int32, ctypes.c_char_p)
 
 
@@ -78,7 +80,7 @@ class Dispatcher:
                 "rebuild the library with `hipkiln build`"
             ) from None
         self._device_type = header.structs["hipkiln_device"].ctype
-        self._devices: dict[tuple[str, int], Any] = {}
+        self._devices: dict[tuple[str, int, str], Any] = {}
         self._ok = header.constants["HIPKILN_OK"]
         self._unsupported = header.constants["HIPKILN_UNSUPPORTED"]
         self._needs_workspace = header.constants["HIPKILN_NEEDS_WORKSPACE"]
@@ -90,22 +92,38 @@ class Dispatcher:
         compute_units: int,
         fields: Fields,
         allocate: Callable[[int], int] = _unbacked_workspace,
+        product: str = "",
     ) -> Planned:
         """If the plan needs a workspace and `fields` has none, `allocate(bytes)` is its address."""
-        status, _, plan = self._plan(op, arch, compute_units, fields, allocate)
+        status, _, plan = self._plan(
+            op, self._device(arch, compute_units, product), fields, allocate
+        )
         if status != self._ok:
             raise self._error(status, plan)
         return self._reader.planned(plan)
 
-    def explain(self, op: str, arch: str, compute_units: int, fields: Fields) -> Explanation:
+    def replanner(self, op: str, on: Device, fields: Fields, moving: Sequence[str]) -> "Replanner":
+        """For a problem that has been planned. `moving` names tensors among its fields."""
+        device = self._device(on.arch, on.compute_units, on.product)
+        status, problem, plan = self._plan(op, device, fields, _unbacked_workspace)
+        assert status == self._ok
+        function, writer = self._ops[op]
+        words = [writer.address_word(name) for name in moving]
+        return Replanner(
+            partial(function, device, problem, plan), problem, words, plan, self._reader
+        )
+
+    def explain(
+        self, op: str, arch: str, compute_units: int, fields: Fields, product: str = ""
+    ) -> Explanation:
         """Raises only if the problem is malformed."""
-        _, problem, plan = self._plan(op, arch, compute_units, fields, _unbacked_workspace)
+        device = self._device(arch, compute_units, product)
+        _, problem, plan = self._plan(op, device, fields, _unbacked_workspace)
         verdicts: list[Verdict] = []
 
         def hear(_: int, instance: bytes, chosen: int, reason: bytes | None) -> None:
             verdicts.append(Verdict(instance.decode(), bool(chosen), _text(reason or b"")))
 
-        device = self._device(arch, compute_units)
         status = self._c[f"hipkiln_explain_{op}"](device, problem, plan, _VERDICT(hear), None)
         if status == self._ok:
             return Explanation(self._reader.planned(plan), "", verdicts)
@@ -114,12 +132,11 @@ class Dispatcher:
         raise self._error(status, plan)
 
     def _plan(
-        self, op: str, arch: str, compute_units: int, fields: Fields, allocate: Callable[[int], int]
+        self, op: str, device: Any, fields: Fields, allocate: Callable[[int], int]
     ) -> tuple[int, Any, Any]:
         if op not in self._ops:
             raise LibraryError(f"this library predates {op}; rebuild it with `hipkiln build`")
         function, writer = self._ops[op]
-        device = self._device(arch, compute_units)
         problem, plan = writer.problem(fields), self._reader.blank()
         status = function(device, problem, plan)
         if status == self._needs_workspace and "workspace" not in fields:
@@ -128,8 +145,8 @@ class Dispatcher:
             status = function(device, problem, plan)
         return status, problem, plan
 
-    def _device(self, arch: str, compute_units: int) -> Any:
-        key = arch, compute_units
+    def _device(self, arch: str, compute_units: int, product: str) -> Any:
+        key = arch, compute_units, product
         if key not in self._devices:
             if not -(2**31) <= compute_units < 2**31:
                 raise InputError(f"compute_units is out of range: {compute_units}")
@@ -137,6 +154,7 @@ class Dispatcher:
             device.size[0] = ctypes.sizeof(device)
             device.compute_units[0] = compute_units
             device.arch[0] = arch.encode()
+            device.product = (ctypes.c_char_p * 1)(product.encode(errors="replace"))
             self._devices[key] = ctypes.byref(device)
         return self._devices[key]
 
@@ -146,6 +164,36 @@ class Dispatcher:
             return InputError(f"workspace is too small: this call needs {size_bytes} bytes")
         kind = UnsupportedError if status == self._unsupported else InputError
         return kind(self._reader.message(plan))
+
+
+class Replanner:
+    """Plans one problem again at other addresses, in buffers of its own: one thread at a time."""
+
+    def __init__(
+        self,
+        function: Callable[[], int],
+        problem: Any,
+        address_words: list[int],
+        plan: Any,
+        reader: "_PlanReader",
+    ) -> None:
+        self._function, self._problem, self._address_words = function, problem, address_words
+        self._plan = plan
+        self.planned = reader.planned(plan)
+        self._read_fixed, self._read_arguments = reader.split(self.planned)
+        self._fixed = self._read_fixed(plan)
+
+    def arguments_for(self, addresses: Sequence[int]) -> list[tuple[Any, ...]] | None:
+        """Of each launch, its argument and then its tensor maps' addresses.
+
+        None if the problem is now refused, or anything else in the plan has changed.
+        """
+        problem, plan = self._problem, self._plan
+        for word, address in zip(self._address_words, addresses, strict=True):
+            problem[word] = address
+        if self._function() or self._read_fixed(plan) != self._fixed:
+            return None
+        return [read(plan) for read in self._read_arguments]
 
 
 class _ProblemWriter:
@@ -186,6 +234,10 @@ class _ProblemWriter:
         except (LookupError, OverflowError, struct.error):
             raise self._misfit(name, value) from None
         return problem
+
+    def address_word(self, name: str) -> int:
+        """Tensors and the workspace start with their address."""
+        return self._offsets[name] // 8
 
     def set_workspace(self, problem: Any, address: int, size_bytes: int) -> None:
         self._workspace.pack_into(problem, self._offsets["workspace"], address, size_bytes)
@@ -231,6 +283,8 @@ class _PlanReader:
         self._map_offsets = [maps.offset + i * tensor_map.size_bytes for i in range(maps.length)]
         launches = plan.fields["launches"]
         self._offsets = [launches.offset + i * launch.size_bytes for i in range(launches.length)]
+        self._kernarg_offset = launch.fields["kernarg"].offset
+        self._map_bytes = tensor_map.size_bytes
         self._names = _StaticStrings()
 
     def planned(self, plan: Any) -> Planned:
@@ -245,11 +299,29 @@ class _PlanReader:
             )
         return Planned(launches, workspace_bytes)
 
+    def split(self, planned: Planned) -> tuple[_Read, list[_Read]]:
+        """Readers for plans like this: of what no address moves, and of each launch's rest."""
+        fixed, arguments = [(0, f"{self._offsets[0]}s")], []
+        for offset, launch in zip(self._offsets, planned.launches, strict=False):
+            maps = [offset + at for at in self._map_offsets[: len(launch.tensor_maps)]]
+            fixed.append((offset, f"{self._kernarg_offset}s"))
+            fixed += [(at + 8, f"{self._map_bytes - 8}s") for at in maps]
+            kernarg = offset + self._kernarg_offset, f"{len(launch.kernarg)}s"
+            arguments.append(_reader_of([kernarg, *((at, "Q") for at in maps)]))
+        return _reader_of(fixed), arguments
+
     def workspace_bytes(self, plan: Any) -> int:
         return int(self._totals.unpack_from(plan)[1])
 
     def message(self, plan: Any) -> str:
         return _text(self._message.unpack_from(plan)[0].partition(b"\0")[0])
+
+
+def _reader_of(codes_by_offset: Sequence[tuple[int, str]]) -> _Read:
+    format = "="
+    for offset, code in codes_by_offset:
+        format += f"{offset - struct.calcsize(format)}x{code}"
+    return struct.Struct(format).unpack_from
 
 
 class _StaticStrings(dict[int, str]):

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from hipkiln import __version__, render, tree
 from hipkiln.errors import BuildError
 from hipkiln.manifest import BuiltInstance, Manifest, StoredFile, host_platform
+from hipkiln.matrix.tables import UNTUNED, Tuning
 from hipkiln.ops.base import Instance
 from hipkiln.toolchain import metadata, runner, steps
 from hipkiln.toolchain.compilers import Choice, Compiler, Compilers, HostCompiler
@@ -28,6 +29,7 @@ def build(
     instances: Sequence[Instance],
     folder: Path,
     *,
+    tuning: Tuning = UNTUNED,
     origins: Mapping[str, str] | None = None,
     jobs: int | None = None,
     toolchain: str = "auto",
@@ -43,7 +45,7 @@ def build(
     compilers = Compilers()
     arches = {instance.arch.name: instance.arch for instance in instances}
     choices = {name: compilers.choose(arch, toolchain) for name, arch in arches.items()}
-    sources = _sources(instances)
+    sources = _sources(instances, tuning)
     includes = Includes(sources)
     dispatcher_steps = _dispatcher_steps(sources, compilers.host)
     kernel_steps = {}
@@ -87,9 +89,9 @@ def build(
     )
 
 
-def build_dispatcher(instances: Sequence[Instance], folder: Path) -> Path:
+def build_dispatcher(instances: Sequence[Instance], folder: Path, tuning: Tuning = UNTUNED) -> Path:
     """Compiles no kernel, only the shared library that plans for them, with hipkiln.h beside it."""
-    sources = _sources(instances)
+    sources = _sources(instances, tuning)
     all_steps = _dispatcher_steps(sources, Compilers().host)
     needed = {path: sources[path] for s in all_steps[:-1] for path in s.inputs}
     with publishing(folder) as publisher, TemporaryDirectory(dir=publisher.private) as temporary:
@@ -104,8 +106,8 @@ def build_dispatcher(instances: Sequence[Instance], folder: Path) -> Path:
     return folder / dispatcher.path
 
 
-def _sources(instances: Sequence[Instance]) -> dict[str, str]:
-    return dict(sorted((render.shipped_sources() | render.render(instances)).items()))
+def _sources(instances: Sequence[Instance], tuning: Tuning) -> dict[str, str]:
+    return dict(sorted((render.shipped_sources() | render.render(instances, tuning)).items()))
 
 
 def _dispatcher_steps(sources: Mapping[str, str], host: HostCompiler) -> list[Step]:

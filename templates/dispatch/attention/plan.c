@@ -63,12 +63,13 @@ static count choose_splits(const attention_call* call, const attention_row* row)
 
 /* The grids of KeySplits, in attention/order.h, and of attention/merge.h. */
 static hipkiln_status add_decode(hipkiln_plan* plan, const attention_call* call,
-                                 const attention_row* row, hipkiln_attention_args args) {
+                                 attention_choice choice, hipkiln_attention_args args) {
+  const attention_row* row = choice.decode;
   args.max_seqlen_q = least(call->max_seqlen_q, MAX_DECODE_QUERIES);
   const count tiles = ceil_div((count)args.max_seqlen_q * args.group, row->tile_q);
   const count outputs = times(call->batch * args.max_seqlen_q, call->heads);
   args.tiles = tiles;
-  args.splits = choose_splits(call, row);
+  args.splits = choice.tuned ? tuned_attention_splits(choice.tuned, call) : choose_splits(call, row);
 
   if (args.splits > 1) {
     const count slots = times(outputs, args.splits);
@@ -98,14 +99,14 @@ EXPORT hipkiln_status hipkiln_explain_attention(const hipkiln_device* device,
   TRY(begin_plan(plan, device, &call.on, problem, &call.problem, sizeof call.problem));
   TRY(read_attention_call(plan, &call));
 
-  attention_choice choice = {NULL, NULL};
+  attention_choice choice = {0};
   const hipkiln_status status = choose_attention(plan, &call, &choice);
   if (verdict) report_attention(&call, choice, verdict, context);
   if (status != HIPKILN_OK || call.batch == 0 || is_empty(&call.problem.q)) return status;
 
   hipkiln_attention_args args = attention_arguments(&call);
   if (choice.decode) {
-    TRY(add_decode(plan, &call, choice.decode, args));
+    TRY(add_decode(plan, &call, choice, args));
     args.min_seqlen_q = MAX_DECODE_QUERIES + 1;
   }
   return choice.prefill ? add_prefill(plan, &call, choice.prefill, args) : HIPKILN_OK;

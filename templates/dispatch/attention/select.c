@@ -105,14 +105,36 @@ static double cost(const attention_row* row, const attention_call* call) {
          (row->narrow ? 8 : 1);
 }
 
-static attention_choice cheapest(const attention_call* call) {
-  attention_choice best = {NULL, NULL};
-  for (const attention_row* row = attention_rows; row->name; ++row) {
-    if (match(row, call, true) != SERVES) continue;
-    const attention_row** rival = is_decode(row) ? &best.decode : &best.prefill;
-    if (!*rival || cost(row, call) < cost(*rival, call)) *rival = row;
+typedef struct ranking {
+  const attention_call* call;
+  attention_choice best;
+  double least_cost[2]; /* By is_decode. */
+} ranking;
+
+static next_offer rank(int index, void* context) {
+  ranking* so_far = context;
+  const attention_row* row = &attention_rows[index];
+  const condition failed = match(row, so_far->call, true);
+  if (failed != SERVES) return failed == HEAD_DIM_TOO_LARGE ? NEXT_SIZE : NEXT_FAMILY;
+  const attention_row** rival = is_decode(row) ? &so_far->best.decode : &so_far->best.prefill;
+  const double own = cost(row, so_far->call);
+  if (!*rival || own < so_far->least_cost[is_decode(row)]) {
+    *rival = row;
+    so_far->least_cost[is_decode(row)] = own;
   }
-  return best;
+  return NEXT_ROW;
+}
+
+/* A tuned row takes the whole call, as it did when it was timed. */
+static attention_choice best_of_each_kind(const attention_call* call) {
+  const tuned_shape* tuned = tuned_attention(call);
+  const attention_row* row = tuned ? &attention_rows[tuned->row] : NULL;
+  if (row && match(row, call, false) == SERVES) {
+    return (attention_choice){is_decode(row) ? NULL : row, is_decode(row) ? row : NULL, tuned};
+  }
+  ranking all = {.call = call};
+  offer_rows(&attention_index, call->on.arch, call->problem.instance, rank, &all);
+  return all.best;
 }
 
 static void suggest_entry(char* text, const attention_call* call, bool decode) {
@@ -166,7 +188,7 @@ static hipkiln_status refuse_miss(hipkiln_plan* plan, const attention_call* call
 
 hipkiln_status choose_attention(hipkiln_plan* plan, const attention_call* call,
                                 attention_choice* choice) {
-  attention_choice best = cheapest(call);
+  attention_choice best = best_of_each_kind(call);
   if (best.decode && match(best.decode, call, false) == SERVES) best.prefill = NULL;
   const attention_row* only = !best.decode ? best.prefill : !best.prefill ? best.decode : NULL;
   if ((!best.prefill && !best.decode) || (only && match(only, call, false) != SERVES)) {
@@ -186,11 +208,17 @@ void report_attention(const attention_call* call, attention_choice choice, hipki
     char reason[HIPKILN_MAX_MESSAGE_BYTES] = "";
     if (failed != SERVES) {
       describe(reason, failed, row, call);
+    } else if (choice.tuned && row == rival) {
+      describe_tuned(reason, choice.tuned);
+    } else if (choice.tuned) {
+      append(reason, "would serve, but a tuning table decided");
     } else if (row == rival && shared) {
       append(reason, "takes the sequences of %s %d queries", is_decode(row) ? "up to" : "more than",
              MAX_DECODE_QUERIES);
     } else if (row == rival) {
       append(reason, "serves the call at the least estimated cost");
+    } else if (rival && cost(row, call) < cost(rival, call)) {
+      append(reason, "would serve, but the heuristics do not rank it: see docs/tuning.md");
     } else if (rival) {
       append(reason, "would serve, at %.2f times the estimated cost", cost(row, call) / cost(rival, call));
     } else {

@@ -9,6 +9,7 @@ typedef enum condition {
   WRONG_ARCH,
   NOT_THE_NAMED_ONE,
   WRONG_SCALES,
+  CANNOT_BE_MAPPED,
   CANNOT_SPLIT,
   TOO_FEW_COUNTERS,
   COUNTERS_NOT_ZEROED,
@@ -23,6 +24,7 @@ static condition match(const gemm_row* row, const gemm_call* call, count splits)
   if (row->arch != call->on.arch) return WRONG_ARCH;
   if (p->instance && strcmp(p->instance, row->name) != 0) return NOT_THE_NAMED_ONE;
   if (row->scales != call->scales && !call->fits_both_scales) return WRONG_SCALES;
+  if (row->tensor_maps && !call->can_be_mapped) return CANNOT_BE_MAPPED;
   if (splits <= 1 || row->reduction == REDUCTION_SEPARATE) return SERVES;
   if (row->reduction == REDUCTION_NONE) return CANNOT_SPLIT;
   if (output_tiles(row, call) > HIPKILN_GEMM_COUNTER_BYTES / 4) return TOO_FEW_COUNTERS;
@@ -40,6 +42,9 @@ static void describe(char* text, condition failed, const gemm_row* row, const ge
     case WRONG_SCALES:
       append(text, "has `scales: %s`, and the call needs `scales: %s`", SCALES_NAMES[row->scales],
              SCALES_NAMES[call->scales]);
+      break;
+    case CANNOT_BE_MAPPED:
+      append(text, "is warp_specialized, and empty, overlapping or reversed rows need baseline");
       break;
     case CANNOT_SPLIT:
       append(text, "has `reduction: none`, and cannot split K as split_k asks");
@@ -60,7 +65,7 @@ static void describe(char* text, condition failed, const gemm_row* row, const ge
  * that give each CU one workgroup, or as many as it holds. */
 static gemm_choice with_best_splits(const gemm_row* row, const gemm_call* call) {
   const count forced = call->problem.split_k, first = forced ? forced : 1;
-  gemm_choice best = {row, first, estimate_cycles(row, call, first)};
+  gemm_choice best = {row, first, estimate_cycles(row, call, first), NULL};
   if (forced || match(row, call, 2) != SERVES) return best;
 
   const count limit = least(ceil_div(call->k, row->tile_k), MOST_CHOSEN_SPLITS);
@@ -69,7 +74,7 @@ static gemm_choice with_best_splits(const gemm_row* row, const gemm_call* call) 
     const count splits = least(slots / most(1, output_tiles(row, call)), limit);
     if (splits < 2) continue;
     const double cycles = estimate_cycles(row, call, splits);
-    if (cycles < best.cycles) best = (gemm_choice){row, splits, cycles};
+    if (cycles < best.cycles) best = (gemm_choice){row, splits, cycles, NULL};
   }
   return best;
 }
@@ -102,13 +107,34 @@ static hipkiln_status refuse_miss(hipkiln_plan* plan, const gemm_call* call) {
                 arch, SCALES_NAMES[call->scales]);
 }
 
-hipkiln_status choose_gemm(hipkiln_plan* plan, const gemm_call* call, gemm_choice* choice) {
-  *choice = (gemm_choice){NULL, 0, 0};
-  for (const gemm_row* row = gemm_rows; row->name; ++row) {
-    if (match(row, call, call->problem.split_k) != SERVES) continue;
-    const gemm_choice own = with_best_splits(row, call);
-    if (!choice->row || own.cycles < choice->cycles) *choice = own;
+typedef struct ranking {
+  const gemm_call* call;
+  gemm_choice best;
+} ranking;
+
+static next_offer rank(int index, void* context) {
+  ranking* so_far = context;
+  const gemm_row* row = &gemm_rows[index];
+  const condition failed = match(row, so_far->call, so_far->call->problem.split_k);
+  if (failed != SERVES) return failed == WRONG_SCALES ? NEXT_FAMILY : NEXT_ROW;
+  const gemm_choice own = with_best_splits(row, so_far->call);
+  if (!so_far->best.row || own.cycles < so_far->best.cycles) so_far->best = own;
+  return NEXT_ROW;
+}
+
+static gemm_choice best_choice(const gemm_call* call) {
+  const tuned_shape* tuned = tuned_gemm(call);
+  if (tuned) {
+    const gemm_choice own = {&gemm_rows[tuned->row], tuned_gemm_splits(tuned, call), 0, tuned};
+    if (match(own.row, call, own.splits) == SERVES) return own;
   }
+  ranking all = {.call = call};
+  offer_rows(&gemm_fp8_index, call->on.arch, call->problem.instance, rank, &all);
+  return all.best;
+}
+
+hipkiln_status choose_gemm(hipkiln_plan* plan, const gemm_call* call, gemm_choice* choice) {
+  *choice = best_choice(call);
   return choice->row ? HIPKILN_OK : refuse_miss(plan, call);
 }
 
@@ -118,10 +144,18 @@ void report_gemm(const gemm_call* call, gemm_choice choice, hipkiln_verdict verd
     const condition failed = match(row, call, call->problem.split_k);
     if (failed == WRONG_ARCH) continue;
     char reason[HIPKILN_MAX_MESSAGE_BYTES] = "";
-    if (failed == SERVES) {
+    if (choice.tuned && row == choice.row) {
+      describe_tuned(reason, choice.tuned);
+      if (choice.splits > 1) append(reason, ", with %lld splits of K", choice.splits);
+    } else if (choice.tuned && failed == SERVES) {
+      append(reason, "would serve, but a tuning table decided");
+    } else if (failed == SERVES) {
       const gemm_choice own = with_best_splits(row, call);
-      if (row == choice.row) append(reason, "serves the call at the least estimated cost");
-      if (row != choice.row) {
+      if (row == choice.row) {
+        append(reason, "serves the call at the least estimated cost");
+      } else if (own.cycles < choice.cycles) {
+        append(reason, "would serve, but the heuristics do not rank it: see docs/tuning.md");
+      } else {
         append(reason, "would serve, at %.2f times the estimated cost", own.cycles / choice.cycles);
       }
       if (own.splits > 1) append(reason, ", with %lld splits of K", own.splits);

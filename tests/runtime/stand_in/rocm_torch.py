@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import hipkiln
@@ -64,4 +65,32 @@ assert recorded == [(torch.uint8, int(stream))]
 assert np.isnan(plan.out.memory.read()).all()
 replay()
 assert_right(plan.out.memory.read(), *arrays)
+
+# From the fourth call of a signature on, only the dispatcher sees anything of it.
+current_streams[1] = 0
+long_ways = []
+plan_the_long_way = lib._plan
+lib._plan = lambda *arguments: long_ways.append(1) or plan_the_long_way(*arguments)
+for seed in range(6):
+    arrays = qkv(seed, keys=200)
+    pool[arrays[0].shape, torch.float16].append(OnGpu.of(np.full_like(arrays[0], np.nan)))
+    pool[(workspace_bytes,), torch.uint8].append(OnGpu.of(np.zeros(workspace_bytes, np.uint8)))
+    out = lib.attention(*map(OnGpu.of, arrays), num_splits=2, window=(150, 0))
+    with on_device(1):
+        ok(hip.hipStreamSynchronize(0))
+    assert_right(out.memory.read(), *arrays, window=(150, 0))
+assert len(long_ways) == 3
+
+usual = {"out": out, "num_splits": 1, "scale": 0.5}
+for _ in range(3):
+    assert lib.attention(q, k, v, **usual) is out
+for operands, change, refusal in [
+    ((q, k, v), {"out": q}, "out overlaps q"),
+    ((q, k, v), {"num_splits": True}, "must be an int"),
+    ((q, k, v), {"scale": 1e300}, "out of fp32's range"),
+    ((OnGpu.of(arrays[0]).requires_grad_(), k, v), {}, "requires grad"),
+    ((OnGpu.of(arrays[0].astype(np.float32)), k, v), {}, "q is fp32"),
+]:
+    with pytest.raises(hipkiln.InputError, match=refusal):
+        lib.attention(*operands, **usual | change)
 print("passed")

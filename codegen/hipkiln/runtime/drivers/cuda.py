@@ -1,7 +1,7 @@
 """NVIDIA GPUs, through the driver API of cuda-bindings, in the primary context that torch uses."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ from hipkiln.runtime.drivers.base import Device, TensorMap
 from hipkiln.runtime.drivers.gpu import GpuDriver
 
 _MAP_BYTES = 128
+_MAP_ALIGNMENT = 64
 
 
 @cache
@@ -28,6 +29,14 @@ def _bindings() -> Any:
     except RuntimeError as error:  # The driver is too old for the bindings.
         raise DeviceError(str(error)) from None
     return driver
+
+
+@cache
+def _replace_address() -> Any:
+    """Unlike the bindings, this takes plain addresses, and keeps the GIL for so short a call."""
+    function = ctypes.PyDLL("libcuda.so.1").cuTensorMapReplaceAddress
+    function.argtypes = ctypes.c_void_p, ctypes.c_void_p
+    return function
 
 
 def _check(doing: str, result: tuple[Any, ...]) -> Any:
@@ -84,7 +93,7 @@ class Cuda(GpuDriver):
     def _pass_arguments(self, extra: int) -> tuple[int | None, int | None]:
         """An argument aligned to 64 bytes does not start CUDA's buffer, so the driver places it.
         The second word of `extra` serves as the list of one pointer."""
-        return extra + 8, None
+        return extra + 8, 0
 
     def with_tensor_maps(self, kernarg: bytes, maps: Sequence[TensorMap]) -> bytes:
         filled = bytearray(kernarg)
@@ -111,6 +120,22 @@ class Cuda(GpuDriver):
             )
         encoded = self._check("cuTensorMapEncodeTiled", result)
         return ctypes.string_at(encoded.getPtr(), _MAP_BYTES)
+
+    def _movable_map(self, start: memoryview) -> tuple[memoryview, Callable[[int], memoryview]]:
+        memory = (ctypes.c_uint8 * (_MAP_BYTES + _MAP_ALIGNMENT))()
+        shift = -ctypes.addressof(memory) % _MAP_ALIGNMENT
+        copy = memoryview(memory).cast("B")[shift : shift + _MAP_BYTES]
+        copy[:] = start[:_MAP_BYTES]
+        pointer, replace = ctypes.addressof(memory) + shift, _replace_address()
+
+        def moved(address: int) -> memoryview:
+            if replace(pointer, address):  # This thread may have no context.
+                with self._entered():
+                    status = self._cu.CUresult(replace(pointer, address))
+                self._check("cuTensorMapReplaceAddress", (status,))
+            return copy
+
+        return start[:_MAP_BYTES], moved
 
     def wait(self, stream: int) -> None:
         with self._entered():

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hipkiln.manifest import BuiltInstance, Manifest
-from hipkiln.runtime.drivers.base import Allocation, Device, Driver, Region
+from hipkiln.runtime.drivers.base import Allocation, Device, Driver, Region, TensorMap
 
 # The `extra` argument of a launch: BUFFER_POINTER, its value, BUFFER_SIZE, a pointer to the size,
 # END. Here the size follows, and then the kernel's arguments.
@@ -34,7 +34,14 @@ class Launchable(Protocol):
     def kernarg(self) -> bytes: ...
 
 
-_Step = tuple[str, tuple[Any, ...], tuple[Any, ...], object]  # Kernel, arguments, their memory.
+class Step(NamedTuple):
+    """A launch that is ready. Its argument may be rewritten between runs."""
+
+    kernel: str
+    leading: tuple[Any, ...]  # The driver's parameters before the stream,
+    trailing: tuple[Any, ...]  # and after it.
+    kernarg: memoryview
+    maps: list[tuple[memoryview, Callable[[int], memoryview]]]  # Each one's place, and its mover.
 
 
 class _Lease:
@@ -63,32 +70,39 @@ class GpuDriver(Driver):
     def prepare(
         self, launches: Sequence[tuple[object, Launchable]], regions: Sequence[Region] = ()
     ) -> Callable[[int], None]:
-        steps: list[_Step] = []
-        for function, launch in launches:
-            memory = array("B", _BLANK_EXTRA + launch.kernarg)
-            extra = memory.buffer_info()[0]
-            _EXTRA.pack_into(
-                memory,
-                0,
-                _BUFFER_POINTER,
-                extra + _EXTRA.size,
-                _BUFFER_SIZE,
-                extra + _SIZE_OFFSET,
-                self._extra_end,
-                len(launch.kernarg),
-            )
-            leading = (function, *launch.grid, *launch.block, launch.lds_bytes)
-            steps.append((launch.kernel, leading, self._pass_arguments(extra), memory))
-        return partial(self._launch, steps)
+        return partial(self.launch, [self.step(function, launch) for function, launch in launches])
+
+    def step(self, function: object, launch: Launchable, maps: Sequence[TensorMap] = ()) -> Step:
+        """`maps` are those in the argument that will have to move."""
+        memory = array("B", _BLANK_EXTRA + launch.kernarg)
+        extra = memory.buffer_info()[0]
+        _EXTRA.pack_into(
+            memory,
+            0,
+            _BUFFER_POINTER,
+            extra + _EXTRA.size,
+            _BUFFER_SIZE,
+            extra + _SIZE_OFFSET,
+            self._extra_end,
+            len(launch.kernarg),
+        )
+        leading = (function, *launch.grid, *launch.block, launch.lds_bytes)
+        kernarg = memoryview(memory)[_EXTRA.size :]
+        movable = [self._movable_map(kernarg[each.kernarg_offset :]) for each in maps]
+        return Step(launch.kernel, leading, self._pass_arguments(extra), kernarg, movable)
+
+    def _movable_map(self, start: memoryview) -> tuple[memoryview, Callable[[int], memoryview]]:
+        """The encoded map that starts there, and a function that gives it for another address."""
+        raise NotImplementedError
 
     def _pass_arguments(self, extra: int) -> tuple[int | None, int | None]:
         """The launch's `kernelParams` and `extra`."""
         return None, extra
 
-    def _launch(self, steps: list[_Step], stream: int) -> None:
+    def launch(self, steps: list[Step], stream: int) -> None:
         previous = self._make_current()
         try:
-            for kernel, leading, trailing, _ in steps:
+            for kernel, leading, trailing, _, _ in steps:
                 result = self._launch_kernel(*leading, stream, *trailing)
                 if result[0]:
                     self._check(f"launching {kernel}", result)

@@ -1,7 +1,7 @@
 """What hipkiln needs to know about a tensor, and about the framework that it came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -93,6 +93,17 @@ class StreamedFramework(Framework):
     @abstractmethod
     def current_stream(self, index: int) -> Callable[[], int]:
         """A function that gives the calling thread's current stream on that GPU."""
+
+    @abstractmethod
+    def owns(self, value: object) -> bool: ...
+
+    @abstractmethod
+    def glance(self, value: Any) -> tuple[int, Hashable]:
+        """A tensor's address, and all else that `describe` looks at, or None if it cannot tell."""
+
+    @abstractmethod
+    def maker(self, shape: tuple[int, ...], dtype: str) -> Callable[[Any], tuple[int, Any]]:
+        """A function that does `new` beside a tensor on a GPU: the address, and the tensor."""
 
     @abstractmethod
     def share(self, tensor: Tensor) -> None:

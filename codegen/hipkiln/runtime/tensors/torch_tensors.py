@@ -1,6 +1,6 @@
 """torch tensors. This module is imported only once the caller has passed one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -67,6 +67,32 @@ class Torch(StreamedFramework):
     def current_stream(self, index: int) -> Callable[[], int]:
         # What torch's own compiled graphs call. The public function takes microseconds.
         return partial(torch._C._cuda_getCurrentRawStream, index)
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def glance(self, value: Any) -> tuple[int, Hashable]:
+        try:
+            return value.data_ptr(), (
+                value.shape,
+                value.stride(),
+                value.dtype,
+                value.is_cuda,
+                value.get_device(),
+                value.is_neg(),
+                value.requires_grad and torch.is_grad_enabled(),
+            )
+        except RuntimeError:
+            return 0, None
+
+    def maker(self, shape: tuple[int, ...], dtype: str) -> Callable[[Any], tuple[int, Any]]:
+        torch_dtype = _TORCH_DTYPES[dtype]
+
+        def make(like: Any) -> tuple[int, Any]:
+            value = like.new_empty(shape, dtype=torch_dtype)
+            return value.data_ptr(), value
+
+        return make
 
     def share(self, tensor: Tensor) -> None:
         tensor.value.record_stream(torch.cuda.current_stream(tensor.value.device))

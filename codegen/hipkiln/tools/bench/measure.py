@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,12 @@ def measure(
     candidates: Mapping[str, Given] | None = None,
     with_peers: bool = True,
     rounds: int = 9,
+    cutoff: float = inf,
 ) -> Measurement:
-    """`candidates` gives, by name, the keywords to add to each of our calls that is timed."""
+    """`candidates` gives, by name, the keywords to add to each of our calls that is timed.
+
+    One that takes `cutoff` times as long as an earlier one is timed only once.
+    """
     workloads = import_module(f"hipkiln.ops.{problem.op}.workloads")
     arch = find_arch(library.device.arch)
     size_bytes = workloads.bytes_moved(problem)
@@ -48,7 +53,9 @@ def measure(
     with torch.cuda.device(library.device.index), torch.no_grad():
         copies = [{key: _on_device(value) for key, value in layout.items()} for _ in range(count)]
         checker = _Checker(problem, copies[0])
-        timings, replays = [], []
+        timings: list[Timing] = []
+        replays: list[tuple[Timing, Callable[[], float]]] = []
+        fastest_us = inf
 
         for label, extra in (candidates or {OURS: {}}).items():
             timings.append(timing := Timing(label, is_peer=False))
@@ -60,9 +67,19 @@ def measure(
             timing.kernels = [launch.kernel for launch in plan.launches]
             timing.refusal = checker.fault_of_ours(plan.run)
             timing.wrong = bool(timing.refusal)
-            if not timing.wrong:
-                call = partial(_call, getattr(library, problem.op), extra)
-                replays.append((timing, _capture(call, copies)))
+            if timing.wrong:
+                continue
+            call = partial(_call, getattr(library, problem.op), extra)
+            try:
+                replay, first_us = _capture(call, copies, cutoff * fastest_us)
+            except InputError as error:  # It cannot be captured.
+                timing.refusal = str(error)
+                continue
+            fastest_us = min(fastest_us, first_us)
+            if first_us > cutoff * fastest_us:
+                timing.samples_us.append(first_us)
+            else:
+                replays.append((timing, replay))
 
         peers = import_module(f"hipkiln.ops.{problem.op}.peers").peers(copies[0])
         for label, peer in peers.items() if with_peers else ():
@@ -71,7 +88,7 @@ def measure(
                 with warnings.catch_warnings(action="ignore"):
                     timing.refusal = checker.fault_of_peer(peer(copies[0]))
                     if not timing.refusal:
-                        replays.append((timing, _capture(peer, copies)))
+                        replays.append((timing, _capture(peer, copies)[0]))
             except Exception as error:  # Each library has its own ways to refuse a call.
                 timing.refusal = str(error).partition("\n")[0]
 
@@ -92,6 +109,8 @@ class _Checker:
         self._judge = import_module(f"hipkiln.ops.{problem.op}.trial").judge
         self._given = given
         self._trusted: Any = None
+        # FP8 attention rounds its weights to three bits, and each tiling rounds them differently.
+        self._allowed = _PEER_DISAGREEMENT * (3 if getattr(problem, "dtype", "") == "fp8" else 1)
 
     def fault_of_ours(self, run: Callable[[], Any]) -> str:
         out = self._given["out"].fill_(torch.nan)
@@ -113,9 +132,7 @@ class _Checker:
             return "its result is NaN in other places than the checked one"
         difference = (out.float() - trusted).nan_to_num().norm(dim=-1)
         worst = float((difference / trusted.norm(dim=-1)).nan_to_num().max())
-        return f"a row differs from the checked result by {worst:.0%}" * (
-            worst > _PEER_DISAGREEMENT
-        )
+        return f"a row differs from the checked result by {worst:.0%}" * (worst > self._allowed)
 
 
 def _on_device(value: Any) -> Any:
@@ -140,8 +157,10 @@ def _on_host(value: Any) -> Any:
     return raw.view(str(value.dtype).removeprefix("torch.")).reshape(value.shape)
 
 
-def _capture(call: Callable[[Given], Any], copies: list[dict[str, Any]]) -> Callable[[], float]:
-    """A function that replays the calls, and returns the microseconds that each took."""
+def _capture(
+    call: Callable[[Given], Any], copies: list[dict[str, Any]], hopeless_us: float = inf
+) -> tuple[Callable[[], float], float]:
+    """A function that replays the calls and returns the microseconds of each, and a first time."""
 
     def graph_of(passes: int) -> Callable[[], float]:
         graph = torch.cuda.CUDAGraph()
@@ -162,5 +181,8 @@ def _capture(call: Callable[[Given], Any], copies: list[dict[str, Any]]) -> Call
 
     call(copies[0])
     once = graph_of(1)
-    passes = int(_GRAPH_US / (max(once(), 1) * len(copies)))
-    return once if passes < 2 else graph_of(passes)
+    first_us = once()
+    if first_us > hopeless_us:
+        first_us = min(first_us, once())  # A single hiccup must not rule it out.
+    passes = int(_GRAPH_US / (max(first_us, 1) * len(copies)))
+    return once if passes < 2 or first_us > hopeless_us else graph_of(passes), first_us

@@ -1,0 +1,166 @@
+"""`hipkiln tune`"""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+import click
+
+from hipkiln.cli._progress import progress_bar
+from hipkiln.cli._workloads import over_workloads
+from hipkiln.errors import UnsupportedError
+from hipkiln.ops.base import Instance
+from hipkiln.ops.problem import Problem
+
+if TYPE_CHECKING:
+    from hipkiln.matrix.entries import Matrix
+    from hipkiln.runtime.drivers.base import Device
+    from hipkiln.tools.tune.candidates import Candidate
+    from hipkiln.tools.tune.session import Result
+
+_SETS = ("default", "tuning")
+
+
+def _tune(
+    problems: Mapping[str, Problem],
+    matrix_path: Path | None,
+    sets: Sequence[str],
+    filters: Sequence[str],
+    output: Path | None,
+    device_name: str | None,
+    jobs: int | None,
+    again: bool,
+) -> None:
+    """Record the fastest instance for each problem, on this GPU.
+
+    NAMES are suites or single shapes, by default `standard`. For a shape of your own, start with
+    `attention` or `gemm`. Problems that the table has already are skipped, so a run that was
+    interrupted resumes. Exits with status 1 if a result was wrong or a problem got no row.
+
+    \b
+    Example:
+      HIPKILN_LOG=calls.log python model.py
+      hipkiln tune --log calls.log -o tuning/mine.jsonl
+    """
+    from hipkiln.matrix import open_matrix, select
+    from hipkiln.tools.bench.device import timed_device
+    from hipkiln.tools.tune import session, timer
+    from hipkiln.tools.tune.candidates import unforced
+
+    matrix = open_matrix(matrix_path)
+    device = timed_device(device_name, [arch.name for arch in matrix.arches])
+    table = session.Table(output or _default_table(device), device)
+    names = {unforced(problem): name for name, problem in problems.items()}
+    problems = {name: problem for problem, name in names.items()}
+    click.echo(f"{device}: {device.product} (ran on hardware)")
+    settled = set() if again else table.settled()
+    if done := sum(session.flags_of(problem) in settled for problem in problems.values()):
+        click.echo(f"{table.path} has {done} of {len(problems)} problems; --again times them anew")
+    if done == len(problems):
+        return
+
+    sets = sets or [name for name in _SETS if name in matrix.sets] or list(matrix.sets)
+    selection = select(matrix_path, sets, [device.arch], filters, with_tables=False)
+    candidates = _candidates(problems, selection.instances, device)
+    served = {name: problems[name] for name in candidates}
+    needed = {i.name: i for each in candidates.values() for c in each for i in c.instances}
+    click.echo(f"building {len(needed)} candidates")
+    passed = len(served) == len(problems)
+    with ExitStack() as stack:
+        with progress_bar("compiling") as progress:
+            built = stack.enter_context(
+                timer.built(list(needed.values()), device, selection.origins, jobs, progress)
+            )
+        for result in session.tune(served, candidates, table, built.time, built.compiler, again):
+            passed &= _report(result)
+    _advise(table.path, matrix)
+    if not passed:
+        raise click.exceptions.Exit(1)
+
+
+def _default_table(device: "Device") -> Path:
+    words = re.findall(r"[a-z0-9]+", device.product.lower()) or [device.arch]
+    return Path("tuning", "-".join(words) + ".jsonl")
+
+
+def _candidates(
+    problems: Mapping[str, Problem], instances: Sequence[Instance], device: "Device"
+) -> dict[str, list["Candidate"]]:
+    """Of the problems that some instance serves. If there is none, that is an error."""
+    from hipkiln.tools.explain import dispatcher_for
+    from hipkiln.tools.tune.candidates import candidates
+
+    with TemporaryDirectory() as temporary:
+        dispatcher = dispatcher_for(instances, Path(temporary))
+    found = {}
+    for name, problem in problems.items():
+        try:
+            found[name] = candidates(dispatcher, device, instances, problem)
+        except UnsupportedError as error:
+            click.echo(f"warning: skipping {name}: {error}", err=True)
+    if not found:
+        raise UnsupportedError("the candidates serve none of these problems")
+    return found
+
+
+def _report(result: "Result") -> bool:
+    """Whether all went well."""
+    wrong = [timing for timing in result.timings if timing.wrong]
+    for timing in wrong:
+        click.echo(f"WRONG: {timing.contender}, for {result.name}: {timing.refusal}", err=True)
+    best = result.winner
+    outcome = f"{best.median_us:.1f} µs by {best.contender}" if best else "no usable candidate"
+    timed = sum(bool(timing.samples_us) for timing in result.timings)
+    click.echo(f"{result.name}: {outcome}, of {timed} timed; {result.remaining} to go")
+    return bool(best) and not wrong
+
+
+def _advise(table: Path, matrix: "Matrix") -> None:
+    if table.resolve() in [each.resolve() for each in matrix.tables]:
+        click.echo(f"wrote {table}; build again to use it")
+    else:
+        click.echo(f"wrote {table}; to use it, add it to your matrix's `tables` and build again")
+
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+command = over_workloads(
+    "tune",
+    _tune,
+    [
+        click.Option(
+            ["--matrix", "matrix_path"],
+            type=_FILE,
+            help="By default ./instances.yaml, else the shipped one.",
+        ),
+        click.Option(
+            ["--set", "sets"],
+            multiple=True,
+            metavar="NAME",
+            help="Where the candidates come from; by default `default` and `tuning`. Repeatable.",
+        ),
+        click.Option(
+            ["--filter", "filters"],
+            multiple=True,
+            metavar="GLOB",
+            help="Keep the candidates whose names match. Repeatable.",
+        ),
+        click.Option(
+            ["-o", "--output"],
+            type=_FILE,
+            metavar="TABLE",
+            help="The table to add to; by default tuning/PRODUCT.jsonl.",
+        ),
+        click.Option(["--device", "device_name"], envvar="HIPKILN_DEVICE", help="hip:0 or cuda:0."),
+        click.Option(
+            ["-j", "--jobs"],
+            type=click.IntRange(1, 4096),
+            metavar="N",
+            help="Compilers to run at once; by default, one per core.",
+        ),
+        click.Option(["--again"], is_flag=True, help="Time even what the table has."),
+    ],
+)

@@ -1,0 +1,92 @@
+"""The data with which the dispatcher finds an op's rows: see dispatch/index.h and tuning.h."""
+
+from collections.abc import Collection, Iterable, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from hipkiln.arches import ARCHES
+from hipkiln.matrix.tables import Finding
+from hipkiln.ops.base import Instance
+
+MOST_RANKED = 16  # Of a group. It bounds the time of a plan.
+
+_LARGEST_KIND, _LARGEST_SIZE = 2**31 - 1, 2**60
+
+
+class Group(NamedTuple):
+    rows: list[int]
+    first: int
+    next_family: int
+
+
+class Index(NamedTuple):
+    rows: dict[str, int]  # By name.
+    groups: list[Group]
+    first_groups: list[int]  # Of each arch, and then their end.
+
+
+class Shape(NamedTuple):
+    arch_id: int
+    compute_units: int
+    kind: list[int]
+    sizes: list[int]
+    arch: str
+    product: str  # Like `problem`, fit for a C string.
+    problem: str
+    instance: str
+    splits: int
+
+
+def index(op: str, instances: Sequence[Instance], joined: Collection[str]) -> Index:
+    """`instances` are the op's rows, in order. Those that `joined` crowd no other out."""
+    tuning = import_module(f"hipkiln.ops.{op}.tuning")
+    families: dict[str, dict[Any, dict[Any, list[int]]]] = {arch: {} for arch in ARCHES}
+    for row, instance in enumerate(instances):
+        family = families[instance.arch.name].setdefault(tuning.family(instance), {})
+        family.setdefault(tuning.size(instance), []).append(row)
+
+    groups: list[Group] = []
+    first_groups, listed = [0], 0
+    for of_arch in families.values():
+        for family in of_arch.values():
+            next_family = len(groups) + len(family)
+            for _, rows in sorted(family.items()):
+                own = [row for row in rows if instances[row].name not in joined]
+                groups.append(Group(_thinned(own or rows), listed, next_family))
+                listed += len(groups[-1].rows)
+        first_groups.append(len(groups))
+    return Index({each.name: row for row, each in enumerate(instances)}, groups, first_groups)
+
+
+def shapes(op: str, tuned: Iterable[Finding], instances: Sequence[Instance]) -> list[Shape]:
+    """Those of the op whose instance is among these, in the order that the search needs."""
+    tuning = import_module(f"hipkiln.ops.{op}.tuning")
+    present = {(each.arch.name, name) for each in instances for name in (each.name, None)}
+    return sorted(
+        Shape(
+            list(ARCHES).index(each.arch),
+            each.compute_units,
+            [min(int(kind), _LARGEST_KIND) for kind in tuning.kind_of(each.problem)],
+            [min(size, _LARGEST_SIZE) for size in tuning.sizes_of(each.problem)],
+            each.arch,
+            _escaped(each.product),
+            _escaped(each.flags),
+            each.instance or "",
+            each.splits,
+        )
+        for each in tuned
+        if (each.arch, each.instance) in present and each.problem.op == op
+    )
+
+
+def _thinned(rows: list[int]) -> list[int]:
+    """Evenly spaced in the order of their names, and so across the tiles."""
+    count = min(len(rows), MOST_RANKED)
+    return [rows[i * len(rows) // count] for i in range(count)]
+
+
+def _escaped(text: str) -> str:
+    return "".join(
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}"
+        for byte in text.encode(errors="replace")
+    )

@@ -1,0 +1,168 @@
+"""Tuning tables: a line with the version, then sorted lines of JSON, one for each finding."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, get_type_hints
+
+from hipkiln.arches import ARCHES, Arch
+from hipkiln.errors import InputError
+from hipkiln.matrix.expand import make_instance
+from hipkiln.ops import OPS
+from hipkiln.ops.base import Axis, Instance, Unworkable
+from hipkiln.ops.flags import read_problem
+from hipkiln.ops.problem import Problem
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 16 << 20
+MAX_SPLITS = 1024
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The fastest instance for a problem on a device, or one whose result was wrong."""
+
+    product: str
+    arch: str
+    compute_units: int
+    flags: str  # The problem's.
+    instance: str | None  # None: the heuristics' plan of several instances beat each alone.
+    splits: int
+    median_us: float | None  # None: the result was wrong.
+    compiler: str
+    axes: dict  # type: ignore[type-arg]  # Bare, for isinstance.
+
+    @cached_property
+    def problem(self) -> Problem:
+        return read_problem(self.flags.split())
+
+    @property
+    def wrong(self) -> bool:
+        return self.median_us is None
+
+    @property
+    def device(self) -> tuple[str, str, int]:
+        return self.product, self.arch, self.compute_units
+
+    def resolve(self) -> Instance | None:
+        """Its instance. Raises Unworkable if this hipkiln no longer makes it."""
+        try:
+            op = self.problem.op
+            if self.arch not in ARCHES:
+                raise Unworkable(f"there is no arch {self.arch!r}")
+            if self.instance is None:
+                return None
+            for axis in OPS[op].axes:
+                if axis.name in self.axes and not _takes(axis, self.axes[axis.name]):
+                    raise Unworkable(f"{axis.name} cannot be {self.axes[axis.name]!r}")
+            if {"op", "arch"} & self.axes.keys():
+                raise Unworkable("op and arch are no axes")
+            instance = make_instance(op, self.arch, **self.axes)
+        except InputError as error:
+            raise Unworkable(str(error)) from None
+        if instance.name != self.instance:
+            raise Unworkable(f"its axes now make {instance.name}")
+        return instance
+
+
+class Winner(NamedTuple):
+    finding: Finding
+    instance: Instance | None
+    origin: str  # "file:line"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What the tables add to a build."""
+
+    findings: tuple[Finding, ...] = ()
+    joined: frozenset[str] = frozenset()  # The instances that are there only because they won.
+
+
+UNTUNED = Tuning()
+_TYPES = get_type_hints(Finding)
+
+
+def read_table(path: Path) -> dict[int, Finding]:
+    """By line. An empty file is a table with none."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the tuning table {path}: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a table")
+    lines = [(number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
+    findings = {}
+    for i, (number, line) in enumerate(lines):
+        try:
+            if i == 0:
+                _check_version(json.loads(line))
+            else:
+                findings[number] = _finding(json.loads(line))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}:{number}: {getattr(error, 'msg', error)}") from None
+    return findings
+
+
+def table_text(findings: Iterable[Finding]) -> str:
+    lines = sorted({json.dumps(asdict(finding)) for finding in findings})
+    return "\n".join([json.dumps({"format_version": FORMAT_VERSION}), *lines, ""])
+
+
+def winners(paths: Iterable[Path], arches: Iterable[Arch]) -> tuple[list[Winner], list[str]]:
+    """The usable rows for these arches, and a warning for each stale one.
+
+    For one device and problem, the last table's row counts.
+    """
+    usable, warnings = {}, []
+    rows = [(f"{path}:{line}", row) for path in paths for line, row in read_table(path).items()]
+    wrong = {(row.device, row.instance) for _, row in rows if row.wrong}
+    others = ARCHES.keys() - {arch.name for arch in arches}
+    for place, row in rows:
+        if row.wrong or row.arch in others:
+            continue
+        try:
+            if row.instance and (row.device, row.instance) in wrong:
+                raise Unworkable("it gave a wrong result for another problem")
+            usable[row.device, row.flags] = Winner(row, row.resolve(), place)
+        except Unworkable as reason:
+            warnings.append(f"{place}: ignoring the row of {row.instance}: {reason}; tune again")
+    return list(usable.values()), warnings
+
+
+def _check_version(header: Any) -> None:
+    version = header.get("format_version") if isinstance(header, dict) else None
+    if type(version) is not int:
+        raise ValueError(f'a tuning table starts with {{"format_version": {FORMAT_VERSION}}}')
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"this table has format {version}, and this hipkiln reads up to {FORMAT_VERSION}; "
+            "upgrade hipkiln"
+        )
+
+
+def _finding(values: Any) -> Finding:
+    if not isinstance(values, dict) or values.keys() != _TYPES.keys():
+        raise ValueError(f"a row has the keys {', '.join(_TYPES)}")
+    if type(values["median_us"]) is int:
+        values["median_us"] = float(str(values["median_us"]))
+    for field in fields(Finding):
+        value = values[field.name]
+        if isinstance(value, bool) or not isinstance(value, _TYPES[field.name]):
+            raise ValueError(f"{field.name} cannot be {value!r}")
+    for name, limit in (("compute_units", 1 << 20), ("splits", MAX_SPLITS)):
+        if not 1 <= values[name] <= limit:
+            raise ValueError(f"{name} must be from 1 to {limit}")
+    return Finding(**values)
+
+
+def _takes(axis: Axis, value: object) -> bool:
+    def is_number(each: object) -> bool:
+        return type(each) is int and each in (axis.numbers or ())
+
+    if isinstance(value, Mapping):
+        return bool(value) and all(k in axis.fields and is_number(n) for k, n in value.items())
+    return value in axis.words or (is_number(value) and not axis.fields)

@@ -1,0 +1,136 @@
+"""The short way for a call that differs from an earlier one in its addresses alone.
+
+What Python checks and works out depends only on a call's signature, and is kept. The dispatcher
+still plans for any new addresses, since it judges alignment and overlap. Whatever it refuses, or
+plans otherwise than before, goes the long way.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from hipkiln.runtime.call import reads_device_indices
+from hipkiln.runtime.plan import Plan, Request
+from hipkiln.runtime.target import Target
+
+MOST_SIGNATURES = 512
+
+_CONSTANTS = frozenset({bool, int, str, type(None)})
+_RESULTS = ("out", "lse")
+
+Planner = Callable[..., Plan]
+
+
+class Repeats:
+    """Holds no tensor. Threads may share it."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._glances: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
+        self._known: dict[Hashable, _Repeat | None] = {}  # None: seen once.
+
+    def run(
+        self,
+        long_way: Callable[[Planner, Sequence[Any], Mapping[str, Any]], Plan],
+        planner: Planner,
+        operands: Sequence[Any],
+        keywords: Mapping[str, Any],
+    ) -> Any:
+        facts: list[Hashable] = [planner, *keywords]
+        tensors, addresses = [], []
+        fact: Any
+        for value in (*operands, *keywords.values()):
+            kind = type(value)
+            if glance := self._glances.get(kind):
+                address, fact = glance(value)
+                tensors.append(value)
+                addresses.append(address)
+            elif kind in _CONSTANTS:
+                fact = kind, value
+            else:
+                fact = _exactly(value)
+            if fact is None:
+                return self._learn_types(long_way(planner, operands, keywords)).run()
+            facts.append(fact)
+
+        signature = tuple(facts)
+        repeat = self._known.get(signature)
+        if repeat and (result := repeat.run(tensors, addresses)) is not None:
+            return result
+        plan = long_way(planner, operands, keywords)
+        if request := plan._request:
+            if len(self._known) >= MOST_SIGNATURES:
+                self._known.clear()
+            # Shapes that change with every call should not pay for what they will never use.
+            seen = signature in self._known
+            repeat = _Repeat(self._target, request, len(tensors)) if seen else None
+            self._known[signature] = repeat
+        return plan.run()
+
+    def _learn_types(self, plan: Plan) -> Plan:
+        if request := plan._request:
+            for tensor in request.tensors.values():
+                if request.framework.owns(tensor.value):
+                    self._glances[type(tensor.value)] = request.framework.glance
+        return plan
+
+
+def _exactly(value: Any) -> Hashable:
+    """Equal only for values that mean the same, which 0.0 and -0.0, or 1 and True, do not."""
+    if type(value) is float:
+        return value.hex()
+    if type(value) in (tuple, list) and all(type(each) is int for each in value):
+        return tuple, *value
+    return None
+
+
+class _Repeat:
+    def __init__(self, target: Target, request: Request, given_count: int) -> None:
+        """The request lists the caller's tensors first, in the order of the arguments."""
+        assert target.gpu
+        device, framework, names = target.device, request.framework, list(request.tensors)
+        made = list(request.tensors.values())[given_count:]
+        self._makers = [framework.maker(tensor.shape, tensor.dtype) for tensor in made]
+        self._results = [names.index(name) for name in _RESULTS if name in names]
+        self._has_indices = request.has_indices
+        self._stream = framework.current_stream(device.index)
+        self._addresses = [tensor.address for tensor in request.tensors.values()]
+        fields = request.fields | request.tensors
+        self._replanner = target.dispatcher.replanner(request.op, device, fields, names)
+        self._steps = [
+            target.gpu.step(target.kernel(each), target.encoded(each), each.tensor_maps)
+            for each in self._replanner.planned.launches
+        ]
+        self._launch = target.gpu.launch
+        self._in_use = threading.Lock()
+
+    def run(self, tensors: list[Any], addresses: list[int]) -> Any:
+        """None if the call must go the long way."""
+        if (self._has_indices and reads_device_indices()) or not self._in_use.acquire(False):
+            return None
+        try:
+            for make in self._makers:
+                address, tensor = make(tensors[0])
+                tensors.append(tensor)
+                addresses.append(address)
+            if addresses != self._addresses and not self._move_to(addresses):
+                return None
+            self._launch(self._steps, self._stream())
+        finally:
+            self._in_use.release()
+        results = self._results
+        if len(results) == 1:
+            return tensors[results[0]]
+        return tensors[results[0]], tensors[results[1]]
+
+    def _move_to(self, addresses: list[int]) -> bool:
+        arguments = self._replanner.arguments_for(addresses)
+        if arguments is None:
+            return False
+        self._addresses = []  # In case this is interrupted.
+        for step, (kernarg, *map_addresses) in zip(self._steps, arguments, strict=True):
+            step.kernarg[:] = kernarg
+            for (place, moved), address in zip(step.maps, map_addresses, strict=True):
+                place[:] = moved(address)
+        self._addresses = addresses
+        return True

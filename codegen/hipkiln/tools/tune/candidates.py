@@ -1,0 +1,95 @@
+"""What is worth timing for a problem. The dispatcher says what serves it, so this needs no GPU."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from hipkiln.arches import find_arch
+from hipkiln.errors import InputError, UnsupportedError
+from hipkiln.ops.base import Instance
+from hipkiln.ops.problem import Problem
+from hipkiln.runtime.dispatcher import Dispatcher, Planned
+from hipkiln.runtime.drivers.base import Device
+from hipkiln.tools.explain import fields_of
+
+_SPLITS = (2, 3, 4, 6, 8, 16, 32)
+_MOST_WORKGROUPS_PER_CU = 4  # More splits than make this many only add to the merge.
+_MOST_SPLITS = 256
+
+
+class Candidate(NamedTuple):
+    instances: tuple[Instance, ...]  # Several: the plan of the heuristics, which is not forced.
+    splits: int = 1
+
+    @property
+    def forced(self) -> Instance | None:
+        return self.instances[0] if len(self.instances) == 1 else None
+
+    @property
+    def label(self) -> str:
+        if not self.forced:
+            return "the heuristics"
+        return self.forced.name + f" in {self.splits} splits" * (self.splits > 1)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        if not self.forced:
+            return {}
+        return {"instance": self.forced.name, _tuning(self.forced.op).SPLITS: self.splits}
+
+
+def unforced(problem: Problem) -> Problem:
+    """Without what tuning is to choose, and what cannot matter to it."""
+    defaults: dict[str, Any] = {"instance": None, "seed": 0, _tuning(problem.op).SPLITS: None}
+    return replace(problem, **defaults)
+
+
+def candidates(
+    dispatcher: Dispatcher, device: Device, instances: Sequence[Instance], problem: Problem
+) -> list[Candidate]:
+    """The heuristics' choice first. Raises UnsupportedError if no instance serves the problem."""
+    tuning, fields = _tuning(problem.op), fields_of(problem, find_arch(device.arch))
+
+    def plan(**more: Any) -> Planned:
+        return dispatcher.plan(problem.op, device.arch, device.compute_units, fields | more)
+
+    def workgroups(instance: Instance, splits: int) -> int:
+        """0 if it does not serve."""
+        try:
+            return plan(instance=instance.name, **{tuning.SPLITS: splits}).launches[0].grid[0]
+        except UnsupportedError:
+            return 0
+
+    chosen = {launch.instance for launch in plan().launches}
+    if not chosen:
+        raise InputError(f"there is nothing to time in `{' '.join(problem.flags)}`")
+    own = Candidate(tuple(each for each in instances if each.name in chosen))
+    serving = [each for each in instances if each.op == problem.op and workgroups(each, 1)]
+    found = [] if own.forced else [own]
+    for instance in sorted(_tightest(serving), key=lambda each: each is not own.forced):
+        unsplit = workgroups(instance, 1)
+        counts = {1, workgroups(instance, 0) // unsplit, *_counts(unsplit, device.compute_units)}
+        found += [Candidate((instance,), n) for n in sorted(counts) if workgroups(instance, n)]
+    return found
+
+
+def _tightest(instances: Sequence[Instance]) -> Iterable[Instance]:
+    """Of each family, those of its smallest size: the others only pad more."""
+    smallest: dict[Any, Any] = {}
+    keys = [(_tuning(i.op).family(i), _tuning(i.op).size(i)) for i in instances]
+    for family, size in keys:
+        smallest[family] = min(size, smallest.get(family, size))
+    return (
+        i for i, (family, size) in zip(instances, keys, strict=True) if size == smallest[family]
+    )
+
+
+def _counts(unsplit: int, compute_units: int) -> set[int]:
+    """Some round split counts, and those that just fill the device."""
+    filling = [n * compute_units // unsplit for n in range(1, _MOST_WORKGROUPS_PER_CU + 1)]
+    return {n for n in (*_SPLITS, *filling) if 1 <= n <= min(filling[-1], _MOST_SPLITS)}
+
+
+def _tuning(op: str) -> Any:
+    return import_module(f"hipkiln.ops.{op}.tuning")

@@ -1,0 +1,45 @@
+"""Builds the candidates in the user's cache, and times them on the GPU."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from filelock import FileLock
+
+from hipkiln import toolchain
+from hipkiln.cache import cache_folder
+from hipkiln.ops.base import Instance
+from hipkiln.ops.problem import Problem
+from hipkiln.runtime.drivers.base import Device
+from hipkiln.runtime.library import load
+from hipkiln.tools.bench.results import Measurement
+from hipkiln.tools.tune.session import Timer
+
+_ROUNDS = 7
+_CUTOFF = 1.15
+
+
+class Built(NamedTuple):
+    time: Timer
+    compiler: str
+
+
+@contextmanager
+def built(
+    instances: Sequence[Instance],
+    device: Device,
+    origins: Mapping[str, str],
+    jobs: int | None,
+    progress: Callable[[int, int], None],
+) -> Iterator[Built]:
+    """Holds the device: a second run on it would spoil the timings of both."""
+    from hipkiln.tools.bench.measure import measure
+
+    def time(name: str, problem: Problem, keywords: Mapping[str, Mapping[str, Any]]) -> Measurement:
+        return measure(library, name, problem, keywords, False, _ROUNDS, cutoff=_CUTOFF)
+
+    folder = cache_folder("tune") / f"{device.arch}-{device.index}"
+    with FileLock(f"{folder}.lock"):
+        result = toolchain.build(instances, folder, origins=origins, jobs=jobs, progress=progress)
+        library = load(folder, str(device))
+        yield Built(time, result.choices[device.arch].compiler.name)

@@ -1,0 +1,37 @@
+/* Looks a call up among the shapes that `hipkiln tune` measured. The generator writes the table. */
+#pragma once
+
+#include "planner.h"
+
+enum { KEY_KINDS = 9, KEY_SIZES = 5, UNTUNED = -1 };
+
+/* A measurement stands for calls of the same kind whose sizes are near its own. */
+typedef struct tuning_key {
+  int kind[KEY_KINDS];
+  count size[KEY_SIZES]; /* 0 counts as 1. */
+} tuning_key;
+
+typedef struct tuned_shape {
+  arch_id arch;
+  int compute_units;
+  tuning_key key;
+  int row; /* Of the op's rows, or UNTUNED if no single one beat the heuristics. */
+  int splits;
+  const char* product;
+  const char* problem;
+} tuned_shape;
+
+/* Sorted by the fields up to `key`. */
+typedef struct tuning_table {
+  const tuned_shape* shapes;
+  int count;
+} tuning_table;
+
+/* The nearest shape whose sizes' ratios to the key's multiply to at most 2, or null. Those measured
+ * on this very product come before others of its arch and CU count. */
+const tuned_shape* find_tuned(tuning_table table, target on, const tuning_key* key);
+
+/* The split count that gives a call of `tiles` no more workgroups than were measured. */
+count scale_splits(const tuned_shape* shape, count measured_tiles, count tiles, count limit);
+
+void describe_tuned(char* text, const tuned_shape* shape);
