@@ -1,0 +1,121 @@
+"""HIPKILN_LOG, and reading it back."""
+
+import json
+import multiprocessing
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+
+import hipkiln
+from hipkiln import InputError, log, toolchain
+from hipkiln.arches import ARCHES
+from hipkiln.cli import main
+from hipkiln.matrix import make_instance
+from hipkiln.ops.flags import read_problem
+from hipkiln.runtime.dispatcher import Planned, PlannedLaunch
+from hipkiln.runtime.recorder import Recorder
+from hipkiln.tools.bench.suites import named
+from hipkiln.tools.explain import fields_of
+from hipkiln.tools.trial import arguments
+
+ARCH = ARCHES["gfx942"]
+PLANNED = Planned([PlannedLaunch("instance", "kernel", (1, 1, 1), (1, 1, 1), 0, b"")], 0)
+
+
+def logged(path, problem, fields=None):
+    Recorder(path).record(problem.op, fields or fields_of(problem, ARCH), PLANNED)
+    return list(log.read(path).values())
+
+
+def test_flags_give_every_named_problem_back():
+    for problem in named(["standard", "random"]).values():
+        assert read_problem(problem.flags) == problem
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "attention",
+        "attention --batch=3 --kv-heads=2 --seqlen-q=1 --seqlen-k=99 --causal --num-splits=2",
+        "attention --head-dim=192 --head-dim-v=128 --dtype=fp16 --kv-dtype=fp8 --page-size=32",
+        "attention --dtype=fp8 --out-dtype=fp16 --kv-layout=cache --window=7,-1 --softcap=30.0",
+        "attention --bias=fp32 --alibi --sinks --lse --views=unaligned --instance=mine",
+        "attention --batch=4 --packed",
+        "gemm --m=3 --scales=tensor --out-dtype=fp32 --bias=fp16",
+        "gemm --scales=block --split-k=4",
+        "gemm",
+    ],
+)
+def test_a_call_is_logged_as_the_problem_that_made_it(flags, tmp_path):
+    problem = read_problem(flags.split())
+    assert logged(tmp_path / "log", problem) == [problem]
+
+
+def test_packed_lengths_come_from_the_bounds_alone(tmp_path):
+    problem = named(["mixed-paged"])["mixed-paged"]
+    fields = fields_of(problem, ARCH)
+    for name in ("cu_seqlens_q", "seqlens_k", "block_table"):
+        fields[name] = replace(fields[name], address=8, value=None)  # Reading it would fault.
+    fields["q"] = replace(fields["q"], shape=(2048 + 63, 32, 128))
+    assert logged(tmp_path / "log", problem, fields) == [replace(problem, packed=True)]
+
+
+def test_a_program_logs_each_problem_once_and_explain_reads_it(tmp_path, monkeypatch):
+    instance = make_instance("attention", "gfx942", dtype="fp16", head_dim=16, tile={"q": 32})
+    toolchain.build([instance], tmp_path / "lib")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HIPKILN_LOG", "calls.log")
+    flags = [f"attention --seqlen-q={length} --head-dim=16 --dtype=fp16" for length in (5, 9)]
+    for _ in range(2):
+        lib = hipkiln.load("lib", "emulator:gfx942")
+        for each in flags * 2:
+            lib.attention(**arguments(read_problem(each.split()), ARCH))
+    lines = (tmp_path / "calls.log").read_text().splitlines()
+    assert lines == [f"v1 {each} # {instance.name}" for each in flags]
+
+    result = CliRunner().invoke(main, ["explain", "-l", "lib", "--log", "calls.log", "--json"])
+    reports = [
+        (each["name"], each["launches"][0]["instance"]) for each in json.loads(result.stdout)
+    ]
+    assert reports == [("calls.log:1", instance.name), ("calls.log:2", instance.name)]
+
+    monkeypatch.setenv("HIPKILN_LOG", "missing/calls.log")
+    with pytest.raises(InputError, match="cannot append to HIPKILN_LOG"):
+        hipkiln.load("lib", "emulator:gfx942")
+
+
+def _log_many(path, n):
+    recorder = Recorder(path)
+    for m in range(1, 101):
+        problem = read_problem(["gemm", f"--m={m}", f"--n={n}"])
+        recorder.record(problem.op, fields_of(problem, ARCH), PLANNED)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_processes_share_a_file(tmp_path):
+    fork = multiprocessing.get_context("fork")
+    workers = [fork.Process(target=_log_many, args=(tmp_path / "log", n)) for n in (2, 3, 4, 5)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert len(log.read(tmp_path / "log")) == 400
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# nothing\n", "holds no problem"),
+        ("v1 gemm\nv2 gemm\n", "log:2: this hipkiln reads lines that start with v1"),
+        ("v1\n", "log:1: unknown op"),
+        ("v1 gemm --m=x\n", "--m cannot be 'x'"),
+        ("v1 gemm --m=-1\n", "--m must be at least 0"),
+        ("v1 attention --causal=no\n", "--causal cannot be 'no'"),
+        ("v1 attention --head=3\n", "did you mean --heads?"),
+    ],
+)
+def test_a_bad_line_is_refused_by_its_number(text, message, tmp_path):
+    (tmp_path / "log").write_text(text)
+    with pytest.raises(InputError, match=message):
+        log.read(tmp_path / "log")
