@@ -18,6 +18,12 @@ __all__: list[str] = []
 
 # Models hand all their keywords down, and most say nothing of attention. These would change it.
 _REFUSED = ("head_mask", "indices", "block_indices", "sinks")
+_PACKED = {
+    "cu_seq_lens_q": "cu_seqlens_q",
+    "cu_seq_lens_k": "cu_seqlens_k",
+    "max_length_q": "max_seqlen_q",
+    "max_length_k": "max_seqlen_k",
+}
 
 
 def _mask(*arguments: Any, **keywords: Any) -> Tensor | None:
@@ -48,17 +54,23 @@ def _attention(
 ) -> tuple[Tensor, None]:
     """Takes `[batch, heads, seq, dim]`, and returns `[batch, seq, heads, dim]`.
 
-    A sliding window, and the bounds of packed sequences, come with the mask.
+    A mask says it all, sliding window and bounds of packed sequences included.
     """
     lenient.refuse_dropout("dropout", dropout)
-    _refuse_others(others, masked=attention_mask is not None)
+    _refuse_others(others)
     q, k, v = (_in_16_bits(tensor).transpose(1, 2) for tensor in (query, key, value))
-    queries = q.shape[1]
+    batch, queries = q.shape[:2]
+    causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
 
     keywords: dict[str, Any] = {}
     if attention_mask is not None:
         keywords |= _translated(attention_mask)
-    elif queries > 1 and (getattr(module, "is_causal", True) if is_causal is None else is_causal):
+    elif others.get("cu_seq_lens_q") is not None:
+        if position_bias is not None:
+            raise InputError("position_bias with cu_seq_lens_q needs an attention mask")
+        q, k, v = (tensor.flatten(0, 1) for tensor in (q, k, v))
+        keywords |= {"causal": causal} | {ours: others.get(name) for name, ours in _PACKED.items()}
+    elif causal and queries > 1:
         # Without a mask, causal is aligned top left: further keys are a static cache's spare room.
         k, v = k[:, :queries], v[:, :queries]
         keywords["window"] = (-1, queries - k.shape[1])
@@ -67,7 +79,8 @@ def _attention(
         bias = keywords.get("bias")
         keywords["bias"] = position_bias if bias is None else position_bias + bias
     sinks = None if s_aux is None else s_aux.float()
-    return lenient.attention(q, k, v, scaling, softcap=softcap, sinks=sinks, **keywords), None
+    out = lenient.attention(q, k, v, scaling, softcap=softcap, sinks=sinks, **keywords)
+    return out.view(batch, queries, *out.shape[-2:]), None
 
 
 def _translated(mask: Tensor) -> dict[str, Any]:
@@ -87,12 +100,10 @@ def _in_16_bits(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _refuse_others(others: dict[str, Any], masked: bool) -> None:
+def _refuse_others(others: dict[str, Any]) -> None:
     refused = [name for name in _REFUSED if others.get(name) is not None]
     if others.get("output_attentions"):
         refused.append("output_attentions")
-    if others.get("cu_seq_lens_q") is not None and not masked:
-        refused.append("cu_seq_lens_q without a mask")
     if refused:
         raise InputError(f'hipkiln cannot serve {refused[0]}; use attn_implementation="eager"')
 

@@ -25,7 +25,7 @@ def as_keywords(visible: Tensor) -> dict[str, Any]:
     has_keys = anywhere.amax(-1)
     left = ((diagonal - first) * has_keys).max().clamp(min=0)
     right = ((last - diagonal) * has_keys).max().clamp(min=0)
-    in_window = (diagonal + right + 1).clamp(0, keys) - (diagonal - left).clamp(0, keys)
-    is_all = (visible.sum(-1, dtype=torch.int32) == in_window).all()
+    key, diagonal = torch.arange(keys, device=visible.device), diagonal[:, None]
+    is_all = (visible == ((diagonal - left <= key) & (key <= diagonal + right))).all()
     left, right, is_all = torch.stack([left, right, is_all]).tolist()
     return {"window": (left, right), "bias": None if is_all else as_bias(visible)}

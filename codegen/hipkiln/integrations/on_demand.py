@@ -22,7 +22,6 @@ from hipkiln.arches import Arch, find_arch
 from hipkiln.cache import cache_folder
 from hipkiln.errors import BuildError, InputError, LibraryError
 from hipkiln.manifest import Manifest, StoredFile, host_platform
-from hipkiln.ops.base import Instance
 from hipkiln.runtime.arguments import stream_handle
 from hipkiln.runtime.dispatcher import Dispatcher, Planned
 from hipkiln.runtime.drivers.base import Driver
@@ -80,16 +79,20 @@ class _GrowingTarget(Target):
 
     def _compile(self, names: Collection[str]) -> Manifest:
         """Ninja skips those that it has compiled before."""
+        from hipkiln.integrations.shipped import default_instances
+
         _announce(self._root.parent)
-        instances = _default_instances(self._arch.name)
+        instances = default_instances(self._arch.name)
         return toolchain.build([instances[name] for name in sorted(names)], self.folder).manifest
 
     def _open_planner(self) -> _Planner:
         folder = self._root / "planner"
         whole = [file for file in folder.glob("*.so") if name_hash(file.read_bytes()) in file.name]
         if not whole or not (folder / HEADER).exists():
-            instances = list(_default_instances(self._arch.name).values())
-            whole = [toolchain.build_dispatcher(instances, folder)]
+            from hipkiln.integrations.shipped import default_set
+
+            shipped = default_set(self._arch.name)
+            whole = [toolchain.build_dispatcher(shipped.instances, folder, shipped.tuning)]
         return _Planner(whole[0], (folder / HEADER).read_text())
 
     @contextmanager
@@ -147,13 +150,6 @@ def _holds(folder: Path, manifest: Manifest, name: str) -> bool:
     except LibraryError:
         return False
     return bool(code_objects)
-
-
-@cache
-def _default_instances(arch: str) -> dict[str, Instance]:
-    from hipkiln.integrations.shipped import default_instances
-
-    return default_instances(arch)
 
 
 @cache

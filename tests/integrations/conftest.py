@@ -1,0 +1,62 @@
+"""A test that takes `device` runs on the emulator, and again under the gpu mark."""
+
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import pytest
+
+from hipkiln import toolchain
+from hipkiln.arches import ARCHES
+from hipkiln.integrations.shipped import default_instances
+from hipkiln.runtime.drivers import gpus
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    """One for all of xdist's workers. These tests keep to bf16 at head dim 64, to share kernels."""
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "on-demand"
+
+
+@pytest.fixture
+def environment(monkeypatch, shared_cache):
+    # Downloaded models stay where they were.
+    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{user_cache}/huggingface"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(shared_cache))
+    monkeypatch.delenv("HIPKILN_LIBRARY", raising=False)
+    monkeypatch.delenv("HIPKILN_DEVICE", raising=False)
+    return monkeypatch
+
+
+@pytest.fixture
+def emulator(environment):
+    environment.setenv("HIPKILN_DEVICE", "emulator:gfx942")
+    return "cpu"
+
+
+@pytest.fixture(scope="session")
+def gpu_library(tmp_path_factory):
+    """Built ahead, since all of it compiles side by side in the time of one first use."""
+    known = [device for device in gpus() if device.arch in ARCHES]
+    if not known:
+        pytest.skip("needs a GPU")
+    instances = default_instances(known[0].arch).values()
+    wanted = [i for i in instances if fnmatchcase(i.name, "attn_bf16*_d64_*")]
+    wanted += [i for i in instances if i.axes.get("scales") == "row" and i.axes["tile"]["m"] == 16]
+    folder = tmp_path_factory.mktemp("integrations") / "lib"
+    toolchain.build(wanted, folder)
+    return folder
+
+
+@pytest.fixture
+def gpu(environment, gpu_library):
+    environment.setenv("HIPKILN_LIBRARY", str(gpu_library))
+    return "cuda"
+
+
+@pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """As torch names it."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,123 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import hipkiln
+from hipkiln import InputError, UnsupportedError
+from integrations.helpers import EXAMPLES, assert_right
+
+NOTICE = "compiling kernels on first use"
+DECODE = """
+import sys, ml_dtypes, numpy, hipkiln
+q = numpy.ones((1, 1, 1, 64), ml_dtypes.bfloat16)
+assert (hipkiln.load().attention(q, q, q) == 1).all()
+print(*sys.modules)
+"""
+
+
+def qkv(queries=1):
+    shapes = [(1, queries, 2, 64), (1, 30, 2, 64), (1, 30, 2, 64)]
+    random = np.random.default_rng(0)
+    return [random.standard_normal(shape).astype(ml_dtypes.bfloat16) for shape in shapes]
+
+
+def start(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *arguments], **pipes)
+
+
+def finish(process):
+    printed, said = process.communicate()
+    assert process.returncode == 0, said
+    return printed, said
+
+
+@pytest.fixture
+def warm(emulator):
+    """A library on the shared cache, which has compiled decode."""
+    lib = hipkiln.load()
+    assert_right(lib.attention(*qkv()), *qkv())
+    return lib
+
+
+@pytest.fixture
+def own_cache(warm, shared_cache, environment, tmp_path):
+    """For tests that damage the cache or count its instances. It saves what they need not redo."""
+    for folder in (warm.folder.parent / "planner", shared_cache / "hipkiln/emulator"):
+        copy = tmp_path / folder.relative_to(shared_cache)
+        shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("tmp*"))
+    environment.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return tmp_path / warm.folder.relative_to(shared_cache)
+
+
+def test_processes_that_start_together_compile_once_after_one_was_killed(own_cache):
+    doomed = start("-c", DECODE)
+    assert NOTICE in doomed.stderr.readline()  # Which it says while it holds the lock.
+    doomed.kill()
+    doomed.communicate()
+
+    said = [finish(process)[1] for process in [start("-c", DECODE) for _ in range(3)]]
+    assert sorted(text.count(NOTICE) for text in said) == [0, 0, 1]
+    [instance] = hipkiln.load().manifest.instances
+    assert instance.axes["pipeline"] == "split_kv"
+    log = (own_cache / ".hipkiln-build/.ninja_log").read_text()
+    assert log.count(f"{instance.name}.co") == 1
+
+    # Damage is mended.
+    (own_cache / instance.code_object.path).write_bytes(b"")
+    next(own_cache.parent.glob("planner/*.so")).unlink()
+    assert_right(hipkiln.load().attention(*qkv()), *qkv())
+
+
+def test_a_warm_cache_needs_no_jinja_yaml_or_framework(warm):
+    printed, said = finish(start("-c", DECODE))
+    assert not said and not {"jinja2", "yaml", "torch", "transformers"} & set(printed.split())
+
+
+def test_the_cache_holds_an_ordinary_library_that_grows(warm, tmp_path, environment):
+    environment.chdir(tmp_path)
+    (tmp_path / "instances.yaml").write_text("This plays no part.")
+    plans = [warm.plan_attention(*qkv(queries)) for queries in (1, 20)]
+    names = {plan.launches[0].kernel for plan in plans}
+    assert len(names) == 2 and names <= {each.name for each in warm.manifest.instances}
+    assert all(plan.launches[0].code_object.is_file() for plan in plans)
+    assert_right(plans[1].run(), *qkv(20))
+
+
+def test_a_named_library_is_used_and_nothing_is_compiled(warm, environment):
+    environment.setenv("HIPKILN_LIBRARY", str(warm.folder))
+    environment.setattr(subprocess, "Popen", None)
+    lib = hipkiln.load()
+    assert_right(lib.attention(*qkv()), *qkv())
+    wide = np.zeros((1, 1, 1, 256), np.float16)
+    with pytest.raises(UnsupportedError, match="add this to a set in the matrix"):
+        lib.attention(wide, wide, wide)
+    environment.setenv("HIPKILN_LIBRARY", str(warm.folder / "absent"))
+    with pytest.raises(hipkiln.LibraryError, match="absent"):
+        hipkiln.load()
+
+
+def test_arguments_outrank_the_environment(warm, environment):
+    environment.setenv("HIPKILN_DEVICE", "nonsense")
+    with pytest.raises(InputError, match="unknown device 'nonsense'"):
+        hipkiln.load()
+    assert hipkiln.load(device="emulator").device.arch == "gfx942"
+    environment.setenv("HIPKILN_LIBRARY", os.devnull)
+    assert hipkiln.load(warm.folder, "emulator").folder == warm.folder
+
+
+def test_a_refused_call_compiles_nothing(own_cache):
+    q, k, v = qkv()
+    with pytest.raises(InputError, match="head dim"):
+        hipkiln.load().attention(q[..., :32], k, v)
+    assert not own_cache.exists()
+
+
+def test_the_example(emulator):
+    printed, _ = finish(start(EXAMPLES / "on_demand.py"))
+    assert printed.startswith("emulator:gfx942: (1, 128, 4, 64)")

@@ -1,0 +1,187 @@
+import inspect
+from importlib import import_module
+
+import pytest
+
+import hipkiln
+from hipkiln import InputError
+from hipkiln.runtime.attention import AttentionKeywords
+from hipkiln.runtime.gemm_fp8 import GemmKeywords
+from integrations.helpers import assert_right, framework, ints, normal, run_example
+
+torch = framework("torch")
+ops = import_module("hipkiln.torch")
+
+
+def qkv(device, queries=20, keys=33):
+    return normal(device, (2, queries, 4, 64), (2, keys, 2, 64), (2, keys, 2, 64))
+
+
+def fp8(device, *shapes):
+    """Small whole numbers, whose sums of products are exact."""
+    fnuz = hipkiln.load().device.arch == "gfx942"
+    dtype = torch.float8_e4m3fnuz if fnuz else torch.float8_e4m3fn
+    return [x.round().to(dtype) for x in normal(device, *shapes)]
+
+
+@pytest.mark.parametrize(
+    ("function", "keywords"), [(ops.attention, AttentionKeywords), (ops.gemm_fp8, GemmKeywords)]
+)
+def test_the_keywords_are_a_librarys(function, keywords):
+    parameters = inspect.signature(function).parameters.values()
+    ours = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    assert ours == set(keywords.__annotations__) - {"stream", "workspace"}
+
+
+def test_every_attention_keyword_reaches_the_library(emulator, monkeypatch):
+    class Reached(Exception):
+        pass
+
+    def plan_attention(self, q, k, v, **keywords):
+        raise Reached(keywords)
+
+    monkeypatch.setattr(hipkiln.Library, "plan_attention", plan_attention)
+    plain = {"scale": 0.5, "causal": True, "window": [1, 2], "softcap": 3.0, "k_descale": 4.0}
+    plain |= {"max_seqlen_q": 5, "max_seqlen_k": 6, "num_splits": 7}
+    plain |= {"return_lse": True, "instance": "name"}
+    others = sorted(set(AttentionKeywords.__annotations__) - {*plain, "stream", "workspace"})
+    given = plain | {name: torch.tensor(n) for n, name in enumerate(others)}
+    with pytest.raises(Reached) as reached:
+        ops.attention(*qkv(emulator), **given)
+    assert reached.value.args[0] == given
+
+
+def test_attention_passes_opcheck(device):
+    q, k, v = qkv(device, queries=3)
+    packed = {"cu_seqlens_q": ints(device, [0, 2, 6]), "max_seqlen_q": 4, "return_lse": True}
+    for op, arguments, keywords in [
+        (torch.ops.hipkiln.attention, (q, k, v), {"window": (5, 0), "return_lse": True}),
+        (torch.ops.hipkiln.attention, (q.flatten(0, 1), k, v), packed),
+        (torch.ops.hipkiln.attention_into, (torch.zeros_like(q), q, k, v), {}),
+    ]:
+        assert set(torch.library.opcheck(op.default, arguments, keywords).values()) == {"SUCCESS"}
+
+
+def test_gemm_passes_opcheck(device, monkeypatch):
+    def allclose(left, right, real=torch.allclose, **keywords):
+        """opcheck looks for mutated inputs with this, and torch's own cannot take FP8."""
+        if left.element_size() == 1:
+            return torch.equal(left.view(torch.uint8), right.view(torch.uint8))
+        return real(left, right, **keywords)
+
+    monkeypatch.setattr(torch, "allclose", allclose)
+    a, b = fp8(device, (5, 128), (48, 128))
+    keywords = {"a_scale": torch.ones(5, 1, device=device), "b_scale_value": 0.5}
+    for op, arguments, dtype in [
+        (torch.ops.hipkiln.gemm_fp8, (a, b), "fp32"),
+        (torch.ops.hipkiln.gemm_fp8_into, (torch.zeros(5, 48, device=device), a, b), None),
+    ]:
+        verdicts = torch.library.opcheck(op.default, arguments, keywords | {"out_dtype": dtype})
+        assert set(verdicts.values()) == {"SUCCESS"}
+
+
+def test_gemm(device):
+    a, b = fp8(device, (5, 256), (48, 256))
+    rows, bias = torch.arange(5.0, device=device)[:, None], torch.arange(48.0, device=device)
+    expected = a.float() @ b.float().T * rows * 0.5 + bias
+    assert torch.equal(ops.gemm_fp8(a, b, rows, 0.5, bias=bias, out_dtype="fp32"), expected)
+    out = torch.empty_like(expected)
+    assert ops.gemm_fp8(a, b, rows, 0.5, bias=bias, out=out, split_k=2) is out
+    assert torch.equal(out, expected)
+
+
+def test_one_compiled_graph_serves_every_length(device):
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    @torch.compile(fullgraph=True, dynamic=True, backend=counting)
+    def attend(q, k, v, out):
+        return ops.attention(q, k, v, causal=True, out=out, return_lse=True)[1]
+
+    for queries, keys in [(20, 33), (7, 50)]:
+        q, k, v = qkv(device, queries, keys)
+        out = torch.empty_like(q)
+        lse = attend(q, k, v, out)
+        assert_right((out, lse), q, k, v, causal=True, return_lse=True)
+    assert len(graphs) == 1
+
+
+def test_gradients_are_refused_by_name(emulator):
+    q, k, v = qkv(emulator)
+    for call in (ops.attention, torch.ops.hipkiln.attention):
+        with pytest.raises(InputError, match="k requires grad"):
+            call(q, k.requires_grad_(), v)
+    with torch.no_grad():
+        assert_right(ops.attention(q, k, v), q, k.detach(), v)
+
+
+def test_the_cpu_is_never_a_silent_fallback(environment):
+    with pytest.raises(InputError, match=r"q is on cpu.*HIPKILN_DEVICE=emulator:gfx942"):
+        ops.attention(*qkv("cpu"))
+
+
+def test_the_compile_example(device, capsys):
+    run_example("torch_compile", device)
+    assert "the compiled layer equals the eager one" in capsys.readouterr().out
+
+
+def test_the_serving_example(device, capsys):
+    run_example("serving_step", device)
+    assert capsys.readouterr().out.count("are right") == 3
+
+
+def test_a_cache_in_five_axes_is_refused(emulator):
+    q, k, v = normal(emulator, (1, 4, 64), (3, 2, 8, 16, 8), (3, 2, 64, 16))
+    layout = {"cu_seqlens_q": ints(emulator, [0, 1]), "block_table": ints(emulator, [[0]])}
+    with pytest.raises(InputError, match="k has rank 5"):
+        hipkiln.load().attention(q, k, v, **layout)
+
+
+@pytest.mark.gpu
+def test_the_ops_run_on_the_current_stream(gpu):
+    q, k, v = qkv(gpu)
+    a, b = fp8(gpu, (5, 256), (48, 256))
+    expected = ops.attention(q, k, v), ops.gemm_fp8(a, b, 1.0, 1.0)
+    late_q, late_a = torch.zeros_like(q), torch.zeros_like(a.view(torch.uint8))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)  # A launch on any other stream would find zeros.
+        late_q.copy_(q), late_a.copy_(a.view(torch.uint8))
+        results = ops.attention(late_q, k, v), ops.gemm_fp8(late_a.view(a.dtype), b, 1.0, 1.0)
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, results, expected))
+
+
+@pytest.mark.gpu
+def test_the_ops_can_be_captured_with_their_workspaces(gpu):
+    q, k, v = qkv(gpu, queries=1, keys=2000)
+    a, b = fp8(gpu, (5, 4096), (48, 4096))
+    lengths, scale = ints(gpu, [1, 1]), torch.ones((), device=gpu)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = ops.attention(q, k, v, seqlens_k=lengths)
+        product = ops.gemm_fp8(a, b, scale, 1.0, out_dtype="fp32")
+    for now in ([2000, 3], [0, 1234]):
+        lengths.copy_(ints(gpu, now)), scale.mul_(2)
+        graph.replay()
+        assert_right(out, q, k, v, seqlens_k=lengths)
+        assert torch.equal(product, a.float() @ b.float().T * scale)
+
+
+@pytest.mark.gpu
+def test_under_capture_a_first_use_is_refused_and_names_the_warm_up(gpu, environment):
+    environment.delenv("HIPKILN_LIBRARY")
+    lib = hipkiln.load()
+    q, k, v = qkv(gpu, queries=1)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        q.neg_()  # An empty graph is warned of.
+        for stream in (None, torch.cuda.current_stream()):
+            with pytest.raises(InputError, match=r"cannot compile attn_.* capture; as a warm-up"):
+                lib.attention(q, k, v, stream=stream)
+    lib.attention(q, k, v)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = ops.attention(q, k, v)  # Another library, which finds the kernel in the cache.
+    graph.replay()
+    assert_right(out, q, k, v)
