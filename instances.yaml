@@ -1,6 +1,7 @@
 # The shipped matrix. docs/matrix.md explains the axes; `hipkiln list` shows what it expands to.
 version: 1
 arches: [gfx90a, gfx942, gfx950, gfx1100, gfx1151, gfx1201, gfx1250, sm_90]
+tables: [tuning/h100.jsonl]
 
 sets:
   # Dense and packed attention at the two commonest head dims. Builds in seconds.
@@ -25,10 +26,16 @@ sets:
       <<: *prefill
       arches: [sm_90]
       pipeline: warp_specialized
-      tile: [{q: 64}, {q: 128}]
+      tile: {q: 128}
     - <<: *hopper
       head_dim: 192
       head_dim_v: 128
+    - <<: *hopper
+      head_dim: [64, 72]
+      tile: {q: 192}
+    - <<: *hopper
+      head_dim: [64, 128, 256]
+      tile: {q: 64}
     - op: attention
       dtype: [fp16, bf16, fp8]
       kv_dtype: fp8
@@ -64,6 +71,25 @@ sets:
       head_dim: 128
       tile: {q: 64}
 
+    # FP8 GEMM: every call that docs/gemm.md promises. Narrow tiles stream b at decode.
+    - &gemm
+      op: gemm_fp8
+      arches: [gfx942, gfx950, gfx1201, gfx1250]
+      scales: [row, block]
+      tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 32, n: 64}, {m: 64, n: 64}, {m: 64, n: 128}, {m: 128, n: 128}]
+    - <<: *gemm
+      tile: [{m: 16, n: 16}, {m: 128, n: 256}]
+      reduction: none
+    # On Hopper, baseline takes only the views that a tensor map cannot describe.
+    - {<<: *gemm, arches: sm_90, tile: {m: 16, n: 32, k: 512}, buffers: 3, waves: 4}
+    - &hopper_gemm {<<: *gemm, arches: sm_90, pipeline: warp_specialized, tile: {m: 16, n: 16}}
+    - {<<: *hopper_gemm, tile: {m: 16, n: 32, k: 512}, buffers: 3, waves: 4}
+    - {<<: *hopper_gemm, tile: {m: 16, n: 64, k: 256}, buffers: 5, waves: 4}
+    - {<<: *hopper_gemm, tile: {m: 16, n: 128, k: 256}, buffers: 3, waves: 4}
+    - {<<: *hopper_gemm, tile: {m: 64, n: 16, k: 512}, buffers: 5}
+    - {<<: *hopper_gemm, tile: [{m: 64, n: 32}, {m: 64, n: 128}, {m: 256, n: 128}]}
+    - {<<: *hopper_gemm, tile: [{m: 64, n: 64}, {m: 128, n: 128}], buffers: 6}
+
   # Alternatives worth timing.
   tuning:
     - op: attention
@@ -79,3 +105,11 @@ sets:
       pipeline: split_kv
       tile: [{q: 16, kv: 32}, {q: 16, kv: 64}]
       waves: [1, 2, 4]
+    - <<: *gemm
+      tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 16, n: 128}, {m: 64, n: 64}, {m: 64, n: 128}]
+      reduction: last_arriver
+    - {<<: *gemm, tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 16, n: 128}], buffers: [2, 3]}
+    - {<<: *gemm, arches: [gfx950, gfx1250], tile: {m: 256, n: 256}, reduction: none}
+    - {<<: *hopper_gemm, tile: {m: 16, n: 32, k: 512}, waves: 4, reduction: [separate, last_arriver]}
+    - {<<: *hopper_gemm, tile: [{m: 16, n: 64, k: 256}, {m: 64, n: 64}], buffers: 3, waves: 4}
+    - {<<: *hopper_gemm, tile: [{m: 128, n: 64}, {m: 128, n: 256}]}

@@ -18,7 +18,7 @@ def small_instances(arch):
     shapes = {
         "separate": {"tile": {"m": 16, "n": 32, "k": 256}, "buffers": 3},
         "last_arriver": {"tile": {"m": 16, "n": 32, "k": 256}, "buffers": 4},
-        "none": {"tile": {"m": 64, "n": 256, "k": 128}, "buffers": 2},
+        "none": {"tile": {"m": 32, "n": 256, "k": 128}, "buffers": 2},
     }
     return [
         make_instance("gemm_fp8", arch, scales=scales, reduction=reduction, **shape)

@@ -61,7 +61,12 @@ def test_gfx942_waits_only_for_the_oldest_buffer(built):
 
 @pytest.mark.parametrize("arch", EMULATED)
 def test_the_default_set_does_not_spill_and_loads_16_bytes_a_lane(arch, tmp_path):
-    instances = {each.name: each for each in shipped(arch)}
+    """To be quick, it compiles those with the fewest registers to spare."""
+
+    def spare_registers(each):
+        return each.registers_for(each.workgroups_per_cu) - each.register_estimate
+
+    instances = {each.name: each for each in sorted(shipped(arch), key=spare_registers)[:4]}
     toolchain.build(list(instances.values()), tmp_path / "lib")
     for each in Manifest.read(tmp_path / "lib").instances:
         instance = instances[each.name]

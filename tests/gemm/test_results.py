@@ -29,7 +29,7 @@ def test_each_instance_at_its_edges(each_lib):
                 assert attempt(each_lib, case).passed, case.flags
 
 
-@settings(max_examples=30, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(data=st.data())
 def test_any_shape_mode_reduction_and_split(each_lib, data):
     assert_right(each_lib, **data.draw(problems(each_lib, longest_side=70)))

@@ -54,8 +54,9 @@ static bool is_scalar(const hipkiln_tensor* t) { return t->rank == 0 || is_vecto
 static void append_scale(char* text, const char* name, const hipkiln_tensor* t) {
   append(text, t->rank ? "%s has shape " : "%s is a scalar", name);
   for (int axis = 0; axis < t->rank; ++axis) {
-    append(text, "%s%lld%s", axis ? "" : "[", (count)t->shape[axis], axis + 1 < t->rank ? ", " : "]");
+    append(text, "%s%lld", axis ? ", " : "[", (count)t->shape[axis]);
   }
+  if (t->rank) append(text, "]");
 }
 
 /* Shapes that fit both modes mean the same in both. */
@@ -81,7 +82,8 @@ static hipkiln_status read_scales(hipkiln_plan* plan, gemm_call* call) {
 }
 
 static bool steps_forward(const hipkiln_tensor* t) {
-  return length(t, -2) <= 1 || (length(t, -1) <= stride_bytes(t, -2) && stride_bytes(t, -2) >> 40 == 0);
+  const count stride = stride_bytes(t, -2);
+  return length(t, -2) <= 1 || (length(t, -1) <= stride && stride < 1ll << 40);
 }
 
 hipkiln_status read_gemm_call(hipkiln_plan* plan, gemm_call* call) {

@@ -1,33 +1,47 @@
 #include "gemm_fp8/cost.h"
 
-/* In cycles, and in bytes a cycle and CU. */
+/* Fitted to 53 tiles on 27 shapes, timed on an NVIDIA H200. Rates are those of one CU. */
 enum {
-  LATENCY = 1200,
-  REDUCE_LAUNCH = 3500,
-  ARRIVAL = 600,
-  MEMORY_BYTES = 14,
-  CACHE_BYTES = 40,
+  START_NS = 1500, /* What a workgroup spends before its first product and after its last. */
+  LATENCY_NS = 575,
+  REDUCE_NS = 1950,
+  MEMORY_BYTES_PER_NS = 33,
+  CACHE_BYTES_PER_NS = 134,
+  PARTIAL_BYTES_PER_NS = 42,
+  OUTPUTS_PER_NS = 65,
+};
+static const double NOT_OVERLAPPED = 0.21;
+static const double WITHOUT_TENSOR_MAPS = 1.25; /* Only ever compared with rows that have them. */
+
+/* Not fitted. */
+enum {
+  ARRIVAL_NS = 300,           /* Per workgroup: the worst that has been reported, on gfx1250. */
+  STREAMING_BYTES = 32 << 10, /* Of b, per CU: from here on, idle CUs mean idle memory. */
 };
 
 static double longer(double a, double b) { return a < b ? b : a; }
 
-double estimate_cycles(const gemm_row* row, const gemm_call* call, count splits) {
+double estimate_ns(const gemm_row* row, const gemm_call* call, count splits) {
   const count units = call->on.compute_units;
   const count workgroups = times(output_tiles(row, call), splits);
   const double per_unit = ceil_div(workgroups, units);
   const double rounds = ceil_div(workgroups, units * row->workgroups_per_cu);
   const double steps = ceil_div(ceil_div(call->k, row->tile_k), splits);
-  const double depth = steps * row->tile_k;
+  const double depth = per_unit * steps * row->tile_k;
 
-  const double memory = (double)(call->m + call->n) * call->k / units / MEMORY_BYTES;
-  const double loads = per_unit * depth * (row->tile_m + row->tile_n) / CACHE_BYTES;
-  const double products = per_unit * depth * row->tile_m * row->tile_n / row->products_per_cycle;
-  const double waits = rounds * steps * LATENCY / (row->buffers - 1);
-  const double limit = longer(longer(memory, loads), longer(products, waits));
-  const double unsplit = limit + 0.1 * (loads + products) + rounds * LATENCY;
-  if (splits == 1) return unsplit;
+  const double memory = (double)(call->m + call->n) * call->k / units / MEMORY_BYTES_PER_NS;
+  const double loads = depth * (row->tile_m + row->tile_n) / CACHE_BYTES_PER_NS;
+  const double products = depth * row->tile_m * row->tile_n / row->products_per_ns;
+  const double waits = rounds * steps * LATENCY_NS / (row->buffers - 1);
+  const double longest = longer(longer(memory, loads), longer(products, waits));
+  double ns = longest + NOT_OVERLAPPED * (memory + loads + products + waits - longest);
+  ns += rounds * START_NS + per_unit * least(row->tile_m, call->m) * row->tile_n / OUTPUTS_PER_NS;
 
-  const double partials = 2.0 * sizeof(float) * splits * call->m * call->n / units / CACHE_BYTES;
-  const bool arrives = row->reduction == REDUCTION_LAST_ARRIVER;
-  return unsplit + partials + REDUCE_LAUNCH + (arrives ? (double)ARRIVAL * workgroups : 0);
+  if (splits > 1) {
+    const double partial_bytes = (double)sizeof(float) * splits * call->m * call->n;
+    ns += REDUCE_NS + 2 * partial_bytes / units / PARTIAL_BYTES_PER_NS;
+    if (row->reduction == REDUCTION_LAST_ARRIVER) ns += (double)ARRIVAL_NS * workgroups;
+  }
+  if (2 * workgroups < units && call->n * call->k >= units * STREAMING_BYTES) ns *= 2;
+  return row->tensor_maps ? ns : ns * WITHOUT_TENSOR_MAPS;
 }

@@ -7,4 +7,4 @@ static inline count output_tiles(const gemm_row* row, const gemm_call* call) {
   return ceil_div(call->m, row->tile_m) * ceil_div(call->n, row->tile_n);
 }
 
-double estimate_cycles(const gemm_row* row, const gemm_call* call, count splits);
+double estimate_ns(const gemm_row* row, const gemm_call* call, count splits);

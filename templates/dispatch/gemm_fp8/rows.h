@@ -20,8 +20,8 @@ typedef struct gemm_row {
   int tile_m, tile_n, tile_k, buffers;
   int threads, lds_bytes;
   int workgroups_per_cu;
-  int products_per_cycle; /* Of a CU. */
-  bool tensor_maps;       /* It loads a and b through them. */
+  int products_per_ns; /* Of a CU. */
+  bool tensor_maps;    /* It loads a and b through them. */
 } gemm_row;
 
 /* Ends with a row that has no name. */

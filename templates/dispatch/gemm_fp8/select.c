@@ -65,7 +65,7 @@ static void describe(char* text, condition failed, const gemm_row* row, const ge
  * that give each CU one workgroup, or as many as it holds. */
 static gemm_choice with_best_splits(const gemm_row* row, const gemm_call* call) {
   const count forced = call->problem.split_k, first = forced ? forced : 1;
-  gemm_choice best = {row, first, estimate_cycles(row, call, first), NULL};
+  gemm_choice best = {row, first, estimate_ns(row, call, first), NULL};
   if (forced || match(row, call, 2) != SERVES) return best;
 
   const count limit = least(ceil_div(call->k, row->tile_k), MOST_CHOSEN_SPLITS);
@@ -73,8 +73,8 @@ static gemm_choice with_best_splits(const gemm_row* row, const gemm_call* call) 
     const count slots = per_unit * call->on.compute_units;
     const count splits = least(slots / most(1, output_tiles(row, call)), limit);
     if (splits < 2) continue;
-    const double cycles = estimate_cycles(row, call, splits);
-    if (cycles < best.cycles) best = (gemm_choice){row, splits, cycles, NULL};
+    const double ns = estimate_ns(row, call, splits);
+    if (ns < best.ns) best = (gemm_choice){row, splits, ns, NULL};
   }
   return best;
 }
@@ -95,7 +95,8 @@ static hipkiln_status refuse_miss(hipkiln_plan* plan, const gemm_call* call) {
   if (p->instance) {
     append(plan->message, "%s ", nearest->name);
   } else if (nearest) {
-    append(plan->message, "no instance serves this gemm_fp8 call. The nearest, %s, ", nearest->name);
+    append(plan->message, "no instance serves this gemm_fp8 call. The nearest, %s, ",
+           nearest->name);
   } else {
     append(plan->message, "this library has no gemm_fp8 instance for %s", arch);
   }
@@ -118,7 +119,7 @@ static next_offer rank(int index, void* context) {
   const condition failed = match(row, so_far->call, so_far->call->problem.split_k);
   if (failed != SERVES) return failed == WRONG_SCALES ? NEXT_FAMILY : NEXT_ROW;
   const gemm_choice own = with_best_splits(row, so_far->call);
-  if (!so_far->best.row || own.cycles < so_far->best.cycles) so_far->best = own;
+  if (!so_far->best.row || own.ns < so_far->best.ns) so_far->best = own;
   return NEXT_ROW;
 }
 
@@ -153,10 +154,10 @@ void report_gemm(const gemm_call* call, gemm_choice choice, hipkiln_verdict verd
       const gemm_choice own = with_best_splits(row, call);
       if (row == choice.row) {
         append(reason, "serves the call at the least estimated cost");
-      } else if (own.cycles < choice.cycles) {
+      } else if (own.ns < choice.ns) {
         append(reason, "would serve, but the heuristics do not rank it: see docs/tuning.md");
       } else {
-        append(reason, "would serve, at %.2f times the estimated cost", own.cycles / choice.cycles);
+        append(reason, "would serve, at %.2f times the estimated cost", own.ns / choice.ns);
       }
       if (own.splits > 1) append(reason, ", with %lld splits of K", own.splits);
     }

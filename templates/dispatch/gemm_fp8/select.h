@@ -6,7 +6,7 @@
 typedef struct gemm_choice {
   const gemm_row* row;
   count splits;
-  double cycles;            /* An estimate, good only for ranking. */
+  double ns;                /* An estimate, good only for ranking. */
   const tuned_shape* tuned; /* What decided, if not the heuristics. */
 } gemm_choice;
 

@@ -75,8 +75,7 @@ class GemmInstance(Instance):
 
     @property
     def loop(self) -> str:
-        """The header with its K loop."""
-        return "copied" if self.arch.direct_to_lds_bytes == CHUNK_BYTES else "staged"
+        return loop_of(self.arch)
 
     @property
     def products(self) -> str:
@@ -121,11 +120,14 @@ class GemmInstance(Instance):
         return 1 / self.wave_tile.m + 1 / self.wave_tile.n
 
     @property
-    def products_per_cycle(self) -> int:
+    def products_per_ns(self) -> int:
         """Of a CU, for the selector: what its reads of LDS, or its matrix units, sustain."""
-        by_lds = 3 * self.arch.lds_banks.count / self.lds_reads_per_product
-        # Hopper's mma.sync widens FP8 to fp16 first.
-        return int(min(by_lds, 640) if self.arch.has_warpgroup_multiply else by_lds)
+        banks = self.arch.lds_banks.count
+        # Hopper's mma.sync widens FP8 to fp16 first. AMD's matrix rates grow with the banks.
+        peak = 1400 if self.arch.has_warpgroup_multiply else 128 * banks
+        return int(
+            min(6.5 * banks / self.lds_reads_per_product, peak) / self.arch.cus_per_four_simds
+        )
 
     # The LDS layout: see gemm/stage.h and gemm/baseline.h.
 
@@ -180,7 +182,7 @@ class GemmInstance(Instance):
         """Per lane. The tiles are counted; the rest is fitted to what the compilers report."""
         arch, instruction, m = self.arch, self.instruction, self.wave_tile.m
         chunks = ceil_div(self.stage_bytes // CHUNK_BYTES, self.threads)
-        in_flight = 4 * chunks * (self.buffers - 1) if self.loop == "staged" else 0
+        in_flight = (4 * chunks + 8) * (self.buffers - 1) if self.loop == "staged" else 0
         slice_words = max(4, instruction.depth // 4 // operand_groups(arch, instruction))
         operands = slice_words * (m // instruction.rows + 2)
         widened = self.accumulators + m if arch.has_warpgroup_multiply else 0
@@ -217,6 +219,11 @@ class GemmInstance(Instance):
 
     def _waves_per_simd(self, workgroups: int) -> int:
         return ceil_div(workgroups * self.launch_threads // self.arch.wave_size, 4)
+
+
+def loop_of(arch: Arch) -> str:
+    """The header with the K loop of `baseline`."""
+    return "copied" if arch.direct_to_lds_bytes == CHUNK_BYTES else "staged"
 
 
 @cache

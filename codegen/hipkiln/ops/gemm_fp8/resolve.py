@@ -11,11 +11,11 @@ from itertools import product
 
 from hipkiln.arches import KIB, Arch
 from hipkiln.ops.base import Unworkable
-from hipkiln.ops.gemm_fp8.instance import PANEL, GemmInstance, Mnk
+from hipkiln.ops.gemm_fp8.instance import PANEL, GemmInstance, Mnk, loop_of
 
 _DEPTHS = (1024, 512, 256, PANEL)
 _BUFFERS = (4, 3, 2)
-_LARGEST_AUTO_STAGE_BYTES = 48 * KIB
+_LARGEST_AUTO_STAGE_BYTES = {"copied": 48 * KIB, "staged": 32 * KIB}
 _POWERS_OF_TWO = (1, 2, 4, 8, 16)
 _MOST_ACCUMULATORS_SHARING_K = 64
 
@@ -34,8 +34,8 @@ class Wishes:
 def resolve(
     kind: type[GemmInstance], arch: Arch, scales: str, reduction: str, wishes: Wishes
 ) -> GemmInstance:
-    rows = wishes.m + wishes.n
-    depths = [k for k in _DEPTHS if k == PANEL or rows * k <= _LARGEST_AUTO_STAGE_BYTES]
+    deepest = _LARGEST_AUTO_STAGE_BYTES[loop_of(arch)] // (wishes.m + wishes.n)
+    depths = [k for k in _DEPTHS if k <= max(deepest, PANEL)]
     usual = 256 // arch.wave_size
     wave_counts = [usual, 2 * usual, usual // 2, max(2, usual // 4)]
     given_up: list[str] = []

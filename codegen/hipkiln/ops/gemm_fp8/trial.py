@@ -66,7 +66,8 @@ def judge(given: Mapping[str, Any], result: Any, sampled: bool = False) -> list[
     rows, columns = (np.arange(size) for size in (m, n))
     if sampled:
         rows, columns = (each[:: -(len(each) // _SAMPLES | 1)] for each in (rows, columns))
-    left, right = reference.dequantized(*(given[name] for name in _INPUTS), rows, columns)
+    a, b, a_scale, b_scale = (given[name] for name in _INPUTS)
+    left, right = reference.dequantized(a, b, a_scale, b_scale, rows, columns)
     exact = left @ right.T
     if given.get("bias") is not None:
         exact += given["bias"].reshape(-1)[columns].astype(np.float64)

@@ -42,10 +42,10 @@ class WarpSpecializedInstance(GemmInstance):
         return 1 / _WARPGROUP_ROWS + 1 / self.scaled_columns
 
     @property
-    def products_per_cycle(self) -> int:
+    def products_per_ns(self) -> int:
         if self.products == "wave":
-            return super().products_per_cycle
-        return int(80 / self.lds_reads_per_product)
+            return super().products_per_ns
+        return int(155 / self.lds_reads_per_product)
 
     # The tensor copy dictates the layout.
 

@@ -85,7 +85,8 @@ class Epilogue {
 
   HIPKILN_INLINE void store_pass(u32 first, const Lds& lds) const {
     const bool is_split = Reduction::is_split(args_);
-    if (kRows >= 4 * kRowStep && !is_split && first + kRows <= rows() && is_one_access(args_, n())) {
+    const bool is_whole = first + kRows <= rows() && is_one_access(args_, n());
+    if (kRows >= 4 * kRowStep && is_whole && !is_split) {
       // With no condition on a row, the reads of several overlap.
       _Pragma("unroll 4")
       for (u32 done = 0; done < kRows; done += kRowStep) {

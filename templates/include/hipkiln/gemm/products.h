@@ -52,7 +52,7 @@ struct WaveProducts : WavePart<Config> {
     HIPKILN_UNROLL
     for (int p = 0; p < Part::kPanels; ++p) {
       if constexpr (Scales::kPerPanel) {
-        add_panel_scaled(stage, this->panel(p), scales);
+        add_panel(stage, this->panel(p), scales);
       } else {
         multiply(this->sums, stage, this->panel(p), 0);
       }
@@ -79,7 +79,7 @@ struct WaveProducts : WavePart<Config> {
   }
 
   template <class Scales>
-  HIPKILN_INLINE void add_panel_scaled(const Stage<Config>& stage, u32 panel, const Scales& scales) {
+  HIPKILN_INLINE void add_panel(const Stage<Config>& stage, u32 panel, const Scales& scales) {
     HIPKILN_UNROLL
     for (int from_n = 0; from_n < Part::kN; from_n += Config::kScaledColumns) {
       Accumulators<Mma, Config::kScaledColumns, Part::kM> terms = {};

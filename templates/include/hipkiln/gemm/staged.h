@@ -1,8 +1,8 @@
 // The K loop of arches whose wide loads go through registers. One buffer is a stage in LDS, and the
 // others are in registers, of which a CU has several times as many bytes.
 //
-// While step s is multiplied, the loads of steps s + 1 to s + kBuffers - 1 are in flight. They go on
-// past the last step, on repeated addresses: loads behind a condition make clang 22 wait for all.
+// While step s is multiplied, the loads of steps s + 1 to s + kBuffers - 1 are in flight. They go
+// on past the last step, at repeated addresses: a condition on them makes clang 22 wait for all.
 #pragma once
 
 #include "hipkiln/gemm/stage.h"
