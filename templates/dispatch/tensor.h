@@ -26,6 +26,12 @@ static inline count stride_bytes(const hipkiln_tensor* t, int axis) {
   return length(t, axis) <= 1 ? 0 : t->stride[t->rank + axis] * element_bytes(t);
 }
 
+static inline hipkiln_tensor sliced(hipkiln_tensor t, int axis, count begin, count end) {
+  t.data = (char*)t.data + begin * stride_bytes(&t, axis);
+  t.shape[t.rank + axis] = end - begin;
+  return t;
+}
+
 const char* dtype_name(int32_t dtype);
 bool is_empty(const hipkiln_tensor* t);
 

@@ -5,7 +5,8 @@
 
 typedef struct attention_row {
   const char* name;
-  const char* merge_kernel; /* Null unless it splits the keys. */
+  const char* merge_kernel; /* Null unless it can split the keys. */
+  bool decodes;             /* It is for sequences of up to MAX_DECODE_QUERIES. */
   arch_id arch;
   matrix_dtype dtype, kv_dtype;
   int head_dim, head_dim_v; /* The largest that it serves. */

@@ -1,5 +1,6 @@
 #include "attention/select.h"
 
+#include "attention/splits.h"
 #include "tensor.h"
 
 /* In the order in which they are tested, so a row that fails a later one is a nearer miss. */
@@ -16,7 +17,7 @@ typedef enum condition {
   SERVES,
 } condition;
 
-static bool is_decode(const attention_row* row) { return row->merge_kernel; }
+static bool is_decode(const attention_row* row) { return row->decodes; }
 
 /* Whether some of the call's sequences may be short enough to decode. */
 static bool may_decode(const attention_call* call) {
@@ -81,28 +82,25 @@ static void describe(char* text, condition failed, const attention_row* row,
   }
 }
 
-/* Beside prefill sequences, those that decode nearly always have one query. */
-count expected_decode_rows(const attention_call* call) {
-  const count queries = call->max_seqlen_q <= MAX_DECODE_QUERIES ? call->max_seqlen_q : 1;
-  return queries * (call->heads / call->kv_heads);
-}
-
 /* How many tiles the busiest CU takes. Decode evens that out by splitting, so its tiles all count. */
-static count rounds(const attention_row* row, const attention_call* call) {
+static double rounds(const attention_row* row, const attention_call* call) {
   if (is_decode(row)) return ceil_div(most(1, expected_decode_rows(call)), row->tile_q);
   count tiles = times(call->batch, ceil_div(call->max_seqlen_q, row->tile_q));
   if (is_present(&call->problem.cu_seqlens_q)) {
     tiles = least(tiles, call->capacity_q / row->tile_q + ceil_div(call->batch, 2));
   }
-  return ceil_div(most(1, times(tiles, call->heads)), call->on.compute_units);
+  const count trailing = trailing_queries(row, call);
+  const count splits = prefill_splits(row, call, trailing ? trailing : call->max_seqlen_q);
+  const double last_round = splits == 1 ? 1 : 0.15 + 1.0 / splits; /* With the merge. */
+  return ceil_div(most(1, times(tiles, call->heads)), call->on.compute_units) - 1 + last_round;
 }
 
 /* A rough time, only to rank rows of one kind: a tile's padded work, plus what it costs in loads
  * and barriers, plus the price of each feature that the row carries. */
 static double cost(const attention_row* row, const attention_call* call) {
   const double tile = (row->tile_q + 32.0) * (1 + 4.0 / row->tile_kv) * (row->head_dim + row->head_dim_v);
-  return rounds(row, call) * tile / row->speed * (row->paged ? 1.1 : 1) * (row->general ? 1.25 : 1) *
-         (row->narrow ? 8 : 1);
+  return rounds(row, call) * tile / row->speed * (row->paged ? 1.1 : 1) *
+         (row->general ? 1.25 : 1) * (row->narrow ? 8 : 1);
 }
 
 typedef struct ranking {

@@ -15,6 +15,3 @@ hipkiln_status choose_attention(hipkiln_plan* plan, const attention_call* call,
 
 void report_attention(const attention_call* call, attention_choice choice, hipkiln_verdict verdict,
                       void* context);
-
-/* The rows of one KV head that a decode launch expects of a sequence. */
-count expected_decode_rows(const attention_call* call);

@@ -49,6 +49,8 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]
         yield case(batch=2, heads=4, kv_heads=2, seqlen_q=3, seqlen_k=lengths, sinks=True)
         yield case(seqlen_q=tile_q + 5, seqlen_k=2, causal=True)  # The first tile sees no key.
         longest = tile_q + 3
+        if axes["pipeline"] == "warp_specialized":  # So few tiles on so many keys get split.
+            yield case(seqlen_q=longest, seqlen_k=3100, causal=True, sinks=True)
 
     for mask, lengths_k in (({}, keys), ({"causal": True, "late_peak": True}, keys[::-1])):
         if only_equal_lengths:

@@ -48,6 +48,7 @@ class AttentionInstance(Instance):
     schedule: ClassVar[str]  # Names its header and its template.
     persistent: ClassVar[bool] = False  # A workgroup takes tiles until none is left.
     speed: ClassVar[float] = 1  # Roughly, beside `baseline` on the same tile. It ranks instances.
+    tile_orders: ClassVar[tuple[str, ...]] = ("linear",)  # Those it can have; `auto` is the first.
 
     variant: Variant
     tile_q: int
@@ -59,6 +60,7 @@ class AttentionInstance(Instance):
     waves_v: int  # How many waves take the same queries, each with part of V's columns.
     queries_in_lds: bool
     given_up: tuple[str, ...] = field(default=(), compare=False)
+    tile_order: str = field(default="linear", kw_only=True)
 
     @cached_property
     def name(self) -> str:
@@ -74,6 +76,7 @@ class AttentionInstance(Instance):
             v.loads != "wide" and v.loads,
             v.pipeline,
             f"q{self.tile_q}_kv{self.tile_kv}_w{self.waves}_eu{self.waves_per_eu}",
+            self.tile_order != self.tile_orders[0] and self.tile_order,
             self.arch.name,
         ]
         return "_".join(word for word in words if word)
@@ -85,11 +88,17 @@ class AttentionInstance(Instance):
             "tile": {"q": self.tile_q, "kv": self.tile_kv},
             "waves": self.waves,
             "waves_per_eu": self.waves_per_eu,
+            "tile_order": self.tile_order,
         }
 
     @property
+    def has_merge(self) -> bool:
+        """Whether it can split the keys over workgroups, which takes a second kernel."""
+        return self.variant.splits_keys
+
+    @property
     def kernels(self) -> tuple[str, ...]:
-        return (self.name, f"{self.name}_merge") if self.variant.splits_keys else (self.name,)
+        return (self.name, f"{self.name}_merge") if self.has_merge else (self.name,)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -73,19 +73,21 @@ def attention(
             distance = (i + sk - sq)[:, None] - np.arange(sk)
             visible = (distance <= left) & (-distance <= right)
             (j,) = np.nonzero(visible.any(axis=0))
-            keys, values = _wide(k[locate(j)]), _wide(v[locate(j)])
+            distance, visible = distance[:, j], visible[:, j]
+            keys, values = (_wide(cache[locate(j)].swapaxes(0, 1)) for cache in (k, v))
             for h in range(heads):
                 g = h // (heads // kv_heads)
-                scores = _wide(q[rows][i, h]) @ keys[:, g].T
+                scores = _wide(q[rows][i, h]) @ keys[g].T
                 scores = round_scores(scores * q_descale[b, g] * k_descale[b, g] * scale)
                 if softcap:
                     scores = softcap * np.tanh(scores / softcap)
                 if bias is not None:
                     scores = scores + _wide(_broadcast_at(bias, b, h, i[:, None], j))
-                scores = scores - slopes[b, h] * np.abs(distance[:, j])
-                scores = np.where(visible[:, j], round_scores(scores), -np.inf)
+                if alibi_slopes is not None:
+                    scores = scores - slopes[b, h] * np.abs(distance)
+                scores = np.where(visible, round_scores(scores), -np.inf)
                 weights, total, lse[rows][i, h] = _softmax(scores, sinks[h])
-                out[rows][i, h] = round_weights(weights) @ values[:, g] * v_descale[b, g] / total
+                out[rows][i, h] = round_weights(weights) @ values[g] * v_descale[b, g] / total
     return out, np.swapaxes(lse, -1, -2)
 
 
@@ -94,7 +96,7 @@ def _spread(size: int, count: int) -> NDArray[np.int64]:
 
 
 def _wide(values: Any) -> Floats:
-    return np.asarray(values).astype(np.float64)
+    return np.asarray(values).astype(np.float64, order="C")
 
 
 def _keys_of(

@@ -27,7 +27,7 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
     if p.is_packed:
         boundaries = [0, *accumulate(p.lengths_q)]
         given |= {"cu_seqlens_q": arrays.holding(boundaries, "int32")}
-        given |= {"max_seqlen_q": max(p.lengths_q)}
+        given |= {"max_seqlen_q": max(1, *p.lengths_q)}
         rows = (boundaries[-1] + _SPARE_TOKENS,)
     q = arrays.normal((*rows, p.heads, p.head_dim), p.dtype)
     out_dtype = p.out_dtype or ("bf16" if p.dtype == "fp8" else p.dtype)
@@ -50,7 +50,7 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
         given["k_descale"] = arrays.holding(random.uniform(0.5, 1.5, per_head), "fp32")
         given["v_descale"] = arrays.holding(random.uniform(0.5, 1.5, kv_heads), "fp32")
     if p.bias:
-        scores = (p.sequences, p.heads, max(p.lengths_q), max(p.lengths_k))
+        scores = (p.sequences, p.heads, max(1, *p.lengths_q), max(1, *p.lengths_k))
         given["bias"] = arrays.normal(scores, p.bias)
     if p.alibi:
         given["alibi_slopes"] = arrays.holding(
@@ -119,18 +119,21 @@ def judge(given: Mapping[str, Any], result: Any, sampled: bool = False) -> list[
             }
         else:
             roundings = {"round_weights": rounded, "round_scores": rounded}
-        plain = rounded(reference.attention(**inputs, **roundings)[0], out.dtype)
+        plain, _ = reference.attention(**inputs, **roundings)
 
     if sampled:
-        out = np.where(np.isnan(exact), np.nan, out.astype(np.float64))
-        lse = lse if lse is None else np.where(np.isnan(exact_lse), np.nan, lse)
-    # Rows of no sequence must stay NaN in a caller's `out`. In a default result they are unspecified.
-    if "cu_seqlens_q" in given:
+        rows, lse_rows = ~np.isnan(exact[..., 0]), ~np.isnan(exact_lse)
+        out, exact, plain = out[rows], exact[rows], plain[rows]
+        lse, exact_lse = lse if lse is None else lse[lse_rows], exact_lse[lse_rows]
+    # Rows of no sequence must stay NaN in a caller's `out`. Elsewhere they are unspecified.
+    if "cu_seqlens_q" in given and not sampled:
         tokens = slice(given["cu_seqlens_q"][0], given["cu_seqlens_q"][-1])
         if "out" not in given:
             out, exact, plain = out[tokens], exact[tokens], plain[tokens]
         if lse is not None:
             lse, exact_lse = lse[:, tokens], exact_lse[:, tokens]
+    with np.errstate(over="ignore"):
+        plain = rounded(plain, out.dtype)
     comparisons = [compare("out", out, exact, tolerance(exact, plain, dtype))]
     if lse is not None:
         comparisons.append(compare("lse", lse, exact_lse, tolerance(exact_lse, None, lse.dtype)))

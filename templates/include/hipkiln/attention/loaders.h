@@ -74,10 +74,12 @@ class ChunkLoader {
 
   template <class Tile>
   HIPKILN_INLINE void queries(Tile& tile, Mbarrier& landed) const {
-    copy(tile, landed, args_.head_dim, [&](int i) {
+    _Pragma("unroll 1")  // The producer has few registers.
+    for (int i = 0; i < Tile::kRows / kRowsAtOnce; ++i) {
       const int token = work_.sequence.queries.begin + work_.query(row(i)).position;
-      return row_of(args_.q, work_.sequence.index, token, work_.heads.begin);
-    });
+      copy_row(tile, i, row_of(args_.q, work_.sequence.index, token, work_.heads.begin), args_.head_dim);
+    }
+    landed.arrive_after_copies();
   }
 
   template <class Tile>
@@ -102,23 +104,22 @@ class ChunkLoader {
 
   template <class Tile>
   HIPKILN_INLINE static void copy_rows(Tile& tile, Mbarrier& landed, int head_dim, const u8* own) {
-    copy(tile, landed, head_dim,
-         [own](int i) { return (const u8*)__shfl_sync(kAllLanes, u64(own), i, kLanesPerRow); });
-  }
-
-  template <class Tile, class RowAddress>
-  HIPKILN_INLINE static void copy(Tile& tile, Mbarrier& landed, int head_dim, RowAddress address) {
-    u8* const first = tile.chunk(row(0), place());
     HIPKILN_UNROLL
     for (int i = 0; i < Tile::kRows / kRowsAtOnce; ++i) {
-      const u8* const source = address(i) + place() * kChunkBytes;
-      HIPKILN_UNROLL
-      for (int p = 0; p < Tile::kPanels; ++p) {
-        copy_chunk(first + p * sizeof(tile.panel[0]) + i * kRowsAtOnce * Tile::kRowBytes,
-                   source + p * Tile::kRowBytes, p * Tile::kPanelColumns + 8 * place() < head_dim);
-      }
+      copy_row(tile, i, (const u8*)__shfl_sync(kAllLanes, u64(own), i, kLanesPerRow), head_dim);
     }
     landed.arrive_after_copies();
+  }
+
+  // The thread's chunk in each panel of its i-th row. Zeros pad the row to the tile's width.
+  template <class Tile>
+  HIPKILN_INLINE static void copy_row(Tile& tile, int i, const u8* source, int head_dim) {
+    u8* const first = tile.chunk(row(0), place()) + i * kRowsAtOnce * Tile::kRowBytes;
+    HIPKILN_UNROLL
+    for (int p = 0; p < Tile::kPanels; ++p) {
+      copy_chunk(first + p * sizeof(tile.panel[0]), source + place() * kChunkBytes + p * Tile::kRowBytes,
+                 p * Tile::kPanelColumns + 8 * place() < head_dim);
+    }
   }
 
   const Args& args_;

@@ -19,11 +19,14 @@ struct QueryTiles {
     const u32 first_head = index / (args.section_heads * args.tiles) * args.section_heads;
     const u32 section_heads = least<u32>(args.section_heads, all_heads - first_head);
     const u32 in_section = index - first_head * args.tiles;
-    const u32 batch_head = first_head + in_section % section_heads;
+    return at(args, first_head + in_section % section_heads,
+              args.tiles - 1 - in_section / section_heads);
+  }
 
-    int tile = args.tiles - 1 - in_section / section_heads;
+  // Heads count on through the batch, unless it is packed; then tiles do.
+  HIPKILN_INLINE static Work at(const Args& args, u32 batch_head, int tile) {
     int sequence = batch_head / args.heads;
-    if (packed) {
+    if (args.cu_seqlens_q.data) {
       sequence = owner_of(args, tile);
       tile -= first_tile(args, sequence);
     }
@@ -51,8 +54,32 @@ struct QueryTiles {
   }
 };
 
+// One of `args.splits` shares of a Work's keys, in whole tiles. The cuts follow the lengths on the
+// device, so some shares may be empty.
+template <class Config>
+HIPKILN_INLINE Work split_of(const Args& args, Work work, u32 split) {
+  const u32 tiles = ceil_div<u32>(most(work.keys.size(), 0), Config::kTileKv), splits = args.splits;
+  const auto start = [&, first = work.keys.begin](u32 s) {
+    return first + int(s * (tiles / splits) + least(s, tiles % splits)) * Config::kTileKv;
+  };
+  work.keys = {start(split), least(start(split + 1), work.keys.end)};
+  work.split = split;
+  return work;
+}
+
+// Prefill that can also fill a device with only a few tiles.
+template <class Config>
+struct SplitQueryTiles {
+  static constexpr bool kSplitsKeys = true;
+
+  HIPKILN_INLINE static Work work(const Args& args, u32 index) {
+    const Work work = QueryTiles<Config>::work(args, args.splits == 1 ? index : index / args.splits);
+    return args.splits == 1 ? work : split_of<Config>(args, work, index % args.splits);
+  }
+};
+
 // Decode: a tile holds all the heads that share a KV head, so K and V are read once for them, and
-// the keys are split over several workgroups. Splits are cut from the lengths on the device.
+// the keys are split over several workgroups.
 template <class Config>
 struct KeySplits {
   static constexpr bool kSplitsKeys = true;
@@ -64,18 +91,12 @@ struct KeySplits {
       return digit;
     };
     const int head = take(args.kv_heads) * args.group;
-    const u32 split = take(args.splits), splits = args.splits;
+    const u32 split = take(args.splits);
     const int tile = take(args.tiles);
 
-    Work work = Work::tile(args, Sequence::at(args, index), {head, head + args.group},
-                           tile * Config::kTileQ, Config::kTileQ);
-    const u32 kv_tiles = ceil_div<u32>(most(work.keys.size(), 0), Config::kTileKv);
-    const auto start = [&, first = work.keys.begin](u32 s) {
-      return first + int(s * (kv_tiles / splits) + least(s, kv_tiles % splits)) * Config::kTileKv;
-    };
-    work.keys = {start(split), least(start(split + 1), work.keys.end)};
-    work.split = split;
-    return work;
+    const Work work = Work::tile(args, Sequence::at(args, index), {head, head + args.group},
+                                 tile * Config::kTileQ, Config::kTileQ);
+    return split_of<Config>(args, work, split);
   }
 };
 
@@ -85,7 +106,7 @@ template <class Order, class Visit>
 HIPKILN_INLINE void for_each_work(const Args& args, Visit visit) {
   u32 place = workgroup_index();
   for (u32 first = 0; first + place < args.work_items; first += args.workgroups) {
-    const Work work = Order::work(args, first + place);
+    const Work work = Order::work(reread(args), first + place);
     if (work.rows.size() > 0) visit(work);
     place = args.workgroups - 1 - place;
   }

@@ -1,9 +1,8 @@
-// The staged schedule, which runs everywhere: one K tile and one V tile in LDS, each refilled
-// through registers while the waves compute with the other.
+// The staged schedule, which runs everywhere: one K tile and one V tile in LDS, and the next of
+// each on its way into registers.
 //
-//   in flight:  V(t)                      |  K(t + 1)             |
-//   computing:  scores and softmax, K(t)  |  output, V(t)         |
-//   then:       write V(t), barrier       |  write K(t + 1), barrier
+//   write K(t), fetch K(t + 1), barrier  |  scores and softmax from K(t)
+//   write V(t), fetch V(t + 1), barrier  |  output from V(t)
 //
 // Each barrier publishes the tile just written, and frees the other one for the next write.
 #pragma once
@@ -45,22 +44,22 @@ HIPKILN_INLINE void staged(const Args& args) {
     Staging<Values, typename T::Element, Kv, T::kThreads> values(
         Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
     keys.fetch();
+    values.fetch();
     const Queries<Config> queries(args, work, lds);
 
     for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
       keys.store(lds.keys);
+      keys.fetch();
       __syncthreads();
-
-      values.fetch();
       auto scores = Product::scores(lds.keys, queries);
       rule.apply(scores, key);
       softmax.update(scores, output);
       const auto weights = Product::round(scores);
       softmax.count_rounded(weights.slice);
-      values.store(lds.values);
-      __syncthreads();
 
-      keys.fetch();
+      values.store(lds.values);
+      values.fetch();
+      __syncthreads();
       Product::accumulate(output, lds.values, weights);
     }
   }

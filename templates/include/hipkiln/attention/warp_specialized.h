@@ -78,8 +78,9 @@ class WarpSpecialized {
 
   // Finding a Work takes a chain of divisions, which the consumers should not wait for.
   HIPKILN_INLINE void announce(const Work& work) {
-    if (thread_index() % kWarpgroupThreads != 0) return;
+    if (Loader::kThreads > 1 && uniform(wave_index()) != Config::kWaves) return;
     works_.fill([&](Work& slot, Mbarrier& written) {
+      if (lane_index() != 0) return;
       slot = work;
       written.arrive();
     });
@@ -157,7 +158,7 @@ class WarpSpecialized {
       wait_for_multiplies<0>(output);
       values_.release();
     }
-    store_results<Config, ValueTile, false>(args, work, softmax, output);
+    store_results<Config, ValueTile, Order::kSplitsKeys>(args, work, softmax, output);
   }
 
   template <class Tile, int Stages>

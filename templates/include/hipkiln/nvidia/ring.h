@@ -43,8 +43,9 @@ HIPKILN_INLINE void async_proxy_fence() { asm volatile("fence.proxy.async.shared
 
 // 16 bytes; or if not `wanted`, zeros, and nothing is read.
 HIPKILN_INLINE void copy_chunk(void* lds, const void* global, bool wanted = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               ::"r"(lds_offset(lds)), "l"(global), "r"(wanted ? 16 : 0) : "memory");
+  asm volatile("{ .reg .pred ignore; setp.eq.b32 ignore, %2, 0;\n"
+               "  cp.async.cg.shared.global [%0], [%1], 16, ignore; }"
+               ::"r"(lds_offset(lds)), "l"(global), "r"(+wanted) : "memory");
 }
 
 HIPKILN_INLINE void wait_for_chunks() { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -16,6 +16,7 @@ _PREFILL_TILES = ((128, 64), (128, 32), (64, 64), (64, 32), (64, 16), (32, 32), 
 _DECODE_TILES = ((16, 64), (16, 32), (16, 16), (32, 64), (32, 32))
 _FEWEST_WAVE_ROWS = 16
 _MOST_THREADS = 1024
+_SPARE_REGISTERS = 1.25  # Before the hint is raised, since the estimate may be this far short.
 _MOST_WAVES_PER_EU = 4  # More hides no more latency, and only takes registers away.
 
 
@@ -27,31 +28,35 @@ def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> StagedInstance:
             for tile_q, tile_kv in (_DECODE_TILES if variant.splits_keys else _PREFILL_TILES)
         )
     )
-    wave_counts = (1, 2, 4, 8) if variant.splits_keys else (4, 8, 2, 1)
+    wave_counts = (2, 4, 8, 1) if variant.splits_keys else (4, 8, 2, 1)
     best: StagedInstance | None = None
-    obstacles: dict[tuple[int, int], str] = {}
+    refusals: dict[tuple[int, int], str] = {}
+    arranged: dict[tuple[int, int], list[StagedInstance]] = {tile: [] for tile in tiles}
 
     for tile, waves in product(tiles, [wishes.waves] if wishes.waves else wave_counts):
         for waves_per_eu in [wishes.waves_per_eu] if wishes.waves_per_eu else (2, 1):
             try:
                 instance = _arrange(arch, variant, *tile, waves, waves_per_eu)
             except Unworkable as error:
-                obstacles.setdefault(tile, str(error))
+                refusals.setdefault(tile, str(error))
                 continue
             if best is None or _drawbacks(instance) < _drawbacks(best):
                 best = instance
-            obstacles.setdefault(tile, _describe(instance))
+            arranged[tile].append(instance)
         if best is not None and not any(_drawbacks(best)):
             break
 
     if best is None:
-        raise Unworkable(obstacles[tiles[0]])
+        raise Unworkable(refusals[tiles[0]])
     if not wishes.waves_per_eu:
         best = _with_highest_occupancy(best)
-    passed_over = tiles[: tiles.index((best.tile_q, best.tile_kv))]
-    return replace(
-        best, given_up=tuple(f"tile {q}x{kv} {obstacles[q, kv]}" for q, kv in passed_over)
-    )
+    given_up = []
+    for tile in tiles[: tiles.index((best.tile_q, best.tile_kv))]:
+        nearest = min(arranged[tile], key=_drawbacks, default=None)
+        given_up.append(
+            f"tile {tile[0]}x{tile[1]} {_describe(nearest) if nearest else refusals[tile]}"
+        )
+    return replace(best, given_up=tuple(given_up))
 
 
 def _check(arch: Arch, wishes: Wishes) -> None:
@@ -113,40 +118,33 @@ def _occupancy(instance: StagedInstance) -> int:
 
 
 def _drawbacks(instance: StagedInstance) -> tuple[int, ...]:
-    """The gravest first. Decode waits for memory, so repeating its scores costs it nothing."""
-    repeats = 0 if instance.variant.splits_keys else instance.waves_v - 1
-    return _excess_registers(instance), repeats, _occupancy(instance) < 2, instance.queries_in_lds
+    """The gravest first: too few registers, scores computed more than once, and nothing to run
+    while a workgroup waits. Decode waits for memory, and was measured to afford its scores twice."""
+    if instance.variant.splits_keys:
+        alone = 2 * instance.lds_bytes > instance.arch.lds_bytes_per_four_simds
+        return _excess_registers(instance), max(0, instance.waves_v - 2), alone
+    return _excess_registers(instance), instance.waves_v - 1, _occupancy(instance) < 2
 
 
 def _describe(instance: StagedInstance) -> str:
-    excess, repeats, alone, _ = _drawbacks(instance)
+    excess, repeats, _ = _drawbacks(instance)
     if excess:
         budget = instance.arch.registers_at(instance.waves_per_eu)
         return f"needs about {instance.register_estimate} registers; a wave has {budget}"
     if repeats:
         return "has too few registers for whole output rows"
-    if alone:
-        return f"leaves one wave a SIMD, with {instance.lds_bytes / KIB:.1f} KiB of LDS"
-    return "has too few registers to hold Q"
+    return f"leaves too few waves on a CU, with {instance.lds_bytes / KIB:.1f} KiB of LDS"
 
 
 def _with_highest_occupancy(instance: StagedInstance) -> StagedInstance:
     """A hint beyond what LDS allows would only make the compiler spill."""
-    arch = instance.arch
-    fewest = max(1, instance.waves // 4)
-    by_lds = arch.waves_per_simd_for_lds(instance.waves, instance.lds_bytes)
-    for waves_per_eu in range(min(by_lds, _MOST_WAVES_PER_EU), fewest, -1):
-        if waves_per_eu % fewest == 0 and instance.register_estimate <= arch.registers_at(
-            waves_per_eu
-        ):
-            return _arrange(
-                arch,
-                instance.variant,
-                instance.tile_q,
-                instance.tile_kv,
-                instance.waves,
-                waves_per_eu,
-            )
-    return _arrange(
-        arch, instance.variant, instance.tile_q, instance.tile_kv, instance.waves, fewest
+    arch, waves = instance.arch, instance.waves
+    step = max(1, waves // 4)
+    by_lds = arch.waves_per_simd_for_lds(waves, instance.lds_bytes)
+    needed = min(arch.registers, instance.register_estimate * _SPARE_REGISTERS)
+    hints = range(step, min(by_lds, _MOST_WAVES_PER_EU) + 1, step)
+    waves_per_eu = max(
+        (n for n in hints if n <= instance.waves_per_eu or needed <= arch.registers_at(n)),
+        default=step,
     )
+    return _arrange(arch, instance.variant, instance.tile_q, instance.tile_kv, waves, waves_per_eu)

@@ -67,14 +67,31 @@ class StagedInstance(AttentionInstance):
         key_loads = ceil_div(self.tile_kv * self._chunks(self.padded_head_dim), self.threads)
         bundles = self.tile_kv // self.value_bundle * self._chunks(self.padded_head_dim_v)
         value_loads = self.value_bundle * ceil_div(bundles, self.threads)
-        per_load = 8 if variant.loads == "narrow" else 4
+        parts = 4 * max(key_loads, value_loads) * (variant.loads == "narrow")
 
-        tiles = output + queries + scores + per_load * max(key_loads, value_loads)
+        tiles = output + queries + scores + 4 * (key_loads + value_loads) + parts
         addresses = key_loads + value_loads + 8 * (variant.kv_layout == "paged")
         operands = 3 * max(4, operand(instruction.depth)) + columns * operand(self.tile_kv)
         rule = 16 + scores if variant.scores == "general" else 0
         rounded_sums = columns * instruction.rows // groups * (variant.dtype == "fp8")
-        return tiles + addresses + operands + rule + rounded_sums + 8 * columns + 24
+        if arch.platform == "nvidia":
+            # ptxas loads operands far ahead, and widens FP8 operands to fp16 in registers.
+            rule = max(rule, 36) + 48 * (variant.dtype == "fp8") + 8 * (variant.loads == "narrow")
+        total = tiles + addresses + operands + rule + rounded_sums + 8 * columns + 24
+        # Past 256, registers come in classes or banks, and not every value may go in each.
+        return total if total <= 256 else total * 9 // 8
+
+    @property
+    def workgroups_per_cu(self) -> int:
+        """LDS may allow a workgroup or two more than a whole number of waves per SIMD says."""
+        arch = self.arch
+        waves_per_simd = max(
+            self.waves_per_eu, arch.register_file * 4 // (5 * self.register_estimate)
+        )
+        resident = min(
+            arch.lds_bytes_per_four_simds // self.lds_bytes, 4 * waves_per_simd // self.waves
+        )
+        return max(1, resident // arch.cus_per_four_simds)
 
     def _chunks(self, head_dim: int) -> int:
         return head_dim * DTYPE_BYTES[self.variant.kv_dtype] // CHUNK_BYTES

@@ -28,6 +28,10 @@ class WarpSpecializedInstance(AttentionInstance):
         return self.variant.kv_layout == "dense"
 
     @property
+    def has_merge(self) -> bool:
+        return True
+
+    @property
     def threads(self) -> int:
         return (self.waves + _WARPGROUP_WAVES) * self.arch.wave_size
 
@@ -88,7 +92,7 @@ def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> WarpSpecializedInst
         raise Unworkable(f"tile.kv is at most {longest} here")
 
     given_up: list[str] = []
-    for tile_kv in [wishes.tile_kv] if wishes.tile_kv else (128, 96, 80, 64, 32):
+    for tile_kv in [wishes.tile_kv] if wishes.tile_kv else (128, 112, 96, 64, 32):
         for queries_in_lds in (False, True):
             instance = WarpSpecializedInstance(
                 arch,
@@ -102,9 +106,15 @@ def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> WarpSpecializedInst
                 queries_in_lds,
             )
             if not (obstacle := _obstacle(instance)):
-                return replace(instance, given_up=tuple(given_up))
+                return replace(_deepened(instance), given_up=tuple(given_up))
         given_up.append(f"tile {tile_q}x{tile_kv} {obstacle}")
     raise Unworkable(given_up[-1])
+
+
+def _deepened(instance: WarpSpecializedInstance) -> WarpSpecializedInstance:
+    """On an H100, a third stage gained up to 6% with tensor copies, and lost as much without."""
+    deeper = replace(instance, stages=3)
+    return deeper if instance.uses_tensor_maps and not _obstacle(deeper) else instance
 
 
 def _obstacle(instance: WarpSpecializedInstance) -> str:
@@ -112,5 +122,6 @@ def _obstacle(instance: WarpSpecializedInstance) -> str:
     if instance.lds_bytes > arch.lds_bytes:
         return f"needs {instance.lds_bytes // KIB} KiB of LDS; {arch} has {arch.lds_bytes // KIB}"
     if instance.register_estimate > instance.consumer_registers:
-        return f"needs about {instance.register_estimate} registers; a wave has {instance.consumer_registers}"
+        budget = instance.consumer_registers
+        return f"needs about {instance.register_estimate} registers; a wave has {budget}"
     return ""
