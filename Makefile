@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
-PYTEST_FLAGS ?= -n auto
+PYTEST_FLAGS ?= -n auto --dist loadgroup
 
 BIN := .venv/bin
 HIPKILN := $(BIN)/hipkiln
@@ -13,7 +13,9 @@ comma := ,
 HOPPER = $(filter 9.0,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))
 CUDA_EXTRAS = cuda$(if $(shell command -v nvcc),,$(comma)nvcc)
 
-.PHONY: help demo test lint snapshot check-snapshot kill-builds
+ARCHES ?= gfx942 gfx950 gfx90a gfx1100 gfx1151 gfx1201 gfx1250 $(if $(HOPPER),sm_90)
+
+.PHONY: help demo test verify lint snapshot check-snapshot kill-builds mutate
 
 help: ## List these targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -26,6 +28,12 @@ demo: .venv/has-hipkiln ## Build the quickstart set and run attention, on the GP
 
 test: .venv/has-tests ## Run the tests.
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+verify: .venv/has-hipkiln ## Check every default instance of every arch. Resumes if interrupted.
+	for arch in $(ARCHES); do \
+	  $(HIPKILN) build --arch $$arch -o build/verify/$$arch && \
+	  $(HIPKILN) verify --resume build/verify/$$arch || exit; \
+	done
 
 lint: .venv/has-tests ## Check style and types.
 	$(BIN)/ruff check .
@@ -40,6 +48,9 @@ check-snapshot: .venv/has-hipkiln ## Fail with a diff if build/snapshot is out o
 
 kill-builds: .venv/has-tests ## Kill 100 builds at random moments, checking the library each time.
 	KILLED_BUILDS=100 $(BIN)/python -m pytest tests/toolchain/test_bad_days.py -k random_moments
+
+mutate: .venv/has-hipkiln ## Break each barrier and wait in turn, and see that verify notices.
+	PYTHONPATH=tests $(BIN)/python -m mutation.run
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

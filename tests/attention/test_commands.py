@@ -1,0 +1,102 @@
+"""`run`, `explain` and `verify`, on the quickstart set."""
+
+import json
+import shlex
+import shutil
+from importlib.resources import files
+
+import pytest
+from click.testing import CliRunner
+
+from hipkiln import render
+from hipkiln.cli import main
+from hipkiln.matrix import make_instance, select
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.problem import Numbers
+from hipkiln.toolchain import build
+
+ARCHES = ["gfx942", "gfx950", "gfx1151"]
+
+
+def hipkiln(*words):
+    return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def quickstart(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quickstart")
+    build(select(files("hipkiln") / "instances.yaml", ["quickstart"], ARCHES).instances, folder)
+    return folder
+
+
+@pytest.mark.xdist_group("quickstart")
+class TestQuickstart:
+    def test_every_instance_matches_float64_at_its_tile_edges_and_a_rerun_resumes(self, quickstart):
+        first = hipkiln("verify", quickstart, "--device=emulator")
+        assert first.exit_code == 0, first.output
+        for arch in ARCHES:
+            assert f"emulator:{arch} (emulated): 4 of 4 instances passed" in first.output
+        again = json.loads(
+            hipkiln("verify", quickstart, "--device=emulator", "--resume", "--json").stdout
+        )
+        assert [each["resumed"] for each in again["instances"]] == [True] * 12
+
+    def test_run_names_the_device_the_kernel_and_the_error(self, quickstart):
+        words = ["run", "attention", "-l", quickstart, "--device=emulator:gfx950", "--seqlen-q=70"]
+        assert (
+            "device: emulator:gfx950 (emulated)\nkernel: attn_bf16_d128" in hipkiln(*words).output
+        )
+        report = json.loads(hipkiln(*words, "--json").stdout)
+        assert report["passed"] and 0 < report["errors"]["out"] < 0.02
+
+    def test_explain_gives_a_reason_for_every_instance(self, quickstart):
+        words = ["explain", "attention", "-l", quickstart, "--arch=gfx942", "--head-dim=64"]
+        report = json.loads(hipkiln(*words, "--json").stdout)
+        reasons = {each["instance"][:13]: each["reason"] for each in report["instances"]}
+        assert report["launches"][0]["kernel"].startswith("attn_bf16_d64") and len(reasons) == 4
+        assert reasons["attn_bf16_d12"].startswith("would serve")
+        assert reasons["attn_fp16_d64"].startswith("has dtype fp16")
+        miss = hipkiln(*words, "--softcap=30")
+        assert miss.exit_code == 1 and "head_dim: 64, scores: general}" in miss.output
+
+    @pytest.mark.parametrize(
+        "flags",
+        [
+            "--heads=0",
+            "--seqlen-q=1,2 --seqlen-k=1,2,3",
+            "--seqlen-q=1x",
+            "--window=3",
+            "--heads=3 --kv-heads=2",
+        ],
+    )
+    def test_bad_input_exits_with_2(self, quickstart, flags):
+        assert hipkiln("run", "attention", "-l", quickstart, *flags.split()).exit_code == 2
+
+
+def test_explain_needs_no_build(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = hipkiln("explain", "attention", "--arch=gfx1100", "--seqlen-q=1", "--seqlen-k=8192")
+    assert (
+        result.exit_code == 0 and "chosen: attn_bf16_d128_paged_general_split_kv" in result.output
+    )
+
+
+def test_verify_names_a_wrong_case_as_a_command_that_fails_again(tmp_path, monkeypatch):
+    sources, path = render.shipped_sources(), "include/hipkiln/attention/work.h"
+    assert "args.window_right + 1" in sources[path]
+    sources[path] = sources[path].replace("args.window_right + 1", "args.window_right")
+    monkeypatch.setattr(render, "shipped_sources", lambda: sources)
+    build([make_instance("attention", "gfx950", dtype="fp16", head_dim=64)], tmp_path / "built")
+    folder = shutil.move(tmp_path / "built", tmp_path / "a 'broken' library")
+
+    result = hipkiln("verify", folder, "--device=emulator")
+    assert result.exit_code == 1 and "0 of 1 instances passed" in result.output
+    command = next(line for line in result.output.splitlines() if line.startswith("  hipkiln run"))
+    again = hipkiln(*shlex.split(command)[1:])
+    assert again.exit_code == 1 and "WRONG" in again.output
+
+
+def test_lengths_are_written_as_they_are_read():
+    assert Numbers.parse("2048,1x3,7") == (2048, 1, 1, 1, 7)
+    problem = AttentionProblem(seqlen_q=(2048, 1, 1, 1), window=(-1, 0), causal=True)
+    assert problem.flags == ["attention", "--seqlen-q=2048,1x3", "--causal", "--window=-1,0"]

@@ -1,0 +1,107 @@
+"""Shapes, strides, layouts and features, drawn together. A failure prints the command to rerun."""
+
+import random
+import shlex
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.tools.trial import attempt
+from support.devices import EMULATED, GPU, arch_of, library_on
+
+HEAD_DIMS = [(dim, dim) for dim in range(8, 257, 8)] + [(512, 512), (192, 128), (576, 512)]
+# Compiling is what costs time, so each pair of types and dims is used for several problems.
+KINDS_PER_ARCH, KINDS_ON_A_GPU, PROBLEMS_PER_KIND = 3, 12, 8
+
+
+def rarely(strategy):
+    return st.sampled_from([False, False, False, True]).flatmap(
+        lambda on: strategy if on else st.none()
+    )
+
+
+@st.composite
+def problems(draw, dtypes, dims):
+    batch, kv_heads = draw(st.integers(1, 3)), draw(st.integers(1, 2))
+    packed = draw(st.booleans())
+    layout = draw(st.sampled_from(["dense", "packed", "cache", "paged"]))
+    most_queries = draw(st.sampled_from([1, 16, 40, 280 if dims[0] <= 256 else 40]))
+
+    def lengths(longest, vary):
+        return draw(
+            st.lists(
+                st.integers(0, longest),
+                min_size=batch if vary else 1,
+                max_size=batch if vary else 1,
+            )
+        )
+
+    seqlen_q = [most_queries - n for n in lengths(most_queries, packed)]
+    short = max(seqlen_q) <= 16
+    views = draw(st.sampled_from(["contiguous", "strided", "strided", "unaligned"]))
+    wide = views != "unaligned" and (dtypes[1] != "fp8" or dims[0] % 16 == 0)
+    return AttentionProblem(
+        batch=batch,
+        heads=kv_heads * draw(st.sampled_from([1, 2, 5] if short else [1, 2])),
+        kv_heads=kv_heads,
+        seqlen_q=seqlen_q,
+        seqlen_k=[330 - n for n in lengths(330, layout != "dense")],
+        head_dim=dims[0],
+        head_dim_v=dims[1],
+        dtype=dtypes[0],
+        kv_dtype=dtypes[1],
+        packed=packed,
+        kv_layout=layout,
+        page_size=draw(st.sampled_from([16, 1, 7, 48, 256])) if layout == "paged" else None,
+        views=views,
+        causal=draw(st.booleans()),
+        window=draw(rarely(st.tuples(st.integers(-1, 90), st.integers(-1, 20)))),
+        scale=draw(rarely(st.sampled_from([0.2, 0.0, -0.1]))),
+        softcap=draw(rarely(st.sampled_from([2.0, 50.0]))),
+        bias=draw(rarely(st.sampled_from(["fp32", "fp16", "bf16"]))),
+        alibi=bool(draw(rarely(st.just(True)))),
+        sinks=draw(st.booleans()),
+        lse=True,
+        num_splits=draw(rarely(st.integers(1, 9))) if wide and short and max(seqlen_q) else None,
+        late_peak=draw(st.booleans()),
+        seed=draw(st.integers(0, 999)),
+    )
+
+
+def check_kind(library, number):
+    arch = arch_of(library)
+    choose = random.Random(f"{arch} {number}").choice
+    dtypes = [("fp16", "fp16"), ("bf16", "bf16")]
+    dtypes += [(choose(["fp16", "bf16"]), "fp8"), ("fp8", "fp8")] if arch.fp8 else []
+
+    @seed(f"{arch} {number}")
+    @settings(
+        max_examples=PROBLEMS_PER_KIND,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(problems(dtypes[-1 - number % len(dtypes)], choose(HEAD_DIMS)))
+    def check(problem):
+        outcome = attempt(library, problem)
+        command = shlex.join(["hipkiln", "run", *problem.flags, f"--device={library.device}"])
+        assert outcome.passed, "\n".join(
+            [*map(str, outcome.comparisons), *outcome.kernels, command]
+        )
+
+    check()
+
+
+@pytest.mark.parametrize("number", range(KINDS_PER_ARCH))
+@pytest.mark.parametrize("arch", EMULATED)
+def test_results_match_float64(arch, number):
+    check_kind(library_on(arch), number)
+
+
+@pytest.mark.parametrize("number", range(KINDS_ON_A_GPU))
+@pytest.mark.parametrize("arch", [GPU])
+def test_results_match_float64_on_the_gpu(arch, number):
+    check_kind(library_on(arch), number)

@@ -1,0 +1,78 @@
+"""Plans attention from bare descriptions of tensors, with no memory and no compiled kernel."""
+
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from hipkiln.arches import ARCHES
+from hipkiln.matrix import select
+from hipkiln.runtime.attention import attention_fields
+from hipkiln.runtime.tensors import Tensor, contiguous_strides
+from hipkiln.tools.explain import dispatcher_for
+
+SHIPPED = Path(str(files("hipkiln") / "instances.yaml"))
+
+
+@cache
+def default_instances(arch):
+    return select(SHIPPED, ["default"], [arch]).instances
+
+
+def dispatcher_of(instances):
+    with TemporaryDirectory() as folder:
+        return dispatcher_for(instances, Path(folder))
+
+
+@cache
+def default_dispatcher(arch):
+    return dispatcher_of(default_instances(arch))
+
+
+def tensor(slot, dtype, *shape, strides=None, offset_bytes=0):
+    """Tensors in different slots do not overlap."""
+    return Tensor(
+        ((slot + 1) << 50) + offset_bytes, dtype, shape, strides or contiguous_strides(shape)
+    )
+
+
+def fp8_of(arch):
+    return "fp8_e4m3fnuz" if ARCHES[arch].fp8 == "fnuz" else "fp8_e4m3fn"
+
+
+def plan(arch, q, k, v, dispatcher=None, **keywords):
+    dispatcher = dispatcher or default_dispatcher(arch)
+    fields = attention_fields(q, k, v, **keywords)
+    return dispatcher.plan("attention", arch, ARCHES[arch].compute_units, fields)
+
+
+def call(arch, dtypes, dims, layout, shape, general=False, aligned=True):
+    """The arguments of `plan`. `shape` is batch, heads, KV heads and the longest query count."""
+    dtype, kv_dtype = (fp8_of(arch) if each == "fp8" else each for each in dtypes)
+    batch, heads, kv_heads, queries = shape
+    keywords = {"softcap": 30.0} if general else {}
+    rows, slots = (batch, queries), (batch, 4096)
+    if layout in ("packed", "packed over pages"):
+        rows = (batch * queries,)
+        keywords |= {"cu_seqlens_q": tensor(3, "int32", batch + 1), "max_seqlen_q": queries}
+    if layout == "packed":
+        slots = (batch * 4096,)
+        keywords["cu_seqlens_k"] = tensor(4, "int32", batch + 1)
+    if layout in ("cache", "pages", "packed over pages"):
+        keywords["seqlens_k"] = tensor(5, "int32", batch)
+    if layout in ("pages", "packed over pages"):
+        slots = (999, 16)
+        keywords["block_table"] = tensor(6, "int32", batch, 256)
+    return {
+        "q": tensor(0, dtype, *rows, heads, dims[0]),
+        "k": tensor(1, kv_dtype, *slots, kv_heads, dims[0], offset_bytes=0 if aligned else 2),
+        "v": tensor(2, kv_dtype, *slots, kv_heads, dims[1]),
+        **keywords,
+    }
+
+
+LAYOUTS = ("dense", "packed", "cache", "pages", "packed over pages")
+SIXTEEN_BIT = (("fp16", "fp16"), ("bf16", "bf16"))
+FP8_CACHE = (("fp16", "fp8"), ("bf16", "fp8"))
+ALL_FP8 = (("fp8", "fp8"),)
+HEAD_DIMS = (*((dim, dim) for dim in range(8, 257, 8)), (512, 512), (192, 128), (576, 512))

@@ -1,0 +1,62 @@
+"""The shipped `default` set, compiled. `make verify` does every instance; this is CI's share."""
+
+import pytest
+
+from hipkiln.arches import ARCHES
+from hipkiln.errors import HipkilnError
+from hipkiln.toolchain import build
+from hipkiln.toolchain.compilers import Compilers
+from hipkiln.tools.verify import verify
+from support.needs import needs
+from support.planning import default_instances
+
+pytestmark = pytest.mark.slow
+
+_SIZES = ("tile", "waves", "waves_per_eu", "head_dim", "head_dim_v", "buffers")
+
+
+def traits(instance):
+    """What takes an instance through other code than its neighbours."""
+    layout = ("schedule", "instruction", "queries_in_lds", "value_bundle")
+    found = {(name, str(value)) for name, value in instance.axes.items() if name not in _SIZES}
+    found |= {(name, getattr(instance, name, None)) for name in layout}
+    found.add(("shares V's columns", getattr(instance, "waves_v", 1) > 1))
+    return {(instance.op, *trait) for trait in found}
+
+
+def covering_sample(instances):
+    """A few instances that between them have every trait."""
+    missing, sample = set().union(*map(traits, instances)), []
+    while missing:
+        sample.append(max(instances, key=lambda each: len(traits(each) & missing)))
+        missing -= traits(sample[-1])
+    return sample
+
+
+def spilling(manifest):
+    return [each.name for each in manifest.instances if each.spills or each.scratch_bytes]
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_it_compiles_without_spills_and_a_covering_sample_is_right(arch, tmp_path):
+    instances = default_instances(arch)
+    sample = covering_sample(instances)
+    manifest = build(
+        instances if arch == "gfx942" else sample, tmp_path, toolchain="bundled"
+    ).manifest
+    assert spilling(manifest) == []
+    if ARCHES[arch].emulated:
+        names = {each.name for each in sample}
+        placed = [(each, f"emulator:{arch}") for each in manifest.instances if each.name in names]
+        verdicts = list(verify(tmp_path, manifest, placed))
+        assert [failure for each in verdicts for failure in each.failures] == []
+        assert len(verdicts) == len(sample)
+
+
+def test_gfx942_has_no_spills_through_hipcc(tmp_path):
+    """`.ci/run` points hipcc at clang 19, the generation in ROCm 6.4."""
+    try:
+        Compilers().choose(ARCHES["gfx942"], "hipcc")
+    except HipkilnError as error:
+        needs(False, str(error))
+    assert spilling(build(default_instances("gfx942"), tmp_path, toolchain="hipcc").manifest) == []
