@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import repeat
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,7 +30,7 @@ from hipkiln.runtime.library import Library
 from hipkiln.runtime.target import Target
 from hipkiln.toolchain.includes import Includes
 from hipkiln.tools.trial import attempt
-from mutation.mutants import Call, Mutant, mutants
+from mutation.mutants import Call, Mutant, mutants, replaced
 
 ONE_ARCH_PER_FAMILY = ("gfx942", "gfx950", "gfx1151", "gfx1201", "gfx1250")
 # With the headers that an instance includes, these axes decide how it synchronises.
@@ -54,13 +53,16 @@ def representatives(instances: Sequence[Instance]) -> list[Instance]:
     ]
 
 
-def headers_of(folder: Path) -> dict[str, str]:
-    """The primitives are left out: the emulator has its own."""
-    return {
-        path: file.read(folder).decode()
-        for path, file in Manifest.read(folder).sources.items()
-        if path.startswith("include/") and not path.endswith("/primitives.h")
-    }
+def sources_of(folder: Path) -> dict[str, str]:
+    return {path: f.read(folder).decode() for path, f in Manifest.read(folder).sources.items()}
+
+
+def mutants_of(folder: Path) -> list[Mutant]:
+    """Of the headers in use, less the primitives: the emulator has its own."""
+    sources = sources_of(folder)
+    includes = Includes(sources)
+    used = {path for each in Manifest.read(folder).instances for path in includes.of(each.source)}
+    return list(mutants({path: sources[path] for path in used if Path(path).stem != "primitives"}))
 
 
 class EditedEmulator(Emulator):
@@ -94,26 +96,25 @@ def failure(library: Library, case: Problem) -> str | None:
         return str(error)
 
 
-def reach(folder: Path, calls: Sequence[Call], instance: BuiltInstance) -> list[tuple[Call, Trial]]:
-    """Which of the instance's cases get to which call. Each call first sets a flag of its own."""
+def reach(folder: Path, calls: Sequence[Call], instance: BuiltInstance) -> dict[Problem, set[Call]]:
+    """The calls that each of the instance's cases gets to. Each first sets a flag of its own."""
     flags = np.zeros(len(calls), np.uint8)
-    headers = headers_of(folder)
-    for index, call in sorted(enumerate(calls), key=lambda each: -each[1].start):
-        text, probe = headers[call.header], f"*(volatile char*){flags.ctypes.data + index} = 1, "
-        headers[call.header] = text[: call.start] + probe + text[call.start :]
-    reached = []
-    with edited(folder, headers) as libraries:
+    probes = [
+        (call, f"(*(volatile char*){address} = 1, {call.text})")
+        for address, call in enumerate(calls, flags.ctypes.data)
+    ]
+    reached = {}
+    with edited(folder, replaced(sources_of(folder), probes)) as libraries:
         for case in OPS[instance.op].edge_cases(instance.name, instance.axes):
             flags[:] = 0
             if reason := failure(libraries[instance.arch], case):
                 raise SystemExit(f"{instance.name} fails before any mutation: {reason}")
-            reached += [(calls[index], (instance, case)) for index in np.flatnonzero(flags)]
+            reached[case] = {calls[index] for index in np.flatnonzero(flags)}
     return reached
 
 
 def first_failure(folder: Path, mutant: Mutant, trials: Sequence[Trial]) -> str | None:
-    header = mutant.call.header
-    with edited(folder, {header: mutant.applied_to(headers_of(folder)[header])}) as libraries:
+    with edited(folder, mutant.edits(sources_of(folder))) as libraries:
         reasons = (failure(libraries[instance.arch], case) for instance, case in trials)
         return next(filter(None, reasons), None)
 
@@ -125,31 +126,32 @@ def main(file: Path | None, scratch: Path) -> int:
     toolchain.build(
         representatives([each for each in offered if each.arch.name in ONE_ARCH_PER_FAMILY]), folder
     )
-    manifest = Manifest.read(folder)
-    includes = Includes({path: f.read(folder).decode() for path, f in manifest.sources.items()})
-    used = {header for each in manifest.instances for header in includes.of(each.source)}
-    planted = list(mutants({p: text for p, text in headers_of(folder).items() if p in used}))
-    calls = list(dict.fromkeys(mutant.call for mutant in planted))
+    instances, planted = Manifest.read(folder).instances, mutants_of(folder)
+    calls = list({call for mutant in planted for call in mutant.calls})
 
-    trials, escaped = defaultdict(list), []
+    escaped = []
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for reached in pool.map(partial(reach, folder, calls), manifest.instances):
-            for call, trial in reached:
-                trials[call].append(trial)
-        reasons = pool.map(
-            first_failure, repeat(folder), planted, [trials[m.call] for m in planted]
+        reached = list(
+            zip(instances, pool.map(partial(reach, folder, calls), instances), strict=True)
         )
-        for mutant, reason in zip(planted, reasons, strict=True):
-            count = len(trials[mutant.call])
-            escape = f"SURVIVED {count} cases" if count else "NOT REACHED"
-            print(f"{mutant} line {mutant.call.line}: {reason or escape}", flush=True)
+        trials = [
+            [
+                (instance, case)
+                for instance, cases in reached
+                for case, seen in cases.items()
+                if seen.issuperset(mutant.calls)
+            ]
+            for mutant in planted
+        ]
+        reasons = pool.map(partial(first_failure, folder), planted, trials)
+        for mutant, tried, reason in zip(planted, trials, reasons, strict=True):
+            escape = f"SURVIVED {len(tried)} cases" if tried else "NOT REACHED"
+            print(f"{mutant} line {mutant.calls[0].line}: {reason or escape}", flush=True)
             if not reason:
                 escaped.append(mutant)
 
-    print(
-        f"\ncaught {len(planted) - len(escaped)} of {len(planted)} mutants of {len(calls)} "
-        f"calls, on {len(manifest.instances)} instances"
-    )
+    caught = len(planted) - len(escaped)
+    print(f"\ncaught {caught} of {len(planted)} mutants, on {len(instances)} instances")
     unexplained = [mutant for mutant in escaped if str(mutant) not in MANUAL.read_text()]
     for mutant in unexplained:
         print(f"{MANUAL.name} gives no reason for {mutant}")
