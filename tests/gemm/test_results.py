@@ -17,6 +17,7 @@ from gemm.helpers import (
     problems,
 )
 from hipkiln.ops.gemm_fp8.cases import edge_cases
+from hipkiln.ops.gemm_fp8.reference import dequantized
 from hipkiln.ops.gemm_fp8.trial import judge
 from hipkiln.runtime.gemm_fp8 import COUNTER_BYTES
 from hipkiln.tools.trial import attempt
@@ -33,6 +34,26 @@ def test_each_instance_at_its_edges(each_lib):
 @given(data=st.data())
 def test_any_shape_mode_reduction_and_split(each_lib, data):
     assert_right(each_lib, **data.draw(problems(each_lib, longest_side=70)))
+
+
+@pytest.mark.parametrize("scales", ["row", "block"])
+def test_sums_keep_the_precision_of_fp32(each_lib, scales):
+    """The judge must allow for Hopper's short sums. These arches have no such excuse."""
+    call = arguments(each_lib, m=5, n=33, k=2064, scales=scales, out_dtype="fp32", split_k=3)
+    inputs = [call[name] for name in ("a", "b", "a_scale", "b_scale")]
+    left, right = dequantized(*inputs, np.arange(5), np.arange(33))
+    error = np.abs(each_lib.gemm_fp8(**call) - left @ right.T)
+    assert (error <= 2.0**-19 * np.sqrt(left**2 @ (right**2).T)).all()
+
+
+def test_the_judge_allows_what_an_h100_gave(lib):
+    call = arguments(
+        lib, m=1, n=125, k=128, scales="tensor", out_dtype="fp32", views="strided", seed=1
+    )
+    out = lib.gemm_fp8(**call)
+    assert out[0, 124] == pytest.approx(-156.5417, abs=1e-3)
+    out[0, 124] = -156.474
+    assert judge(call, out)[0].passed
 
 
 @pytest.mark.parametrize("exact", [False, True])

@@ -18,7 +18,8 @@ def tolerance(exact: Floats, plain: Floats | None, dtype: Any, terms: Floats | f
     last place. Both are taken row by row, so that rows of large values excuse no others.
 
     Where `plain` rounds only its result, `terms` is the 2-norm of what each element sums. The sum
-    may be off by 2^-10 of that: Hopper's FP8 matrix unit adds in about 14 bits.
+    may be off by 2^-8 of that. Hopper's FP8 matrix unit cuts every term down to the 14 leading bits
+    of the largest, which over 128 Gaussian terms costs up to 2^-9 in one sum of a million.
 
     Without `plain` the result is an fp32 statistic such as the LSE, which is good to 2^-15 of its
     size or of 1: its inputs are long fp32 sums, and it passes through approximate exp2 and log2.
@@ -32,7 +33,7 @@ def tolerance(exact: Floats, plain: Floats | None, dtype: Any, terms: Floats | f
     # FP8 is always scaled into range, so only its precision matters.
     floor = 2.0**-126 if info.bits == 8 else float(info.smallest_normal)
     ulp = 2.0 ** (np.floor(np.log2(np.maximum(largest, floor))) - info.nmant)
-    return np.broadcast_to(2 * plain_error + ulp + terms * 2.0**-10, exact.shape)
+    return np.broadcast_to(2 * plain_error + ulp + terms * 2.0**-8, exact.shape)
 
 
 @dataclass(frozen=True)
