@@ -72,7 +72,8 @@ def served_head_dims(arch, dtypes, shape):
 
 def test_the_manuals_table_is_what_the_dispatcher_answers():
     lines = [
-        "| Arch | Evidence | fp16, bf16 | FP8 cache | FP8 Q, K, V | FP8 encoding | Matrix instructions |",
+        "| Arch | Evidence | fp16, bf16 | FP8 cache | FP8 Q, K, V | FP8 encoding "
+        "| Matrix instructions |",
         "|---|---|---|---|---|---|---|",
     ]
     for name, arch in ARCHES.items():

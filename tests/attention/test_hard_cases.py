@@ -208,8 +208,8 @@ def test_views(lib, queries):
 
 def test_latent_attention_decodes_with_v_as_a_view_of_k(lib):
     given = inputs(
-        lib, heads=20, kv_heads=1, seqlen_q=(1, 2), seqlen_k=(300, 45), head_dim=576, head_dim_v=512,
-        page_size=64,
+        lib, heads=20, kv_heads=1, seqlen_q=(1, 2), seqlen_k=(300, 45), head_dim=576,
+        head_dim_v=512, page_size=64,
     )  # fmt: skip
     given["v"] = given["k"][..., :512]
     assert "split_kv" in kernels(lib, given)[0]

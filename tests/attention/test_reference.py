@@ -14,7 +14,7 @@ from hipkiln.tools.trial import arguments
 
 
 def pytorch(q, k, v, scale, window, bias, slopes, sinks, softcap):
-    """One sequence. Masks, bias and ALiBi are an additive mask, and a sink is a key without value."""
+    """One sequence. Masks, bias and ALiBi are added to the scores; a sink is a key of value 0."""
     q, k, v = (torch.from_numpy(np.asarray(x, np.float64)).transpose(0, 1) for x in (q, k, v))
     k, v = (x.repeat_interleave(len(q) // len(x), 0) for x in (k, v))
     sq, sk = q.shape[1], k.shape[1]

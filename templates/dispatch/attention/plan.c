@@ -8,7 +8,6 @@ _Static_assert(sizeof(hipkiln_attention_mapped_args) <= HIPKILN_MAX_KERNARG_BYTE
 
 enum {
   SECTION_BYTES = 16 << 20, /* Of K and V in use at once: well inside the L2 of current GPUs. */
-  SPLITS_PER_MERGE_THREAD = 4,
   MOST_MERGE_SLICES = 32,
 };
 
@@ -26,7 +25,7 @@ static hipkiln_status prepare_splits(hipkiln_plan* plan, const attention_call* c
   args->split_values = workspace.data;
   args->split_totals = args->split_values + slots * call->head_dim_v;
   args->merge_slices = 1;
-  while (args->merge_slices < least(args->splits / SPLITS_PER_MERGE_THREAD, MOST_MERGE_SLICES)) {
+  while (args->merge_slices < least(ceil_div(args->splits, HIPKILN_MERGE_BATCH), MOST_MERGE_SLICES)) {
     args->merge_slices *= 2;
   }
   return HIPKILN_OK;

@@ -4,6 +4,7 @@
 enum {
   HIPKILN_MAX_SEQLEN = 1 << 29, /* Also stands for an unbounded window. Sums of three fit an int. */
   HIPKILN_MERGE_THREADS = 256,
+  HIPKILN_MERGE_BATCH = 4, /* How many splits a thread loads at once. */
   HIPKILN_MERGE_LDS_BYTES = HIPKILN_MERGE_THREADS * 32,
 };
 

@@ -23,6 +23,7 @@ struct Partial {
 // splits still keep many loads in flight. The order of the sums is fixed, and so is the result.
 template <class Config>
 HIPKILN_INLINE void merge_splits(const Args& args) {
+  constexpr int kBatch = HIPKILN_MERGE_BATCH;
   struct Lds {
     Partial partials[HIPKILN_MERGE_THREADS];
   };
@@ -39,24 +40,33 @@ HIPKILN_INLINE void merge_splits(const Args& args) {
                       query.position < sequence.queries.size();
 
   Partial partial;
-  if (exists) {
-    const i64 first = first_split_slot(args, index, query);
-    _Pragma("unroll 4")
-    for (int split = slice; split < args.splits; split += args.merge_slices) {
-      const i64 slot = first + split;
-      partial.add(load_global<Floats<4>>(args.split_values + slot * args.head_dim_v + dim),
-                  load_global<Floats<2>>(args.split_totals + 2 * slot));
+  const i64 first_slot = first_split_slot(args, index, query);
+  for (int first = slice; exists && first < args.splits; first += kBatch * args.merge_slices) {
+    Floats<4> sums[kBatch];
+    Floats<2> totals[kBatch];
+    HIPKILN_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      const i64 slot = first_slot + least(first + i * args.merge_slices, args.splits - 1);
+      sums[i] = load_global<Floats<4>>(args.split_values + slot * args.head_dim_v + dim);
+      totals[i] = load_global<Floats<2>>(args.split_totals + 2 * slot);
+    }
+    HIPKILN_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * args.merge_slices < args.splits) partial.add(sums[i], totals[i]);
     }
   }
-  store_lds(&partials->sums, partial.sums);
-  store_lds(&partials->total, bit_cast<Floats<2>>(partial.total));
-  __syncthreads();
+
+  for (u32 half = args.merge_slices / 2; half > 0; half /= 2) {
+    if (half <= slice && slice < 2 * half) {
+      store_lds(&partials->sums, partial.sums);
+      store_lds(&partials->total, bit_cast<Floats<2>>(partial.total));
+    }
+    __syncthreads();
+    const Partial* const theirs = partials + half * width;
+    if (slice < half) partial.add(load_lds<Floats<4>>(&theirs->sums), load_lds<Floats<2>>(&theirs->total));
+  }
   if (!exists || slice != 0) return;
 
-  for (int other = 1; other < args.merge_slices; ++other) {
-    const Partial* const theirs = partials + other * width;
-    partial.add(load_lds<Floats<4>>(&theirs->sums), load_lds<Floats<2>>(&theirs->total));
-  }
   const OutputRow<Config> out(args, sequence, query, partial.total);
   if (dim == 0) out.store_lse();
   const Floats<4> sums = partial.sums;

@@ -10,16 +10,21 @@ namespace hipkiln::attention {
 template <class Config>
 using QueryDepth = Slices<typename Config::Mma, Config::kHeadDim * Config::Mma::Element::kBytes>;
 
+template <class Config>
+HIPKILN_INLINE const u8* query_row(const Args& args, const Work& work, int column) {
+  const Query query = work.query(Tiles<Config>::row(column));
+  const int token = work.sequence.queries.begin + query.position;
+  return row_of(args.q, work.sequence.index, token, query.head);
+}
+
 // The lane's n-th piece of one query. Zeros pad it to the instance's head dim, which makes K's
 // padding harmless.
 template <class Config>
-HIPKILN_INLINE auto load_query_piece(const Args& args, const Work& work, int column, int piece) {
+HIPKILN_INLINE auto load_query_piece(const Args& args, const u8* row, int piece) {
   using T = Tiles<Config>;
   using Depth = QueryDepth<Config>;
-  const Query query = work.query(T::row(column));
-  const u8* const row =
-      row_of(args.q, work.sequence.index, work.sequence.queries.begin + query.position, query.head);
-  const int offset = Depth::offset(piece), row_bytes = args.head_dim * T::Element::kBytes;
+  const int offset = Depth::offset(piece, T::Mma::fresh_group());
+  const int row_bytes = args.head_dim * T::Element::kBytes;
 
   // Rows that suit wide loads end on a whole piece.
   constexpr int kPartWords = (Config::kNarrowLoads ? kRowGranuleBytes : Depth::kPieceBytes) / 4;
@@ -41,10 +46,11 @@ class QueriesInRegisters {
   HIPKILN_INLINE QueriesInRegisters(const Args& args, const Work& work, Lds&) {
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
+      const u8* const row = query_row<Config>(args, work, column);
       HIPKILN_UNROLL
       for (int s = 0; s < Depth::kCount; ++s) {
         slices_[column][s] = gather<Depth::kWords>(
-            s, [&](int piece) { return load_query_piece<Config>(args, work, column, piece); });
+            s, [&](int piece) { return load_query_piece<Config>(args, row, piece); });
       }
     }
   }
@@ -68,12 +74,19 @@ class QueriesInLds {
   };
 
   HIPKILN_INLINE QueriesInLds(const Args& args, const Work& work, Lds& lds) : lds_(lds) {
-    HIPKILN_UNROLL
-    for (int column = 0; column < T::kColumns; ++column) {
-      u8* const row = lds.queries.bytes + T::row(column) * Config::kKeyPitch;
-      for (int piece = wave_index() % Config::kWavesV; piece < kPieces; piece += Config::kWavesV) {
-        store_lds(row + Depth::offset(piece), load_query_piece<Config>(args, work, column, piece));
-      }
+    // Waves with the same queries share the pieces. A batch is loaded before any of it is stored.
+    constexpr int kBatch = Config::kNarrowLoads ? 1 : least(ceil_div(kPieces, Config::kWavesV), 4);
+    const int own = wave_index() % Config::kWavesV;
+    _Pragma("unroll 1")
+    for (int first = own; first < kPieces; first += kBatch * Config::kWavesV) {
+      typename Depth::Piece loaded[T::kColumns][kBatch];
+      for_each_piece<kBatch>(first, [&](int column, int i, int piece) {
+        loaded[column][i] = load_query_piece<Config>(args, query_row<Config>(args, work, column), piece);
+      });
+      for_each_piece<kBatch>(first, [&](int column, int i, int piece) {
+        u8* const row = lds.queries.bytes + T::row(column) * Config::kKeyPitch;
+        if (piece < kPieces) store_lds(row + Depth::offset(piece), loaded[column][i]);
+      });
     }
   }
 
@@ -82,6 +95,15 @@ class QueriesInLds {
   }
 
  private:
+  template <int Count, class Visit>
+  HIPKILN_INLINE static void for_each_piece(int first, Visit visit) {
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      HIPKILN_UNROLL
+      for (int i = 0; i < Count; ++i) visit(column, i, first + i * Config::kWavesV);
+    }
+  }
+
   const Lds& lds_;
 };
 

@@ -119,7 +119,7 @@ def _occupancy(instance: StagedInstance) -> int:
 
 def _drawbacks(instance: StagedInstance) -> tuple[int, ...]:
     """The gravest first: too few registers, scores computed more than once, and nothing to run
-    while a workgroup waits. Decode waits for memory, and was measured to afford its scores twice."""
+    while a workgroup waits. Decode waits for memory, and can afford its scores twice."""
     if instance.variant.splits_keys:
         alone = 2 * instance.lds_bytes > instance.arch.lds_bytes_per_four_simds
         return _excess_registers(instance), max(0, instance.waves_v - 2), alone

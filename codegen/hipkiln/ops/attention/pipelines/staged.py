@@ -74,6 +74,8 @@ class StagedInstance(AttentionInstance):
         operands = 3 * max(4, operand(instruction.depth)) + columns * operand(self.tile_kv)
         rule = 16 + scores if variant.scores == "general" else 0
         rounded_sums = columns * instruction.rows // groups * (variant.dtype == "fp8")
+        if rule and arch.replicated_operands:
+            rule += 48
         if arch.platform == "nvidia":
             # ptxas loads operands far ahead, and widens FP8 operands to fp16 in registers.
             rule = max(rule, 36) + 48 * (variant.dtype == "fp8") + 8 * (variant.loads == "narrow")
