@@ -34,6 +34,7 @@ def main(folder):
     elsewhere = cycle([tuple(each) for each in randn(ADDRESSES, 3, 1, 32, 1, 64)])
     reshaped = cycle([tuple(randn(3, 1, 32 + i % 32, 1 + i // 32, 64)) for i in range(SHAPES)])
     heads_first = [tensor.transpose(1, 2) for tensor in (q, k, v)]
+    heads_first_elsewhere = cycle([tuple(each) for each in randn(ADDRESSES, 3, 1, 1, 32, 64)])
     sdpa = torch.nn.functional.scaled_dot_product_attention
     plan = lib.plan_attention(q, k, v)
     contenders = {
@@ -43,6 +44,7 @@ def main(folder):
         "  of a new shape": lambda: lib.attention(*next(reshaped)),
         "plan.run": plan.run,
         "PyTorch's attention": lambda: sdpa(*heads_first),
+        "  at new addresses ": lambda: sdpa(*next(heads_first_elsewhere)),
         "PyTorch's zero_": out.zero_,
     }
     rounds = [[microseconds(each) for each in contenders.values()] for _ in range(ROUNDS)]

@@ -22,6 +22,7 @@ def lib(torch, tmp_path_factory):
         pytest.skip("needs a GPU")
     folder = tmp_path_factory.mktemp("repeats") / "lib"
     filters = ["attn_fp16_d64_*", "attn_fp16_d128_*narrow*"]
+    filters.append("gemm_fp8_row_*_m16_n32_*")
     toolchain.build(select(None, ["default"], [gpu.arch], filters).instances, folder)
     with torch.cuda.device(gpu.index):
         yield hipkiln.load(folder, str(gpu))
@@ -43,6 +44,19 @@ def test_new_addresses_give_what_a_plan_gives(lib, torch, qkv, queries):
     for each, result in zip(inputs, results, strict=True):
         expected = lib.plan_attention(*each, causal=True, return_lse=True).run()
         assert all(map(torch.equal, result, expected))
+
+
+def test_a_gemm_repeats_with_numbers_and_tensors_for_scales(lib, torch):
+    encoding = ARCHES[lib.device.arch].fp8
+    if not encoding:
+        pytest.skip("needs FP8")
+    fp8 = torch.float8_e4m3fnuz if encoding == "fnuz" else torch.float8_e4m3fn
+    kept = []
+    for scale in (0.5, 0.5, 0.5, 0.5, 0.5, 2.0):
+        a, b = (torch.randn(rows, 2048, device="cuda").to(fp8) for rows in (16, 256))
+        kept.append(operands := (a, b, scale, torch.rand(256, device="cuda")))
+        expected = lib.plan_gemm_fp8(*operands, split_k=2).run()
+        assert torch.equal(lib.gemm_fp8(*operands, split_k=2), expected)
 
 
 def test_a_repeat_at_an_unaligned_address_takes_another_kernel(lib, torch, qkv):

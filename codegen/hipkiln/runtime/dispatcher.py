@@ -22,6 +22,7 @@ ABI_VERSION = 1
 Fields = dict[str, Any]  # Of an op's problem struct, by name: a number, a str or a Tensor.
 
 _Read = Callable[[Any], tuple[Any, ...]]
+_record: Any = tuple.__new__  # Makes a NamedTuple in a third of the time that its class takes.
 _VERDICT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int32, ctypes.c_char_p)
 
 
@@ -183,17 +184,17 @@ class Replanner:
         self._read_fixed, self._read_arguments = reader.split(self.planned)
         self._fixed = self._read_fixed(plan)
 
-    def arguments_for(self, addresses: Sequence[int]) -> list[tuple[Any, ...]] | None:
-        """Of each launch, its argument and then its tensor maps' addresses.
+    def arguments_for(self, addresses: Sequence[int]) -> tuple[Any, ...] | None:
+        """For each launch in turn, its argument and then its tensor maps' addresses.
 
         None if the problem is now refused, or anything else in the plan has changed.
         """
         problem, plan = self._problem, self._plan
-        for word, address in zip(self._address_words, addresses, strict=True):
-            problem[word] = address
+        for i, word in enumerate(self._address_words):
+            problem[word] = addresses[i]
         if self._function() or self._read_fixed(plan) != self._fixed:
             return None
-        return [read(plan) for read in self._read_arguments]
+        return self._read_arguments(plan)
 
 
 class _ProblemWriter:
@@ -292,23 +293,24 @@ class _PlanReader:
         names, launches = self._names, []
         for offset in self._offsets[:count]:
             f = self._launch.unpack_from(plan, offset)
-            fields = [self._map.unpack_from(plan, offset + at) for at in self._map_offsets[: f[10]]]
-            maps = tuple(TensorMap(m[0], m[1], m[2], m[3:7], m[7:10], m[10:]) for m in fields)
-            launches.append(
-                PlannedLaunch(names[f[0]], names[f[1]], f[2:5], f[5:8], f[8], f[11][: f[9]], maps)
-            )
+            maps = []
+            for at in self._map_offsets[: f[10]]:
+                m = self._map.unpack_from(plan, offset + at)
+                maps.append(_record(TensorMap, (m[0], m[1], m[2], m[3:7], m[7:10], m[10:])))
+            own = names[f[0]], names[f[1]], f[2:5], f[5:8], f[8], f[11][: f[9]], tuple(maps)
+            launches.append(_record(PlannedLaunch, own))
         return Planned(launches, workspace_bytes)
 
-    def split(self, planned: Planned) -> tuple[_Read, list[_Read]]:
-        """Readers for plans like this: of what no address moves, and of each launch's rest."""
+    def split(self, planned: Planned) -> tuple[_Read, _Read]:
+        """Readers for plans like this: of what no address moves, and of the rest."""
         fixed, arguments = [(0, f"{self._offsets[0]}s")], []
         for offset, launch in zip(self._offsets, planned.launches, strict=False):
             maps = [offset + at for at in self._map_offsets[: len(launch.tensor_maps)]]
             fixed.append((offset, f"{self._kernarg_offset}s"))
             fixed += [(at + 8, f"{self._map_bytes - 8}s") for at in maps]
             kernarg = offset + self._kernarg_offset, f"{len(launch.kernarg)}s"
-            arguments.append(_reader_of([kernarg, *((at, "Q") for at in maps)]))
-        return _reader_of(fixed), arguments
+            arguments += [kernarg, *((at, "Q") for at in maps)]
+        return _reader_of(fixed), _reader_of(arguments)
 
     def workspace_bytes(self, plan: Any) -> int:
         return int(self._totals.unpack_from(plan)[1])

@@ -14,6 +14,7 @@ from hipkiln.runtime.drivers import open_driver
 from hipkiln.runtime.drivers.base import Device
 from hipkiln.runtime.gemm_fp8 import GemmKeywords, plan_gemm_fp8
 from hipkiln.runtime.plan import Plan
+from hipkiln.runtime.repeats import Repeats
 from hipkiln.runtime.target import Target
 
 
@@ -22,6 +23,7 @@ class Library:
 
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._repeats = Repeats(target)
         self.folder = target.folder
         self.device = target.device
 
@@ -31,7 +33,7 @@ class Library:
 
     def attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Any:
         """Attention over `[batch, seq, heads, dim]`: `out`, or `(out, lse)` with `return_lse`."""
-        return self._plan(plan_attention, (q, k, v), keywords).run()
+        return self._repeats.run(self._plan, plan_attention, (q, k, v), keywords)
 
     def plan_attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Plan:
         """Does all that `attention` does, short of launching."""
@@ -41,7 +43,7 @@ class Library:
         self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
     ) -> Any:
         """`a[M, K] @ b[N, K].T` on FP8. The shapes of the scales say how they apply."""
-        return self._plan(plan_gemm_fp8, (a, b, a_scale, b_scale), keywords).run()
+        return self._repeats.run(self._plan, plan_gemm_fp8, (a, b, a_scale, b_scale), keywords)
 
     def plan_gemm_fp8(
         self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]

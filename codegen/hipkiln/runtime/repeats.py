@@ -53,7 +53,7 @@ class Repeats:
                 return self._learn_types(long_way(planner, operands, keywords)).run()
             facts.append(fact)
 
-        signature = tuple(facts)
+        signature, given_count = tuple(facts), len(tensors)
         repeat = self._known.get(signature)
         if repeat and (result := repeat.run(tensors, addresses)) is not None:
             return result
@@ -63,7 +63,7 @@ class Repeats:
                 self._known.clear()
             # Shapes that change with every call should not pay for what they will never use.
             seen = signature in self._known
-            repeat = _Repeat(self._target, request, len(tensors)) if seen else None
+            repeat = _Repeat(self._target, request, given_count) if seen else None
             self._known[signature] = repeat
         return plan.run()
 
@@ -89,23 +89,24 @@ class _Repeat:
         """The request lists the caller's tensors first, in the order of the arguments."""
         assert target.gpu
         device, framework, names = target.device, request.framework, list(request.tensors)
-        made = list(request.tensors.values())[given_count:]
-        self._makers = [framework.maker(tensor.shape, tensor.dtype) for tensor in made]
+        tensors = list(request.tensors.values())
+        self._makers = [framework.maker(tensors[0], each) for each in tensors[given_count:]]
         self._results = [names.index(name) for name in _RESULTS if name in names]
         self._has_indices = request.has_indices
         self._stream = framework.current_stream(device.index)
-        self._addresses = [tensor.address for tensor in request.tensors.values()]
+        self._addresses = [tensor.address for tensor in tensors]
         fields = request.fields | request.tensors
         self._replanner = target.dispatcher.replanner(request.op, device, fields, names)
         self._steps = [
             target.gpu.step(target.kernel(each), target.encoded(each), each.tensor_maps)
             for each in self._replanner.planned.launches
         ]
+        self._rewrites = [each for step in self._steps for each in step.rewrites]
         self._launch = target.gpu.launch
         self._in_use = threading.Lock()
 
     def run(self, tensors: list[Any], addresses: list[int]) -> Any:
-        """None if the call must go the long way."""
+        """None if the call must go the long way. It adds the results to both lists."""
         if (self._has_indices and reads_device_indices()) or not self._in_use.acquire(False):
             return None
         try:
@@ -128,9 +129,7 @@ class _Repeat:
         if arguments is None:
             return False
         self._addresses = []  # In case this is interrupted.
-        for step, (kernarg, *map_addresses) in zip(self._steps, arguments, strict=True):
-            step.kernarg[:] = kernarg
-            for (place, moved), address in zip(step.maps, map_addresses, strict=True):
-                place[:] = moved(address)
+        for i, (place, convert) in enumerate(self._rewrites):
+            place[:] = convert(arguments[i])
         self._addresses = addresses
         return True

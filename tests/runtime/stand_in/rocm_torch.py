@@ -36,6 +36,7 @@ class OnGpu(torch.Tensor):
         recorded.append((self.dtype, stream))
 
 
+torch.empty_like = lambda like: like.new_empty(like.shape, like.dtype)
 torch.version.hip = "7.0"
 torch._C._cuda_getCurrentRawStream = current_streams.get
 torch.cuda.current_stream = lambda device: current_streams[1]

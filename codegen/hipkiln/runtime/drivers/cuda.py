@@ -1,17 +1,15 @@
 """NVIDIA GPUs, through the driver API of cuda-bindings, in the primary context that torch uses."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
 from hipkiln.errors import DeviceError
 from hipkiln.manifest import BuiltInstance
 from hipkiln.runtime.drivers.base import Device, TensorMap
-from hipkiln.runtime.drivers.gpu import GpuDriver
-
-_MAP_BYTES = 128
-_MAP_ALIGNMENT = 64
+from hipkiln.runtime.drivers.gpu import GpuDriver, Rewrite
+from hipkiln.runtime.drivers.tensor_maps import MAP_BYTES, EncodedMap
 
 
 @cache
@@ -29,14 +27,6 @@ def _bindings() -> Any:
     except RuntimeError as error:  # The driver is too old for the bindings.
         raise DeviceError(str(error)) from None
     return driver
-
-
-@cache
-def _replace_address() -> Any:
-    """Unlike the bindings, this takes plain addresses, and keeps the GIL for so short a call."""
-    function = ctypes.PyDLL("libcuda.so.1").cuTensorMapReplaceAddress
-    function.argtypes = ctypes.c_void_p, ctypes.c_void_p
-    return function
 
 
 def _check(doing: str, result: tuple[Any, ...]) -> Any:
@@ -98,44 +88,19 @@ class Cuda(GpuDriver):
     def with_tensor_maps(self, kernarg: bytes, maps: Sequence[TensorMap]) -> bytes:
         filled = bytearray(kernarg)
         for each in maps:
-            filled[each.kernarg_offset : each.kernarg_offset + _MAP_BYTES] = _encoded(self, each)
+            filled[each.kernarg_offset : each.kernarg_offset + MAP_BYTES] = _encoded(self, each)
         return bytes(filled)
 
     def encode(self, tensor_map: TensorMap) -> bytes:
-        cu = self._cu
-        kinds = cu.CUtensorMapDataType
+        return bytes(EncodedMap(tensor_map, self._call_in_context).bytes)
+
+    def _movable_map(self, kernarg: memoryview, tensor_map: TensorMap) -> Rewrite:
+        place = kernarg[tensor_map.kernarg_offset :][:MAP_BYTES]
+        return place, EncodedMap(tensor_map, self._call_in_context).at
+
+    def _call_in_context(self, function: Any, arguments: tuple[int, ...]) -> None:
         with self._entered():
-            result = cu.cuTensorMapEncodeTiled(
-                getattr(kinds, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.element_bytes}"),
-                len(tensor_map.shape),
-                tensor_map.address,
-                list(map(cu.cuuint64_t, tensor_map.shape)),
-                list(map(cu.cuuint64_t, tensor_map.strides_bytes)),
-                list(map(cu.cuuint32_t, tensor_map.box)),
-                [cu.cuuint32_t(1)] * len(tensor_map.shape),
-                cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-                cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-            )
-        encoded = self._check("cuTensorMapEncodeTiled", result)
-        return ctypes.string_at(encoded.getPtr(), _MAP_BYTES)
-
-    def _movable_map(self, start: memoryview) -> tuple[memoryview, Callable[[int], memoryview]]:
-        memory = (ctypes.c_uint8 * (_MAP_BYTES + _MAP_ALIGNMENT))()
-        shift = -ctypes.addressof(memory) % _MAP_ALIGNMENT
-        copy = memoryview(memory).cast("B")[shift : shift + _MAP_BYTES]
-        copy[:] = start[:_MAP_BYTES]
-        pointer, replace = ctypes.addressof(memory) + shift, _replace_address()
-
-        def moved(address: int) -> memoryview:
-            if replace(pointer, address):  # This thread may have no context.
-                with self._entered():
-                    status = self._cu.CUresult(replace(pointer, address))
-                self._check("cuTensorMapReplaceAddress", (status,))
-            return copy
-
-        return start[:_MAP_BYTES], moved
+            self._check(function.__name__, (self._cu.CUresult(function(*arguments)),))
 
     def wait(self, stream: int) -> None:
         with self._entered():

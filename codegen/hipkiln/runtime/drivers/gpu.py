@@ -34,14 +34,16 @@ class Launchable(Protocol):
     def kernarg(self) -> bytes: ...
 
 
+Rewrite = tuple[memoryview, Callable[[Any], Any]]  # A place, and what makes a value its bytes.
+
+
 class Step(NamedTuple):
     """A launch that is ready. Its argument may be rewritten between runs."""
 
     kernel: str
     leading: tuple[Any, ...]  # The driver's parameters before the stream,
     trailing: tuple[Any, ...]  # and after it.
-    kernarg: memoryview
-    maps: list[tuple[memoryview, Callable[[int], memoryview]]]  # Each one's place, and its mover.
+    rewrites: list[Rewrite]  # Of the argument, and then of each movable map in it.
 
 
 class _Lease:
@@ -88,11 +90,12 @@ class GpuDriver(Driver):
         )
         leading = (function, *launch.grid, *launch.block, launch.lds_bytes)
         kernarg = memoryview(memory)[_EXTRA.size :]
-        movable = [self._movable_map(kernarg[each.kernarg_offset :]) for each in maps]
-        return Step(launch.kernel, leading, self._pass_arguments(extra), kernarg, movable)
+        rewrites: list[Rewrite] = [(kernarg, bytes)]
+        rewrites += [self._movable_map(kernarg, each) for each in maps]
+        return Step(launch.kernel, leading, self._pass_arguments(extra), rewrites)
 
-    def _movable_map(self, start: memoryview) -> tuple[memoryview, Callable[[int], memoryview]]:
-        """The encoded map that starts there, and a function that gives it for another address."""
+    def _movable_map(self, kernarg: memoryview, tensor_map: TensorMap) -> Rewrite:
+        """Its values are addresses. Only NVIDIA's kernels have maps."""
         raise NotImplementedError
 
     def _pass_arguments(self, extra: int) -> tuple[int | None, int | None]:
@@ -102,7 +105,7 @@ class GpuDriver(Driver):
     def launch(self, steps: list[Step], stream: int) -> None:
         previous = self._make_current()
         try:
-            for kernel, leading, trailing, _, _ in steps:
+            for kernel, leading, trailing, _ in steps:
                 result = self._launch_kernel(*leading, stream, *trailing)
                 if result[0]:
                     self._check(f"launching {kernel}", result)

@@ -102,8 +102,8 @@ class StreamedFramework(Framework):
         """A tensor's address, and all else that `describe` looks at, or None if it cannot tell."""
 
     @abstractmethod
-    def maker(self, shape: tuple[int, ...], dtype: str) -> Callable[[Any], tuple[int, Any]]:
-        """A function that does `new` beside a tensor on a GPU: the address, and the tensor."""
+    def maker(self, like: Tensor, result: Tensor) -> Callable[[Any], tuple[int, Any]]:
+        """Repeats the `new` that gave `result`, for another `like`: its address and its value."""
 
     @abstractmethod
     def share(self, tensor: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -85,11 +86,13 @@ class Torch(StreamedFramework):
         except RuntimeError:
             return 0, None
 
-    def maker(self, shape: tuple[int, ...], dtype: str) -> Callable[[Any], tuple[int, Any]]:
-        torch_dtype = _TORCH_DTYPES[dtype]
+    def maker(self, like: Tensor, result: Tensor) -> Callable[[Any], tuple[int, Any]]:
+        new: Callable[[Any], Any] = torch.empty_like  # The quickest, having no sizes to parse.
+        if (like.shape, like.strides, like.dtype) != (result.shape, result.strides, result.dtype):
+            new = methodcaller("new_empty", result.shape, dtype=_TORCH_DTYPES[result.dtype])
 
-        def make(like: Any) -> tuple[int, Any]:
-            value = like.new_empty(shape, dtype=torch_dtype)
+        def make(other: Any) -> tuple[int, Any]:
+            value = new(other)
             return value.data_ptr(), value
 
         return make
