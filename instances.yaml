@@ -15,13 +15,31 @@ sets:
     # Prefill that pays for nothing rare.
     - &prefill
       op: attention
-      arches: [gfx90a, gfx942, gfx950, gfx1100, gfx1151, gfx1201, gfx1250]
+      arches: [gfx1100, gfx1151, gfx1201]
       dtype: [fp16, bf16]
       head_dim: [64, 72, 96, 128, 160, 256]
       kv_layout: [dense, paged]
     - <<: *prefill
       head_dim: 192
       head_dim_v: 128
+    - &persistent
+      <<: *prefill
+      arches: [gfx90a, gfx942, gfx950, gfx1250]
+      pipeline: persistent
+      head_dim: [64, 72, 96, 128, 160]
+    - {<<: *persistent, head_dim: 192, head_dim_v: 128}
+    - {<<: *persistent, head_dim: 256, pipeline: direct_k}
+    - <<: *persistent
+      arches: [gfx950]
+      dtype: [fp16, bf16, fp8]
+      kv_dtype: fp8
+      head_dim: [64, 128]
+      kv_layout: paged
+    # For grids too small, or sequences too short, to fill the CUs with the tiles above.
+    - &whole_k {<<: *persistent, pipeline: whole_k, head_dim: [64, 96, 128, 160], tile: {q: 64}}
+    - {<<: *whole_k, head_dim: [64, 128], tile: {q: 128}}
+    - {<<: *whole_k, arches: [gfx1201]}
+    - {<<: *whole_k, arches: [gfx1100, gfx1151], head_dim: [64, 96]}
     - &hopper
       <<: *prefill
       arches: [sm_90]
@@ -105,6 +123,10 @@ sets:
       pipeline: split_kv
       tile: [{q: 16, kv: 32}, {q: 16, kv: 64}]
       waves: [1, 2, 4]
+    - {<<: *persistent, dtype: bf16, head_dim: 128, tile_order: linear}
+    - {<<: *persistent, dtype: bf16, head_dim: 256, pipeline: direct_k, tile_order: linear}
+    - {<<: *whole_k, dtype: bf16, head_dim: [96, 160], tile: [{q: 64, kv: 128}, {q: 128}]}
+    - {<<: *whole_k, arches: [sm_90], dtype: bf16, tile: [{q: 64}, {q: 128}]}
     - <<: *gemm
       tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 16, n: 128}, {m: 64, n: 64}, {m: 64, n: 128}]
       reduction: last_arriver

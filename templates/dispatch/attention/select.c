@@ -87,7 +87,11 @@ static double rounds(const attention_row* row, const attention_call* call) {
   if (is_decode(row)) return ceil_div(most(1, expected_decode_rows(call)), row->tile_q);
   count tiles = times(call->batch, ceil_div(call->max_seqlen_q, row->tile_q));
   if (is_present(&call->problem.cu_seqlens_q)) {
-    tiles = least(tiles, call->capacity_q / row->tile_q + ceil_div(call->batch, 2));
+    /* One sequence is the longest. If the others are short on average, they are taken to decode. */
+    const count others = call->batch - 1, their_queries = call->capacity_q - call->max_seqlen_q;
+    tiles = their_queries <= others * MAX_DECODE_QUERIES
+                ? ceil_div(call->max_seqlen_q, row->tile_q)
+                : least(tiles, call->capacity_q / row->tile_q + ceil_div(call->batch, 2));
   }
   const count trailing = trailing_queries(row, call);
   const count splits = prefill_splits(row, call, trailing ? trailing : call->max_seqlen_q);

@@ -1,8 +1,9 @@
 // The few types and templates that kernels need in place of a standard library.
 #pragma once
 
-#ifndef HIPKILN_INLINE  // The emulator defines both, to compile quickly.
+#ifndef HIPKILN_INLINE  // The emulator defines these, to compile quickly.
 #define HIPKILN_INLINE __device__ inline __attribute__((always_inline))
+#define HIPKILN_INLINE_LAMBDA __attribute__((always_inline))
 #define HIPKILN_UNROLL _Pragma("unroll")
 #endif
 

@@ -1,6 +1,7 @@
 """Attention's axes, and which of their combinations make sense."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from hipkiln.arches import Arch
@@ -67,6 +68,13 @@ AXES = (
         ("auto",),
         numbers=range(1, 17),
     ),
+    Axis(
+        "tile_order",
+        "`xcd` keeps the heads that share K and V on one die. It is what `auto` means for "
+        "`persistent`, `whole_k` and `direct_k`; the other pipelines are `linear`.",
+        "auto",
+        ("auto", "xcd", "linear"),
+    ),
 )
 
 
@@ -89,7 +97,13 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
     wishes = Wishes(
         tile.get("q"), tile.get("kv"), unless("auto", "waves"), unless("auto", "waves_per_eu")
     )
-    return PIPELINES[variant.pipeline](arch, variant, wishes)
+    instance = PIPELINES[variant.pipeline](arch, variant, wishes)
+    tile_order = unless("auto", "tile_order", instance.tile_orders[0])
+    if tile_order not in instance.tile_orders:
+        raise Unworkable(f"{variant.pipeline} has no tile order `{tile_order}`")
+    if tile_order == instance.tile_order:
+        return instance
+    return replace(instance, tile_order=tile_order)
 
 
 def _check(arch: Arch, variant: Variant) -> None:

@@ -132,6 +132,9 @@ inline T opaque(T value) {
 template <class T>
 inline void hold(const T&) {}
 
+template <class T>
+inline void keep_in_accumulators(T&) {}
+
 template <class Args>
 inline const Args& reread(const Args& args) {
   return args;

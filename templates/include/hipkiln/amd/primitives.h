@@ -76,8 +76,10 @@ HIPKILN_INLINE Layout& allocate_lds() {
   return *(Layout*)bytes;
 }
 
+// `__restrict__` gives a read an alias scope. Without one, clang 22 makes it wait for every pending
+// copy, which would drain a prefetch. Waiting for copies is the kernel's job.
 template <class T>
-HIPKILN_INLINE T load_lds(const void* address) {
+HIPKILN_INLINE T load_lds(const void* __restrict__ address) {
   return *(const HIPKILN_LDS T*)address;
 }
 
@@ -89,7 +91,7 @@ HIPKILN_INLINE void store_lds(void* address, T value) {
 // Each lane reads 16-bit elements at its own address, and the whole wave then permutes them.
 #if HIPKILN_TRANSPOSED_READ_BYTES == 8
 // out[lane][e] = in[16 * (lane / 16) + 4 * e + lane % 16 / 4][lane % 4]
-HIPKILN_INLINE Words<2> load_lds_transposed(const void* address) {
+HIPKILN_INLINE Words<2> load_lds_transposed(const void* __restrict__ address) {
   return bit_cast<Words<2>>(
       __builtin_amdgcn_ds_read_tr16_b64_v4i16((HIPKILN_LDS Vec<short, 4>*)address));
 }
@@ -115,7 +117,8 @@ HIPKILN_INLINE void wait_for_lds() {
 #elif defined(__GFX11__)
   __builtin_amdgcn_s_waitcnt(0xFC07);  // lgkmcnt(0)
 #else
-  asm volatile("s_wait_dscnt 0");
+  // s_wait_dscnt 0. After inline assembly, the compiler would go on to add waits of its own.
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
 #endif
   keep_memory_order();
 }
@@ -134,6 +137,9 @@ HIPKILN_INLINE void bare_barrier() {
 HIPKILN_INLINE void copy_to_lds(const void* global, void* lds) {
   __builtin_amdgcn_global_load_lds((HIPKILN_GLOBAL void*)global, (HIPKILN_LDS void*)lds, 16, 0, 0);
 }
+
+// `first + offset`, where `first` is lane 0's destination. The hardware adds the offset itself.
+HIPKILN_INLINE void* copy_destination(u8* first, u32) { return first; }
 
 // Past the buffer's end it writes zeros.
 HIPKILN_INLINE void copy_to_lds(Buffer buffer, u32 offset, void* lds) {
@@ -154,6 +160,8 @@ HIPKILN_INLINE void copy_to_lds(const void* global, void* lds) {
                                                  (HIPKILN_LDS Vec<int, 4>*)lds, 0, 0);
 }
 
+HIPKILN_INLINE void* copy_destination(u8* first, u32 offset) { return first + offset; }
+
 template <int Pending>
 HIPKILN_INLINE void wait_for_copies() {
   static_assert(0 <= Pending && Pending < 63);
@@ -167,8 +175,30 @@ HIPKILN_INLINE void wait_for_copies() {
 // written, and is not hoisted out of a loop into registers.
 template <class T>
 HIPKILN_INLINE T opaque(T value) {
+#ifdef __gfx1250__
+  // Inline assembly reaches only the first 256 registers here, and crowding those causes spills.
+  u32 zero = 0;
+  asm volatile("" : "+s"(zero));
+  return bit_cast<T>(bit_cast<u32>(value) ^ zero);
+#else
   asm volatile("" : "+v"(value));
   return value;
+#endif
+}
+
+// The value is computed by this point. The optimiser would otherwise sink it to its first use.
+template <class T>
+HIPKILN_INLINE void hold(const T& value) {
+  asm volatile("" ::"v"(value));
+}
+
+// On CDNA, puts a value in the upper 256 registers, which only matrix instructions compute with.
+// Clang 22 shares the registers out better by itself.
+template <class T>
+HIPKILN_INLINE void keep_in_accumulators([[maybe_unused]] T& value) {
+#if defined(__GFX9__) && __clang_major__ < 22
+  asm volatile("" : "+a"(value));
+#endif
 }
 
 // The kernel's argument, loaded anew from here on. Left alone, the compiler loads all its fields

@@ -11,7 +11,7 @@ HIPKILN_INLINE int uniform(int value) { return __builtin_amdgcn_readfirstlane(va
 HIPKILN_INLINE u32 workgroup_index() { return __builtin_amdgcn_workgroup_id_x(); }
 HIPKILN_INLINE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 HIPKILN_INLINE u32 lane_index() { return thread_index() % arch::kWaveSize; }
-HIPKILN_INLINE u32 wave_index() { return uniform(thread_index() / arch::kWaveSize); }
+HIPKILN_INLINE u32 wave_index() { return u32(uniform(thread_index())) / arch::kWaveSize; }
 
 // In a matrix instruction a lane works on one line: a row of A, and a column of B and of D.
 // The lanes that share a line are told apart by their group.
@@ -29,7 +29,7 @@ HIPKILN_INLINE u32 exchange(u32 value) {
   if constexpr (Mask < 32) {
     return __builtin_amdgcn_ds_swizzle(value, Mask << 10 | 0x1F);
   } else {
-    return __builtin_amdgcn_ds_bpermute(4 * (lane_index() ^ Mask), value);
+    return __builtin_amdgcn_ds_bpermute(4 * (opaque(thread_index()) % arch::kWaveSize ^ Mask), value);
   }
 }
 
@@ -51,5 +51,9 @@ HIPKILN_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 
 // The compiler moves no instruction across this point.
 HIPKILN_INLINE void end_phase() { __builtin_amdgcn_sched_barrier(0); }
+
+// Of the waves of a SIMD that could issue, the one with the highest priority (0 to 3) does.
+template <int Priority>
+HIPKILN_INLINE void set_priority() { __builtin_amdgcn_s_setprio(Priority); }
 
 }  // namespace hipkiln

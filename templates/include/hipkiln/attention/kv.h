@@ -37,11 +37,28 @@ class DenseKv {
   }
 
   HIPKILN_INLINE Chunk load(Row row, u32 offset) const {
-    constexpr u32 kPastAnyTile = 1u << 30;
-    return load_buffer(row.tile, offset < row_bytes_ ? row.offset + offset : kPastAnyTile);
+    return load_buffer(row.tile, in_tile(row, offset));
+  }
+
+  // Where copies take no Buffer, whatever lies outside repeats a chunk of the last row.
+  template <class Lds>
+  HIPKILN_INLINE void copy(Row row, u32 offset, Lds* lds) const {
+    if constexpr (requires { copy_to_lds(row.tile, offset, lds); }) {
+      copy_to_lds(row.tile, in_tile(row, offset), lds);
+    } else {
+      const u8* const last_row = first_row_ + u64(u32(end_ - 1)) * stride_;
+      const u8* const base = row.tile.bytes ? (const u8*)row.tile.base : last_row;
+      const u32 last_chunk = most<u32>(row.tile.bytes, kChunkBytes) - kChunkBytes;
+      copy_to_lds(base + least(in_tile(row, offset), last_chunk), lds);
+    }
   }
 
  private:
+  HIPKILN_INLINE u32 in_tile(Row row, u32 offset) const {
+    constexpr u32 kPastAnyTile = 1u << 30;
+    return offset < row_bytes_ ? row.offset + offset : kPastAnyTile;
+  }
+
   const u8* first_row_;
   u32 stride_, row_bytes_;
   int end_;
@@ -72,11 +89,19 @@ class PagedKv {
   HIPKILN_INLINE Row row(int first_key, int row_in_tile, Location page) const {
     const u32 key = least(first_key + row_in_tile, last_key_);
     const u32 slot = key - page_number(key) * args_.page_size;
-    return first_row_ + u32(page) * rows_.batch_stride + slot * rows_.token_stride;
+    // In halves, it takes five instructions. From whole strides, compilers make twice as many.
+    const u64 page_stride = rows_.batch_stride, slot_stride = rows_.token_stride;
+    const u8* const low = first_row_ + u64(u32(page)) * u32(page_stride) + u64(slot) * u32(slot_stride);
+    return low + (u64(u32(page) * u32(page_stride >> 32) + slot * u32(slot_stride >> 32)) << 32);
   }
 
   HIPKILN_INLINE Chunk load(Row row, int offset) const {
     return load_from_row<Element, Config::kNarrowLoads>(row, offset, row_bytes_);
+  }
+
+  template <class Lds>
+  HIPKILN_INLINE void copy(Row row, int offset, Lds* lds) const {
+    copy_to_lds(row + u32(least(offset, row_bytes_ - kChunkBytes)), lds);
   }
 
  private:

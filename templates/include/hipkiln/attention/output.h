@@ -107,11 +107,12 @@ HIPKILN_INLINE void store_row(const OutputRow<Config>& row, int head_dim, Sum su
       if (dim < head_dim && j + 2 * Mma::group() < kLength) row.store(dim, chunk);
     }
   } else {
+    const int first_dim = Columns::of(0, Mma::fresh_group());
     HIPKILN_UNROLL
     for (int j = 0; j < kLength; j += kRun) {
       const auto words =
           gather<kRun / 2>(0, [&](int i) { return row.finish(sum(j + 2 * i), sum(j + 2 * i + 1)); });
-      const int dim = Columns::of(j, Mma::group());
+      const int dim = first_dim + Values::column_at(Mma::row(j, 0));
       if (dim < head_dim) row.store(dim, words);
     }
   }
@@ -130,7 +131,7 @@ HIPKILN_INLINE void store_results(const Args& args, const Work& work, const Soft
     const int row_in_tile = opaque(T::row(column));
     const Query query = work.query(row_in_tile);
     const int head_dim = row_in_tile < work.rows.size() ? args.head_dim_v : 0;
-    const bool leads = head_dim > 0 && T::first_dim_v() + T::Mma::group() == 0;
+    const bool leads = head_dim > 0 && T::first_dim_v() + T::Mma::fresh_group() == 0;
 
     if (SplitsKeys && args.splits > 1) {
       const i64 slot = first_split_slot(args, work.sequence.index, query) + work.split;

@@ -21,17 +21,21 @@ struct Products {
   template <class Queries>
   HIPKILN_INLINE static Scores scores(const Keys& keys, const Queries& queries) {
     Scores scores = {};
-    HIPKILN_UNROLL
-    for (int s = 0; s < Keys::Depth::kCount; ++s) {
-      typename Keys::Depth::Slice query[kColumns];
-      HIPKILN_UNROLL
-      for (int column = 0; column < kColumns; ++column) query[column] = queries.slice(column, s);
-      HIPKILN_UNROLL
-      for (int block = 0; block < Scores::kRowBlocks; ++block) {
-        Mma::accumulate(scores.block[block], keys.slice(block, s), query);
-      }
-    }
+    add_scores(scores, keys, queries);
     return scores;
+  }
+
+  // The same for a K tile that holds only the n-th slice of the keys.
+  template <class Queries>
+  HIPKILN_INLINE static void score_slice(Scores& scores, int n, const Keys& keys,
+                                         const Queries& queries) {
+    constexpr int kBlocks = Keys::kRows / Mma::kLines;
+    Accumulators<Mma, Keys::kRows, T::kWaveRows> slice = {};
+    add_scores(slice, keys, queries);
+    HIPKILN_UNROLL
+    for (int i = 0; i < kBlocks * kColumns; ++i) {
+      scores.block[n * kBlocks + i / kColumns][i % kColumns] = slice.block[i / kColumns][i % kColumns];
+    }
   }
 
   // Rounds the softmax's weights to the matrix instruction's type.
@@ -67,6 +71,20 @@ struct Products {
   }
 
  private:
+  template <class Sums, class Queries>
+  HIPKILN_INLINE static void add_scores(Sums& scores, const Keys& keys, const Queries& queries) {
+    HIPKILN_UNROLL
+    for (int s = 0; s < Keys::Depth::kCount; ++s) {
+      typename Keys::Depth::Slice query[kColumns];
+      HIPKILN_UNROLL
+      for (int column = 0; column < kColumns; ++column) query[column] = queries.slice(column, s);
+      HIPKILN_UNROLL
+      for (int block = 0; block < Sums::kRowBlocks; ++block) {
+        Mma::accumulate(scores.block[block], keys.slice(block, s), query);
+      }
+    }
+  }
+
   // The s-th slice of a B operand, from the lane's own words. Where both halves of the wave must
   // hold all of B, they trade words.
   template <class Word>

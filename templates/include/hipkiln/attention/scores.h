@@ -20,7 +20,7 @@ class Mask {
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       const Span keys = visible(T::row(column));
-      first_[column] = keys.begin - T::Mma::row(0, T::Mma::group());
+      first_[column] = keys.begin - T::Mma::row(0, T::Mma::fresh_group());
       count_[column] = most(keys.size(), 0);
     }
   }

@@ -54,12 +54,19 @@ class Softmax {
   template <class Rescale>
   HIPKILN_INLINE void follow(Scores& scores, Rescale rescale) {
     float top[T::kColumns];
-    bool outgrown = subtract_first_;
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       top[column] = scores.reduce(column, [](float a, float b) { return larger(a, b); });
-      outgrown |= top[column] > rows_[column].limit;
     }
+    follow(scores, top, rescale);
+  }
+
+  // The same, given the lane's largest score in each column.
+  template <class Rescale>
+  HIPKILN_INLINE void follow(Scores& scores, const float (&top)[T::kColumns], Rescale rescale) {
+    bool outgrown = subtract_first_;
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) outgrown |= top[column] > rows_[column].limit;
     if (__builtin_expect(any_lane(outgrown), false)) move_reference(top, scores, rescale);
   }
 
@@ -75,12 +82,19 @@ class Softmax {
     }
   }
 
+  // The second half a score at a time, for schedules that spread it out.
+  HIPKILN_INLINE float exponent(int column, float score) const {
+    return multiply_add(score, scale_log2_, rows_[column].offset);
+  }
+  HIPKILN_INLINE float& sum(int column) { return rows_[column].sum; }
+
   // FP8 weights are up to 6% off. Dividing by their own sum keeps the output a true average of the
   // values. One more matrix instruction, with ones for V, takes that sum.
   template <int N, int Count>
   HIPKILN_INLINE void count_rounded(const Words<N> (&weights)[Count][T::kColumns]) {
     if constexpr (kFp8) {
-      const auto ones = gather<N>(0, [](int) { return arch::kFp8IsFnuz ? 0x40404040 : 0x38383838; });
+      const u32 four_ones = opaque(arch::kFp8IsFnuz ? 0x40404040 : 0x38383838);
+      const auto ones = gather<N>(0, [&](int) { return four_ones; });
       HIPKILN_UNROLL
       for (int s = 0; s < Count; ++s) Mma::accumulate(rounded_sums_.block[0], ones, weights[s]);
     }
@@ -136,7 +150,7 @@ class Softmax {
       const float subtracted = subtract_first_ ? finite[column] : 0;
       scores.transform(column, [&](float score, int) { return score - subtracted; });
       row.offset = kGain - (finite[column] - subtracted) * scale_log2_;
-      row.limit = row.reference + kSlack * fast_reciprocal(scale_log2_);
+      row.limit = opaque(row.reference + kSlack * fast_reciprocal(opaque(scale_log2_)));
     }
   }
 

@@ -29,7 +29,7 @@ struct Tiles {
 
   // The row of the query tile that one of the lane's columns stands for.
   HIPKILN_INLINE static int row(int column) {
-    return first_row() + column * Mma::kLines + Mma::line();
+    return first_row() + column * Mma::kLines + Mma::fresh_line();
   }
 };
 

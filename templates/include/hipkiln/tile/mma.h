@@ -20,7 +20,17 @@ struct Mma {
 
   HIPKILN_INLINE static int line() { return matrix_line<Lines>(); }
   HIPKILN_INLINE static int group() { return matrix_group<Lines>(); }
-  HIPKILN_INLINE static int operand_group() { return group() % kOperandGroups; }
+
+  // The same, worked out where they are asked for. A persistent kernel would otherwise hold them,
+  // and all that follows from them, in registers throughout.
+  HIPKILN_INLINE static int fresh_line() {
+    constexpr u32 kApart = kLanesBetweenGroups<Lines>;
+    const u32 lane = opaque(thread_index()) % arch::kWaveSize;
+    return lane / (kApart * kGroups) * kApart + lane % kApart;
+  }
+  HIPKILN_INLINE static int fresh_group() {
+    return opaque(thread_index()) / kLanesBetweenGroups<Lines> % kGroups;
+  }
 
   // The row of a lane's j-th accumulator, counting on through blocks stacked below one another.
   HIPKILN_INLINE static constexpr int row(int j, int group) {
@@ -129,8 +139,8 @@ struct Slices {
   using Slice = Words<kWords>;
 
   // Where in the line the lane's n-th piece lies.
-  HIPKILN_INLINE static int offset(int piece) {
-    return (piece * Mma::kOperandGroups + Mma::operand_group()) * kPieceBytes;
+  HIPKILN_INLINE static int offset(int piece, u32 group = Mma::group()) {
+    return (piece * Mma::kOperandGroups + group % Mma::kOperandGroups) * kPieceBytes;
   }
 
   HIPKILN_INLINE static Slice from_lds(const u8* line, int slice) {

@@ -16,14 +16,16 @@ struct TileShare {
   static constexpr int kChunks = ceil_div<u32>(Chunks, kAcross);
   static_assert(kBundles * kDown == Bundles && kDown * kAcross == Threads);
 
-  HIPKILN_INLINE static u32 bundle(int b) { return b * kDown + thread_index() / kRun % kDown; }
+  // A persistent kernel would otherwise keep all that follows from it in registers throughout.
+  u32 thread = opaque(thread_index()) % Threads;
 
-  HIPKILN_INLINE static u32 chunk(int c) {
-    const u32 thread = thread_index() % Threads;
+  HIPKILN_INLINE u32 bundle(int b) const { return b * kDown + thread / kRun % kDown; }
+
+  HIPKILN_INLINE u32 chunk(int c) const {
     return c * kAcross + thread / (kRun * kDown) * kRun + thread % kRun;
   }
 
-  HIPKILN_INLINE static bool has_chunk(int c) {
+  HIPKILN_INLINE bool has_chunk(int c) const {
     return (c + 1) * kAcross <= Chunks || chunk(c) < Chunks;
   }
 };
@@ -32,31 +34,36 @@ struct TileShare {
 //
 // A Source finds a row in two steps, `locate` and `row`, because the first may be a load itself.
 // It is issued a whole tile ahead.
-template <class Tile, class Element, class Source, int Threads>
+//
+// With several Slots, as many tiles can be in flight. The caller takes the slots in turn.
+template <class Tile, class Element, class Source, int Threads, int Slots = 1>
 class Staging {
   static constexpr int kChunkLength = kChunkBytes / Source::Element::kBytes;
   using Share = TileShare<Threads, Tile::kRows / Tile::kBundle, Tile::kColumns / kChunkLength,
                           Tile::kChunksTogether>;
 
  public:
-  HIPKILN_INLINE Staging(Source source, int first) : source_(source), next_(first) { locate(); }
+  HIPKILN_INLINE Staging(Source source, int first) : source_(source), next_(first) {
+    HIPKILN_UNROLL
+    for (int slot = 0; slot < Slots; ++slot) locate(slot, first + slot * Tile::kRows);
+  }
 
   // Starts to load the next tile.
-  HIPKILN_INLINE void fetch() {
+  HIPKILN_INLINE void fetch(int slot = 0) {
     for_each_row([&](int b, int i, int row_in_tile) {
-      const auto row = source_.row(next_, row_in_tile, locations_[b][i]);
+      const auto row = source_.row(next_, row_in_tile, locations_[slot][b][i]);
       HIPKILN_UNROLL
       for (int c = 0; c < Share::kChunks; ++c) {
-        chunks_[b][c][i] = source_.load(row, Share::chunk(c) * kChunkBytes);
+        chunks_[slot][b][c][i] = source_.load(row, share_.chunk(c) * kChunkBytes);
       }
     });
+    locate(slot, next_ + Slots * Tile::kRows);
     next_ += Tile::kRows;
-    locate();
     end_phase();
   }
 
-  // Writes the tile that was fetched last.
-  HIPKILN_INLINE void store(Tile& tile) const {
+  // Writes the tile that was fetched last into this slot.
+  HIPKILN_INLINE void store(Tile& tile, int slot = 0) const {
     HIPKILN_UNROLL
     for (int b = 0; b < Share::kBundles; ++b) {
       HIPKILN_UNROLL
@@ -64,31 +71,32 @@ class Staging {
         Words<kChunkLength * Element::kBytes / 4> rows[Tile::kBundle];
         HIPKILN_UNROLL
         for (int i = 0; i < Tile::kBundle; ++i) {
-          rows[i] = widen<Element, typename Source::Element>(chunks_[b][c][i]);
+          rows[i] = widen<Element, typename Source::Element>(chunks_[slot][b][c][i]);
         }
-        if (Share::has_chunk(c)) tile.store(Share::bundle(b), Share::chunk(c) * kChunkLength, rows);
+        if (share_.has_chunk(c)) tile.store(share_.bundle(b), share_.chunk(c) * kChunkLength, rows);
       }
     }
   }
 
  private:
   template <class Visit>
-  HIPKILN_INLINE static void for_each_row(Visit visit) {
+  HIPKILN_INLINE void for_each_row(Visit visit) const {
     HIPKILN_UNROLL
     for (int b = 0; b < Share::kBundles; ++b) {
       HIPKILN_UNROLL
-      for (int i = 0; i < Tile::kBundle; ++i) visit(b, i, Tile::source_row(Share::bundle(b), i));
+      for (int i = 0; i < Tile::kBundle; ++i) visit(b, i, Tile::source_row(share_.bundle(b), i));
     }
   }
 
-  HIPKILN_INLINE void locate() {
-    for_each_row([&](int b, int i, int row) { locations_[b][i] = source_.locate(next_ + row); });
+  HIPKILN_INLINE void locate(int slot, int first) {
+    for_each_row([&](int b, int i, int row) { locations_[slot][b][i] = source_.locate(first + row); });
   }
 
+  Share share_;
   Source source_;
   int next_;
-  typename Source::Location locations_[Share::kBundles][Tile::kBundle];
-  Chunk chunks_[Share::kBundles][Share::kChunks][Tile::kBundle];
+  typename Source::Location locations_[Slots][Share::kBundles][Tile::kBundle];
+  Chunk chunks_[Slots][Share::kBundles][Share::kChunks][Tile::kBundle];
 };
 
 }  // namespace hipkiln

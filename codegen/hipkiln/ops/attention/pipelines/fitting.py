@@ -1,0 +1,92 @@
+"""What the specialised prefill pipelines share: their tile order, and how they settle `auto`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from hipkiln.arches import KIB, Arch, MatrixInstruction
+from hipkiln.ops.attention.instance import Variant, Wishes
+from hipkiln.ops.attention.pipelines.staged import StagedInstance
+from hipkiln.ops.base import DTYPE_BYTES, Unworkable
+
+
+@dataclass(frozen=True)
+class SpecialisedInstance(StagedInstance):
+    """Tiles that pass through registers are laid out as the staged schedule's are."""
+
+    tile_orders = ("xcd", "linear")
+
+    @property
+    def order_type(self) -> str:
+        if self.tile_order == "linear":
+            return "QueryTiles<Config>"
+        return f"XcdTiles<Config, {self.arch.xcds}>"
+
+    @property
+    def workgroups_per_cu(self) -> int:
+        resident = 4 * self.waves_per_eu // self.waves
+        by_lds = self.arch.lds_bytes_per_four_simds // self.lds_bytes
+        return max(1, min(resident, by_lds) // self.arch.cus_per_four_simds)
+
+    @property
+    def staged_value_bytes(self) -> int:
+        rows = self.tile_kv if self.value_bundle == 1 else self.padded_head_dim_v
+        return rows * self.value_pitch_bytes
+
+    def obstacle(self) -> str:
+        """Why it cannot be built, if it cannot."""
+        arch, budget = self.arch, self.arch.registers_at(self.waves_per_eu)
+        if self.lds_bytes > arch.lds_bytes:
+            return (
+                f"needs {self.lds_bytes / KIB:.1f} KiB of LDS; {arch} has {arch.lds_bytes // KIB}"
+            )
+        if self.register_estimate > budget:
+            return f"needs about {self.register_estimate} registers; a wave has {budget}"
+        return ""
+
+
+Specialised = TypeVar("Specialised", bound=SpecialisedInstance)
+
+
+def require_plain(variant: Variant) -> None:
+    if (variant.scores, variant.loads) != ("plain", "wide"):
+        raise Unworkable(f"{variant.pipeline} is for plain scores and wide loads")
+
+
+def require(variant: Variant, axis: str, wish: int | None, *values: int) -> tuple[int, ...]:
+    """The values to try, in order: the one that the matrix gives, or else all."""
+    if wish is not None and wish not in values:
+        options = " or ".join(map(str, sorted(values)))
+        raise Unworkable(f"{variant.pipeline} has {axis} {options} here, not {wish}")
+    return (wish,) if wish else values
+
+
+def fixed_shape(variant: Variant, wishes: Wishes, tile_q: int, waves: int, per_eu: int) -> None:
+    require(variant, "tile.q", wishes.tile_q, tile_q)
+    require(variant, "waves", wishes.waves, waves)
+    require(variant, "waves_per_eu", wishes.waves_per_eu, per_eu)
+
+
+def fastest_instruction(
+    arch: Arch, variant: Variant, wave_rows: int, tile_kv: int
+) -> MatrixInstruction | None:
+    return next(
+        (
+            instruction
+            for instruction in arch.instructions
+            if instruction.element_bytes == DTYPE_BYTES[variant.dtype]
+            and wave_rows % instruction.rows == 0
+            and tile_kv % instruction.depth == 0
+        ),
+        None,
+    )
+
+
+def first_that_fits(candidates: Iterable[Specialised]) -> Specialised:
+    given_up: dict[str, str] = {}
+    for instance in candidates:
+        if not (obstacle := instance.obstacle()):
+            return replace(instance, given_up=tuple(given_up.values()))
+        tile = f"tile {instance.tile_q}x{instance.tile_kv}"
+        given_up[tile] = f"{tile} {obstacle}"
+    raise Unworkable(given_up.popitem()[1] if given_up else "the tile suits no matrix instruction")

@@ -1,0 +1,46 @@
+"""The tiles, LDS and registers of attention/whole_k.h."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hipkiln.arches import Arch
+from hipkiln.ops.attention.instance import Variant, Wishes
+from hipkiln.ops.attention.pipelines.fitting import (
+    SpecialisedInstance,
+    fastest_instruction,
+    first_that_fits,
+    require,
+    require_plain,
+)
+
+_WAVES = 4
+
+
+@dataclass(frozen=True)
+class WholeKInstance(SpecialisedInstance):
+    schedule = "whole_k"
+
+    @property
+    def slice_keys(self) -> int:
+        return min(32, self.tile_kv // 2)
+
+    @property
+    def slices_ahead(self) -> int:
+        """All of the next tile; or half, where a wave has twice the queries to hold."""
+        return self.tile_kv // self.slice_keys * 64 // self.tile_q
+
+    @cached_property
+    def lds_bytes(self) -> int:
+        return 2 * self.slice_keys * self.key_pitch_bytes + self.staged_value_bytes
+
+
+def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> WholeKInstance:
+    require_plain(variant)
+    require(variant, "waves", wishes.waves, _WAVES)
+    return first_that_fits(
+        WholeKInstance(arch, variant, tile_q, tile_kv, _WAVES, waves_per_eu, instruction, 1, False)
+        for tile_q in require(variant, "tile.q", wishes.tile_q, 64, 128)[:1]
+        for tile_kv in require(variant, "tile.kv", wishes.tile_kv, 64, 32, 128)[:2]
+        for waves_per_eu in require(variant, "waves_per_eu", wishes.waves_per_eu, 2, 1)
+        if (instruction := fastest_instruction(arch, variant, tile_q // _WAVES, tile_kv))
+    )

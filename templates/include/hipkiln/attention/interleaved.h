@@ -1,0 +1,67 @@
+// The interleaved schedule, of `direct_k`. It is for head dims at which a SIMD has registers for
+// only one wave, which must then hide its own latencies: operands are read a few matrix instructions
+// before their use, and the softmax is woven through the products.
+//
+//   in flight:  K(t + 2) and V(t + 1), each to the place that the step before has read
+//   computing:  scores, K(t + 1) | output, V(t) | barrier
+#pragma once
+
+#include "hipkiln/attention/key_streams.h"
+#include "hipkiln/attention/kv.h"
+#include "hipkiln/attention/output.h"
+#include "hipkiln/attention/queries.h"
+#include "hipkiln/attention/scores.h"
+#include "hipkiln/attention/xcd_order.h"
+
+namespace hipkiln::attention {
+
+template <class Config, class Order, class Kv, class KeyStream, class ValueFeed, class ScoreRule>
+HIPKILN_INLINE void interleaved(const Args& args) {
+  using Scores = typename Tiles<Config>::Scores;
+  using Values = typename ValueFeed::Tile;
+  using Math = Woven<Config, typename KeyStream::Tile, Values>;
+  using ValueSlices = ValueOperands<Config, Values, kOperandsAhead<Config>>;
+  struct Lds : KeyStream::Lds, QueriesInRegisters<Config>::Lds {
+    Values values[2];
+  };
+  static_assert(sizeof(Lds) == Config::kLdsBytes);
+  Lds& lds = allocate_lds<Lds>();
+  const auto publish = [] { end_transfers<0, (KeyStream::kCopies + ValueFeed::kCopies > 0)>(); };
+
+  const Work work = Order::work(args, workgroup_index());
+  if (work.rows.size() <= 0) return;
+
+  const ScoreRule rule(args, work);
+  Softmax<Config> softmax(rule.softmax_scale());
+  typename Tiles<Config>::Output output = {};
+
+  if (work.keys.size() > 0) {
+    Math math(softmax, output);
+    KeyStream key_stream(Kv(args, work, args.k, args.head_dim), work.keys.begin, lds);
+    ValueFeed value_feed(Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
+    value_feed.prepare();
+    const QueriesInRegisters<Config> queries(args, work, lds);
+    publish();
+    refill(value_feed, lds.values[0]);
+    auto&& first_keys = key_stream.next(0);
+    Scores latest = math.first_scores(first_keys, queries, rule, work.keys.begin);
+    publish();
+
+    const auto step = [&](int parity, int key, Scores& scores, Scores& next) HIPKILN_INLINE_LAMBDA {
+      auto&& keys = key_stream.next(1 - parity);
+      refill(value_feed, lds.values[1 - parity]);
+      math.follow(scores);
+      next = math.next_scores(scores, keys, queries);
+      ValueSlices values(lds.values[parity]);
+      rule.apply(next, key);
+      math.accumulate(scores, values, next);
+      publish();
+    };
+    ValueSlices values(lds.values[Math::for_each_step(work.keys, latest, step)]);
+    math.follow(latest);
+    math.accumulate_last(latest, values);
+  }
+  store_results<Config, Values, false>(reread(args), work, softmax, output);
+}
+
+}  // namespace hipkiln::attention

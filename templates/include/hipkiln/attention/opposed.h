@@ -1,0 +1,117 @@
+// The opposed schedule, of `persistent`. Two groups of waves run the same loop one barrier apart,
+// so that on each SIMD one wave multiplies from registers while the other moves data:
+//
+//   group 0:  | fill V, read K | scores         | fill K, read V | output         |
+//   group 1:  | output         | fill V, read K | scores         | fill K, read V |
+//
+// A buffer has been read by both groups two barriers after the first began, and is refilled at once.
+// Copies then have a whole turn of the loop to land, in the second of two buffers. Staged tiles
+// spend half a turn in registers, which K and V use alternately, and need only one buffer.
+#pragma once
+
+#include "hipkiln/attention/kv.h"
+#include "hipkiln/attention/output.h"
+#include "hipkiln/attention/queries.h"
+#include "hipkiln/attention/scores.h"
+#include "hipkiln/attention/woven.h"
+#include "hipkiln/attention/xcd_order.h"
+#include "hipkiln/tile/feeds.h"
+
+namespace hipkiln::attention {
+
+template <class Config, class Order, class Kv, class KeyFeed, class ValueFeed, class ScoreRule>
+class Opposed {
+  using Scores = typename Tiles<Config>::Scores;
+  using Keys = typename KeyFeed::Tile;
+  using Values = typename ValueFeed::Tile;
+  using Math = Woven<Config, Keys, Values>;
+  using KeySlices = KeyOperands<Config, Keys, kAllOperands>;
+  using ValueSlices = ValueOperands<Config, Values, kAllOperands>;
+  static constexpr int kCopies = KeyFeed::kCopies + ValueFeed::kCopies;
+  static constexpr bool kHasCopies = kCopies > 0;
+  static constexpr int kBuffers = kHasCopies ? 2 : 1;
+
+  struct Lds : QueriesInRegisters<Config>::Lds {
+    Keys keys[kBuffers];
+    Values values[kBuffers];
+  };
+  static_assert(sizeof(Lds) == Config::kLdsBytes);
+
+ public:
+  HIPKILN_INLINE static void run(const Args& args) {
+    Lds& lds = allocate_lds<Lds>();
+    for_each_work<Order>(args, [&](const Work& work) {
+      const ScoreRule rule(reread(args), work);
+      Softmax<Config> softmax(rule.softmax_scale());
+      typename Tiles<Config>::Output output = {};
+      if (work.keys.size() > 0) attend(reread(args), work, rule, Math(softmax, output), lds);
+      store_results<Config, Values, false>(reread(args), work, softmax, output);
+    });
+  }
+
+ private:
+  HIPKILN_INLINE static void attend(const Args& args, const Work& work, const ScoreRule& rule,
+                                    Math math, Lds& lds) {
+    KeyFeed key_feed(Kv(args, work, args.k, args.head_dim), work.keys.begin);
+    ValueFeed value_feed(Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
+    key_feed.prepare();
+    const QueriesInRegisters<Config> queries(args, work, lds);
+
+    __syncthreads();  // The work before this one has left the buffers.
+    HIPKILN_UNROLL
+    for (int buffer = 0; buffer < kBuffers; ++buffer) key_feed.fill(lds.keys[buffer]);
+    if constexpr (kBuffers == 2) value_feed.fill(lds.values[0]);
+    key_feed.prepare();
+    value_feed.prepare();
+    end_transfers<kCopies, kHasCopies>();
+    KeySlices first_keys(lds.keys[0]);
+    Scores latest = math.first_scores(first_keys, queries, rule, work.keys.begin);
+    __syncthreads();
+    key_feed.fill(lds.keys[0]);
+    end_transfers<kCopies, kHasCopies>();
+
+    const auto step = [&](int parity, int key, Scores& scores, Scores& next) HIPKILN_INLINE_LAMBDA {
+      const int own = parity % kBuffers, other = (parity + 1) % kBuffers;
+      value_feed.fill(lds.values[other]);
+      key_feed.prepare();
+      math.follow(scores);
+      KeySlices keys(lds.keys[other]);
+      end_transfers<kCopies, kHasCopies>();
+
+      set_priority<1>();
+      next = math.next_scores(scores, keys, queries);
+      end_products();
+
+      key_feed.fill(lds.keys[other]);
+      value_feed.prepare();
+      rule.apply(next, key);
+      ValueSlices values(lds.values[own]);
+      end_transfers<kCopies, kHasCopies>();
+
+      set_priority<1>();
+      math.accumulate(scores, values, next);
+      end_products();
+    };
+
+    if (is_behind()) bare_barrier();
+    const int last = Math::for_each_step(work.keys, latest, step) % kBuffers;
+    if constexpr (kBuffers == 1) value_feed.fill(lds.values[0]);
+    math.follow(latest);
+    end_transfers<0, kHasCopies>();
+    if (!is_behind()) bare_barrier();
+
+    ValueOperands<Config, Values, kOperandsAhead<Config>> values(lds.values[last]);
+    math.accumulate_last(latest, values);
+  }
+
+  // A SIMD gets every fourth wave, and so one of each group.
+  HIPKILN_INLINE static bool is_behind() { return wave_index() >= Config::kWaves / 2; }
+
+  HIPKILN_INLINE static void end_products() {
+    set_priority<0>();
+    bare_barrier();
+    end_phase();
+  }
+};
+
+}  // namespace hipkiln::attention

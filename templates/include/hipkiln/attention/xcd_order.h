@@ -1,0 +1,50 @@
+// A prefill order for devices whose CUs lie on several dies (XCDs), each with its own L2 cache.
+#pragma once
+
+#include "hipkiln/attention/order.h"
+
+namespace hipkiln::attention {
+
+// As QueryTiles, but the heads that share K and V go to one die. Workgroups are taken to be dealt to
+// the dies in turn; if they are not, only speed is lost.
+//
+// A mask makes tiles unequal. Sections are then wide enough to last a persistent grid two rounds, and
+// run alternately up and down, the last one down. So length changes smoothly all along the order,
+// which is what `for_each_work` needs to even it out.
+template <class Config, u32 Xcds>
+struct XcdTiles {
+  static constexpr bool kSplitsKeys = false;
+
+  HIPKILN_INLINE static Work work(const Args& args, u32 index) {
+    const u32 all_heads = args.cu_seqlens_q.data ? args.heads : args.batch * args.heads;
+    const u32 width = section_width(args, all_heads);
+    if (is_dealt_backwards(args, index)) index ^= Xcds - 1;
+
+    // The last section also takes the heads left over.
+    const u32 last = all_heads / width - 1, section = least(index / args.tiles / width, last);
+    const u32 first_head = section * width, heads = section == last ? all_heads - first_head : width;
+    const u32 in_section = index - first_head * args.tiles;
+    const u32 rank = in_section / heads, turn = in_section % heads, die = turn % Xcds;
+    const u32 head = die * (heads / Xcds) + least(die, heads % Xcds) + turn / Xcds;
+
+    const bool upwards = (last - section) % 2;
+    return QueryTiles<Config>::at(args, first_head + head, upwards ? rank : args.tiles - 1 - rank);
+  }
+
+ private:
+  HIPKILN_INLINE static u32 section_width(const Args& args, u32 all_heads) {
+    const bool is_persistent = args.workgroups < args.work_items;
+    const bool is_masked = least(args.window_left, args.window_right) < args.seqlen_k;
+    const u32 two_rounds = ceil_div<u32>(2 * args.workgroups, args.tiles);
+    const u32 heads = most<u32>(args.section_heads, is_persistent && is_masked ? two_rounds : 0);
+    const u32 step = Xcds * args.group;
+    return least(ceil_div(heads, step) * step, all_heads);
+  }
+
+  // Such a round also reaches the dies in reverse.
+  HIPKILN_INLINE static bool is_dealt_backwards(const Args& args, u32 index) {
+    return (args.workgroups | args.work_items) % Xcds == 0 && index / args.workgroups % 2;
+  }
+};
+
+}  // namespace hipkiln::attention

@@ -1,0 +1,97 @@
+// Feeds bring the tiles of a Source (see staging.h) to where the waves read them, one after another.
+//
+// Each tile takes a `prepare()`, as early as registers allow, and then a `fill(tile)`. Any wave may
+// read it after a barrier, if every wave has first waited for LDS and for its own kCopies copies.
+#pragma once
+
+#include "hipkiln/tile/lds.h"
+#include "hipkiln/tile/slabs.h"
+#include "hipkiln/tile/staging.h"
+
+namespace hipkiln {
+
+// Through registers.
+template <class Tile_, class Element, class Source, int Threads>
+class StagedFeed {
+ public:
+  using Tile = Tile_;
+  static constexpr int kCopies = 0;
+
+  HIPKILN_INLINE StagedFeed(Source source, int first) : staging_(source, first) {}
+
+  HIPKILN_INLINE void prepare() { staging_.fetch(); }
+  HIPKILN_INLINE void fill(Tile& tile) { staging_.store(tile); }
+
+ private:
+  Staging<Tile, Element, Source, Threads> staging_;
+};
+
+// By asynchronous copies into a SlabTile. A thread keeps to the same rows in every panel.
+template <class Tile_, class Source, int Threads>
+class CopiedFeed {
+  static constexpr int kSlabsAtOnce = Threads / Tile_::kSlabLanes;
+  static constexpr int kRows = Tile_::kSlabsPerPanel / kSlabsAtOnce;
+  static_assert(kRows * kSlabsAtOnce == Tile_::kSlabsPerPanel);
+
+ public:
+  using Tile = Tile_;
+  static constexpr int kCopies = kRows * Tile::kPanels;
+
+  HIPKILN_INLINE CopiedFeed(Source source, int first) : source_(source), next_(first) { locate(); }
+
+  HIPKILN_INLINE void prepare() {}
+
+  HIPKILN_INLINE void fill(Tile& tile) {
+    typename Source::Row rows[kRows];
+    HIPKILN_UNROLL
+    for (int r = 0; r < kRows; ++r) rows[r] = source_.row(next_, row(r), locations_[r]);
+    // Loads return in order, so a lookup behind the copies could not be used until they are done.
+    next_ += Tile::kRows;
+    locate();
+
+    const u32 in_slab = lane_ * kChunkBytes;
+    HIPKILN_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      HIPKILN_UNROLL
+      for (int panel = 0; panel < Tile::kPanels; ++panel) {
+        source_.copy(rows[r], panel * Tile::kLineBytes + in_slab % Tile::kLineBytes,
+                     copy_destination(tile.bytes + Tile::slab_offset(panel, slab(r)), in_slab));
+      }
+    }
+  }
+
+ private:
+  HIPKILN_INLINE u32 slab(int r) const { return r * kSlabsAtOnce + first_slab_; }
+  HIPKILN_INLINE u32 row(int r) const { return Tile::source_row(slab(r), lane_); }
+
+  HIPKILN_INLINE void locate() {
+    HIPKILN_UNROLL
+    for (int r = 0; r < kRows; ++r) locations_[r] = source_.locate(next_ + row(r));
+  }
+
+  Source source_;
+  int next_;
+  u32 lane_ = opaque(thread_index()) % Tile::kSlabLanes;  // As in TileShare.
+  u32 first_slab_ = wave_index() * arch::kWaveSize / Tile::kSlabLanes % kSlabsAtOnce;
+  typename Source::Location locations_[kRows];
+};
+
+template <class Feed>
+HIPKILN_INLINE void refill(Feed& feed, typename Feed::Tile& tile) {
+  feed.fill(tile);
+  feed.prepare();
+}
+
+// Completes this wave's LDS accesses and all but its latest Pending copies, and meets the others.
+template <int Pending, bool HasCopies>
+HIPKILN_INLINE void end_transfers() {
+  end_phase();
+#if HIPKILN_DIRECT_TO_LDS_BYTES == 16
+  if constexpr (HasCopies) wait_for_copies<Pending>();
+#endif
+  wait_for_lds();
+  bare_barrier();
+  end_phase();
+}
+
+}  // namespace hipkiln
