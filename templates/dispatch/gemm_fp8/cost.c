@@ -40,8 +40,10 @@ double estimate_ns(const gemm_row* row, const gemm_call* call, count splits) {
   if (splits > 1) {
     const double partial_bytes = (double)sizeof(float) * splits * call->m * call->n;
     ns += REDUCE_NS + 2 * partial_bytes / units / PARTIAL_BYTES_PER_NS;
-    if (row->reduction == REDUCTION_LAST_ARRIVER) ns += (double)ARRIVAL_NS * workgroups;
   }
+  /* Unsplit, it only loses ties. */
+  const bool arrives = row->reduction == REDUCTION_LAST_ARRIVER;
+  if (arrives) ns += splits > 1 ? (double)ARRIVAL_NS * workgroups : 1;
   if (2 * workgroups < units && call->n * call->k >= units * STREAMING_BYTES) ns *= 2;
   return row->tensor_maps ? ns : ns * WITHOUT_TENSOR_MAPS;
 }

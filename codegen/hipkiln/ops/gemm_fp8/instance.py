@@ -182,7 +182,10 @@ class GemmInstance(Instance):
         """Per lane. The tiles are counted; the rest is fitted to what the compilers report."""
         arch, instruction, m = self.arch, self.instruction, self.wave_tile.m
         chunks = ceil_div(self.stage_bytes // CHUNK_BYTES, self.threads)
-        in_flight = (4 * chunks + 8) * (self.buffers - 1) if self.loop == "staged" else 0
+        in_flight = 0
+        if self.loop == "staged":
+            # Accumulators beyond 128 count twice: with 256 of them, gfx942 spilled.
+            in_flight = (4 * chunks + 8) * (self.buffers - 1) + max(0, self.accumulators - 128)
         slice_words = max(4, instruction.depth // 4 // operand_groups(arch, instruction))
         operands = slice_words * (m // instruction.rows + 2)
         widened = self.accumulators + m if arch.has_warpgroup_multiply else 0
