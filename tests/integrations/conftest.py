@@ -2,7 +2,6 @@
 
 import os
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import pytest
 
@@ -21,9 +20,6 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture
 def environment(monkeypatch, shared_cache):
-    # Downloaded models stay where they were.
-    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{user_cache}/huggingface"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(shared_cache))
     monkeypatch.delenv("HIPKILN_LIBRARY", raising=False)
     monkeypatch.delenv("HIPKILN_DEVICE", raising=False)

@@ -37,10 +37,10 @@ def test_every_attention_keyword_reaches_the_library(emulator, monkeypatch):
     class Reached(Exception):
         pass
 
-    def plan_attention(self, q, k, v, **keywords):
+    def attention(self, q, k, v, **keywords):
         raise Reached(keywords)
 
-    monkeypatch.setattr(hipkiln.Library, "plan_attention", plan_attention)
+    monkeypatch.setattr(hipkiln.Library, "attention", attention)
     plain = {"scale": 0.5, "causal": True, "window": [1, 2], "softcap": 3.0, "k_descale": 4.0}
     plain |= {"max_seqlen_q": 5, "max_seqlen_k": 6, "num_splits": 7}
     plain |= {"return_lse": True, "instance": "name"}
@@ -81,10 +81,11 @@ def test_gemm_passes_opcheck(device, monkeypatch):
 
 
 def test_gemm(device):
-    a, b = fp8(device, (5, 256), (48, 256))
+    a, b = fp8(device, (5, 2048), (48, 2048))
     rows, bias = torch.arange(5.0, device=device)[:, None], torch.arange(48.0, device=device)
     expected = a.float() @ b.float().T * rows * 0.5 + bias
-    assert torch.equal(ops.gemm_fp8(a, b, rows, 0.5, bias=bias, out_dtype="fp32"), expected)
+    half = torch.tensor(0.5, device=device)
+    assert torch.equal(ops.gemm_fp8(a, b, rows, half, bias=bias, out_dtype="fp32"), expected)
     out = torch.empty_like(expected)
     assert ops.gemm_fp8(a, b, rows, 0.5, bias=bias, out=out, split_k=2) is out
     assert torch.equal(out, expected)

@@ -21,7 +21,7 @@ Calls = Iterator[tuple[str, Problem]]  # Each with its purpose.
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads")
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads")
 _HEAD_DIM = ("head_dim", "d_kv", "kv_channels")
-_WIDTH = ("embed_dim", "hidden_size", "n_embd", "d_model", "dim")
+_WIDTH = ("embed_dim", "hidden_size", "n_embd", "n_embed", "d_model", "dim")
 _DECODERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel", "WithLMHead")
 
 _FP8 = ("float", 8)

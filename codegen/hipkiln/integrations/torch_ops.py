@@ -84,17 +84,16 @@ def _keywords(options: dict[str, str], values: Sequence[Any]) -> dict[str, Any]:
     return {name.removesuffix("_value"): value for name, value in given if value is not None}
 
 
-def _attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    plan = _library_for("q", q).plan_attention(q, k, v, **_keywords(_ATTENTION_OPTIONS, options))
-    plan.run()
-    return plan.out, _no_lse(q) if plan.lse is None else plan.lse
+def _attention(
+    q: Tensor, k: Tensor, v: Tensor, *options: Any, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    keywords = _keywords(_ATTENTION_OPTIONS, options)
+    result = _library_for("q", q).attention(q, k, v, out=out, **keywords)
+    return result if isinstance(result, tuple) else (result, _no_lse(q))
 
 
 def _attention_into(out: Tensor, q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
-    keywords = _keywords(_ATTENTION_OPTIONS, options)
-    plan = _library_for("q", q).plan_attention(q, k, v, out=out, **keywords)
-    plan.run()
-    return _no_lse(q) if plan.lse is None else plan.lse
+    return _attention(q, k, v, *options, out=out)[1]
 
 
 def _gemm_fp8(a: Tensor, b: Tensor, *options: Any, out: Tensor | None = None) -> Tensor:
@@ -130,7 +129,7 @@ def _fake_gemm_fp8(a: Tensor, b: Tensor, *options: Any) -> Tensor:
 def _register(
     schema: str, options: dict[str, str], real: Callable[..., Any], fake: Callable[..., Any]
 ) -> None:
-    """`torch.library.custom_op` would do, but adds tens of microseconds to each call."""
+    """`torch.library.custom_op` would do, but wraps each call in more layers of Python."""
     name = schema.partition("(")[0]
     declared = (
         f"{kind} {key}={False if kind == 'bool' else None}" for key, kind in options.items()
