@@ -8,8 +8,6 @@ from hipkiln.arches import ARCHES
 from hipkiln.matrix.tables import Finding
 from hipkiln.ops.base import Instance
 
-MOST_RANKED = 16  # Of a group. It bounds the time of a plan.
-
 _LARGEST_KIND, _LARGEST_SIZE = 2**31 - 1, 2**60
 
 
@@ -26,15 +24,18 @@ class Index(NamedTuple):
 
 
 class Shape(NamedTuple):
-    arch_id: int
-    compute_units: int
     kind: list[int]
     sizes: list[int]
-    arch: str
-    product: str  # Like `problem`, fit for a C string.
-    problem: str
+    problem: str  # Fit for a C string.
     instance: str
     splits: int
+
+
+class Table(NamedTuple):
+    product: str  # Fit for a C string.
+    arch: str
+    compute_units: int
+    shapes: list[Shape]
 
 
 def index(op: str, instances: Sequence[Instance], joined: Collection[str]) -> Index:
@@ -52,36 +53,33 @@ def index(op: str, instances: Sequence[Instance], joined: Collection[str]) -> In
             next_family = len(groups) + len(family)
             for _, rows in sorted(family.items()):
                 own = [row for row in rows if instances[row].name not in joined]
-                groups.append(Group(_thinned(own or rows), listed, next_family))
-                listed += len(groups[-1].rows)
+                ranked = _thinned(own or rows, tuning.MOST_RANKED)
+                groups.append(Group(ranked, listed, next_family))
+                listed += len(ranked)
         first_groups.append(len(groups))
     return Index({each.name: row for row, each in enumerate(instances)}, groups, first_groups)
 
 
-def shapes(op: str, tuned: Iterable[Finding], instances: Sequence[Instance]) -> list[Shape]:
-    """Those of the op whose instance is among these, in the order that the search needs."""
+def tables(op: str, findings: Iterable[Finding], instances: Sequence[Instance]) -> list[Table]:
+    """One for each device, of the op's findings whose instance is among these."""
     tuning = import_module(f"hipkiln.ops.{op}.tuning")
     present = {(each.arch.name, name) for each in instances for name in (each.name, None)}
-    return sorted(
-        Shape(
-            list(ARCHES).index(each.arch),
-            each.compute_units,
-            [min(int(kind), _LARGEST_KIND) for kind in tuning.kind_of(each.problem)],
-            [min(size, _LARGEST_SIZE) for size in tuning.sizes_of(each.problem)],
-            each.arch,
-            _escaped(each.product),
-            _escaped(each.flags),
-            each.instance or "",
-            each.splits,
-        )
-        for each in tuned
-        if (each.arch, each.instance) in present and each.problem.op == op
-    )
+    shapes: dict[tuple[str, str, int], list[Shape]] = {}
+    for each in findings:
+        if (each.arch, each.instance) in present and each.problem.op == op:
+            kind = [min(int(kind), _LARGEST_KIND) for kind in tuning.kind_of(each.problem)]
+            sizes = [min(size, _LARGEST_SIZE) for size in tuning.sizes_of(each.problem)]
+            shape = Shape(kind, sizes, _escaped(each.flags), each.instance or "", each.splits)
+            shapes.setdefault(each.device, []).append(shape)
+    return [
+        Table(_escaped(product), arch, compute_units, sorted(own))
+        for (product, arch, compute_units), own in sorted(shapes.items())
+    ]
 
 
-def _thinned(rows: list[int]) -> list[int]:
+def _thinned(rows: list[int], most: int) -> list[int]:
     """Evenly spaced in the order of their names, and so across the tiles."""
-    count = min(len(rows), MOST_RANKED)
+    count = min(len(rows), most)
     return [rows[i * len(rows) // count] for i in range(count)]
 
 

@@ -2,21 +2,20 @@
 
 enum { FARTHEST = 2 };
 
-/* The table's order, as far as the first size. */
-static bool comes_before(const tuned_shape* shape, target on, const int* kind, count size) {
-  if (shape->arch != on.arch) return shape->arch < on.arch;
-  if (shape->compute_units != on.compute_units) return shape->compute_units < on.compute_units;
-  for (int i = 0; i < KEY_KINDS; ++i) {
-    if (shape->key.kind[i] != kind[i]) return shape->key.kind[i] < kind[i];
-  }
-  return shape->key.size[0] < size;
-}
+typedef struct nearest {
+  const tuned_shape* shape;
+  double distance; /* Its own, or else the limit. */
+} nearest;
 
-static int first_from(tuning_table table, target on, const int* kind, count size) {
+/* The first shape that does not come before this kind and first size. */
+static int first_from(const tuning_table* table, const int* kind, count size) {
   int low = 0;
-  for (int high = table.count; low < high;) {
+  for (int high = table->count; low < high;) {
     const int middle = (low + high) / 2;
-    if (comes_before(&table.shapes[middle], on, kind, size)) {
+    const tuning_key* own = &table->shapes[middle].key;
+    int i = 0;
+    while (i < KEY_KINDS && own->kind[i] == kind[i]) ++i;
+    if (i < KEY_KINDS ? own->kind[i] < kind[i] : own->size[0] < size) {
       low = middle + 1;
     } else {
       high = middle;
@@ -25,30 +24,36 @@ static int first_from(tuning_table table, target on, const int* kind, count size
   return low;
 }
 
-static double distance(const tuning_key* a, const tuning_key* b) {
+/* Takes the shape if it is the nearest so far. False if its first size alone is too far. */
+static bool consider(const tuned_shape* shape, const tuning_key* key, nearest* best) {
   double larger = 1, smaller = 1;
-  for (int i = 1; i <= KEY_SIZES; ++i) { /* The first size last: it is known to be near. */
-    const count x = most(1, a->size[i % KEY_SIZES]), y = most(1, b->size[i % KEY_SIZES]);
-    if (x == y) continue;
+  for (int i = 0; i < KEY_SIZES; ++i) {
+    const count x = most(1, shape->key.size[i]), y = most(1, key->size[i]);
     larger *= most(x, y);
     smaller *= least(x, y);
-    if (larger > FARTHEST * smaller) return __builtin_inf();
+    if (larger > best->distance * smaller) return i > 0;
   }
-  return larger / smaller;
+  if (!best->shape || larger / smaller < best->distance) *best = (nearest){shape, larger / smaller};
+  return true;
 }
 
-const tuned_shape* find_tuned(tuning_table table, target on, const tuning_key* key) {
-  const int first = first_from(table, on, key->kind, key->size[0] / FARTHEST);
-  const int end = first_from(table, on, key->kind, times(key->size[0], FARTHEST) + 1);
-  const tuned_shape* nearest = NULL;
-  double lowest_rank = __builtin_inf();
-  for (const tuned_shape* shape = table.shapes + first; shape < table.shapes + end; ++shape) {
-    double rank = distance(&shape->key, key);
-    if (rank >= lowest_rank) continue;
-    if (!on.product || strcmp(on.product, shape->product) != 0) rank += FARTHEST;
-    if (rank < lowest_rank) nearest = shape, lowest_rank = rank;
+/* Outward from the key's first size, so that each find narrows the rest of the search. */
+static void search(const tuning_table* table, const tuning_key* key, nearest* best) {
+  const int first = first_from(table, key->kind, 0), end = first_from(table, key->kind, INT64_MAX);
+  const int middle = first_from(table, key->kind, key->size[0]);
+  for (int i = middle; i < end && consider(&table->shapes[i], key, best);) ++i;
+  for (int i = middle - 1; i >= first && consider(&table->shapes[i], key, best);) --i;
+}
+
+const tuned_shape* find_tuned(const tuning_table* tables, target on, const tuning_key* key) {
+  nearest own = {NULL, FARTHEST}, borrowed = own;
+  for (const tuning_table* table = tables; table->shapes; ++table) {
+    if (table->arch != on.arch || table->compute_units != on.compute_units) continue;
+    const bool is_own = on.product && strcmp(on.product, table->shapes->product) == 0;
+    search(table, key, is_own ? &own : &borrowed);
   }
-  return nearest && nearest->row != UNTUNED ? nearest : NULL;
+  const tuned_shape* shape = own.shape ? own.shape : borrowed.shape;
+  return shape && shape->row != UNTUNED ? shape : NULL;
 }
 
 count scale_splits(const tuned_shape* shape, count measured_tiles, count tiles, count limit) {

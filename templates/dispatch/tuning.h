@@ -12,8 +12,6 @@ typedef struct tuning_key {
 } tuning_key;
 
 typedef struct tuned_shape {
-  arch_id arch;
-  int compute_units;
   tuning_key key;
   int row; /* Of the op's rows, or UNTUNED if no single one beat the heuristics. */
   int splits;
@@ -21,15 +19,17 @@ typedef struct tuned_shape {
   const char* problem;
 } tuned_shape;
 
-/* Sorted by the fields up to `key`. */
+/* What was measured on one product. An op's tables end with one that has no shapes. */
 typedef struct tuning_table {
-  const tuned_shape* shapes;
+  arch_id arch;
+  int compute_units;
+  const tuned_shape* shapes; /* Sorted by their keys. */
   int count;
 } tuning_table;
 
 /* The nearest shape whose sizes' ratios to the key's multiply to at most 2, or null. Those measured
  * on this very product come before others of its arch and CU count. */
-const tuned_shape* find_tuned(tuning_table table, target on, const tuning_key* key);
+const tuned_shape* find_tuned(const tuning_table* tables, target on, const tuning_key* key);
 
 /* The split count that gives a call of `tiles` no more workgroups than were measured. */
 count scale_splits(const tuned_shape* shape, count measured_tiles, count tiles, count limit);

@@ -142,6 +142,7 @@ def test_no_headers_keeps_only_what_is_rendered():
         "include/hipkiln/arch/gfx942.h",
         "dispatch/arches.h",
         *(f"dispatch/{op}/rows.c" for op in OPS),
+        *(f"dispatch/{op}/lookup.c" for op in OPS),
         *(f"instances/gfx942/{row['name']}.hip" for row in listed()),
     }
 

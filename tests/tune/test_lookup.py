@@ -6,10 +6,11 @@ from itertools import product
 import pytest
 
 from hipkiln.arches import ARCHES
-from hipkiln.lookup import MOST_RANKED, index
-from hipkiln.matrix import make_instance
+from hipkiln.lookup import index
+from hipkiln.matrix import make_instance, select
 from hipkiln.matrix.tables import Tuning
 from hipkiln.ops import OPS
+from hipkiln.ops.attention.tuning import MOST_RANKED
 from hipkiln.ops.base import Unworkable
 from hipkiln.tools.explain import explain
 from tune.helpers import choice, dispatcher_of, finding, problem
@@ -161,6 +162,13 @@ def test_the_index_thins_a_sweep_and_loses_no_call(sweep):
     for each in sweep[::7]:
         flags = f"attention --head-dim=8 --instance={each.name}"
         assert choice(dispatcher, flags)[0] == [each.name]
+
+
+def test_the_index_ranks_all_of_the_shipped_default():
+    selection = select(None, ["default"], with_tables=False)
+    for op in OPS:
+        rows = [each for each in selection.instances if each.op == op]
+        assert sum(len(group.rows) for group in index(op, rows, ()).groups) == len(rows)
 
 
 def test_winners_that_joined_leave_the_heuristics_alone():

@@ -102,6 +102,11 @@ def test_split_counts_include_one_and_those_that_fill_the_device(gpu):
     assert {1, 2, 304 // 8, 2 * 304 // 8} <= counts
 
 
+def test_prefill_is_timed_as_a_table_would_run_it_with_no_count_forced(gpu):
+    tune("gqa4-4k")
+    assert {each["num_splits"] for each in gpu.timed["gqa4-4k"].values()} == {None}
+
+
 def test_an_interrupted_run_resumes(gpu):
     gpu.interrupt_at = "llama70b"
     tune("gqa4-4k llama70b", status=1)

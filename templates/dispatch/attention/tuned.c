@@ -26,7 +26,7 @@ static tuning_key key_of(const attention_call* call) {
 const tuned_shape* tuned_attention(const attention_call* call) {
   if (call->problem.instance || call->problem.num_splits) return NULL;
   const tuning_key key = key_of(call);
-  return find_tuned(attention_table, call->on, &key);
+  return find_tuned(attention_tables, call->on, &key);
 }
 
 static count decode_tiles(const tuning_key* key, const attention_row* row) {

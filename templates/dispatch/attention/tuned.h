@@ -7,7 +7,7 @@
 #include "tuning.h"
 
 extern const row_index attention_index;
-extern const tuning_table attention_table;
+extern const tuning_table attention_tables[];
 
 /* Null if no shape is near, or if the call forces its instance or its splits. */
 const tuned_shape* tuned_attention(const attention_call* call);

@@ -3,13 +3,16 @@
 enum { N, K, M };
 
 static tuning_key key_of(const gemm_call* call) {
-  return (tuning_key){.kind = {call->scales}, .size = {[N] = call->n, [K] = call->k, [M] = call->m}};
+  return (tuning_key){
+      .kind = {call->scales},
+      .size = {[N] = call->n, [K] = call->k, [M] = call->m},
+  };
 }
 
 const tuned_shape* tuned_gemm(const gemm_call* call) {
   if (call->problem.instance || call->problem.split_k) return NULL;
   const tuning_key key = key_of(call);
-  return find_tuned(gemm_fp8_table, call->on, &key);
+  return find_tuned(gemm_fp8_tables, call->on, &key);
 }
 
 static count tiles(const tuning_key* key, const gemm_row* row) {

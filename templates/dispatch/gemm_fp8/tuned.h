@@ -6,7 +6,7 @@
 #include "tuning.h"
 
 extern const row_index gemm_fp8_index;
-extern const tuning_table gemm_fp8_table;
+extern const tuning_table gemm_fp8_tables[];
 
 /* Null if no shape is near, or if the call forces its instance or its splits. */
 const tuned_shape* tuned_gemm(const gemm_call* call);

@@ -5,6 +5,7 @@ from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.base import DTYPE_BYTES
 
 SPLITS = "num_splits"
+MOST_RANKED = 6  # Of one family and size. It bounds the time of a plan.
 
 _MAX_DECODE_QUERIES = 16
 _DTYPES = list(DTYPE_BYTES)

@@ -4,6 +4,7 @@ from hipkiln.ops.gemm_fp8.instance import GemmInstance
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
 
 SPLITS = "split_k"
+MOST_RANKED = 12  # Of one family. It bounds the time of a plan.
 
 
 def family(instance: GemmInstance) -> tuple[str, ...]:

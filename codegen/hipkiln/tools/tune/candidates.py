@@ -20,7 +20,7 @@ _MOST_SPLITS = 256
 
 class Candidate(NamedTuple):
     instances: tuple[Instance, ...]  # Several: the plan of the heuristics, which is not forced.
-    splits: int = 1
+    splits: int | None = None  # None: the instance takes no count, and may split by itself.
 
     @property
     def forced(self) -> Instance | None:
@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
     def label(self) -> str:
         if not self.forced:
             return "the heuristics"
-        return self.forced.name + f" in {self.splits} splits" * (self.splits > 1)
+        return self.forced.name + f" in {self.splits} splits" * (self.splits not in (None, 1))
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -68,6 +68,9 @@ def candidates(
     serving = [each for each in instances if each.op == problem.op and workgroups(each, 1)]
     found = [] if own.forced else [own]
     for instance in sorted(_tightest(serving), key=lambda each: each is not own.forced):
+        if not workgroups(instance, 2):
+            found.append(Candidate((instance,)))
+            continue
         unsplit = workgroups(instance, 1)
         counts = {1, workgroups(instance, 0) // unsplit, *_counts(unsplit, device.compute_units)}
         found += [Candidate((instance,), n) for n in sorted(counts) if workgroups(instance, n)]

@@ -107,7 +107,7 @@ def _record(
             compute_units=device.compute_units,
             flags=flags,
             instance=instance.name if instance else None,
-            splits=candidate.splits,
+            splits=candidate.splits or 1,
             median_us=median_us,
             compiler=compiler,
             axes=instance.axes if instance else {},
