@@ -1,7 +1,9 @@
 """Runs a problem on random inputs, and judges the result against the op's reference."""
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +16,7 @@ from hipkiln.ops.arrays import Arrays
 from hipkiln.ops.problem import Problem
 from hipkiln.runtime.drivers.emulator import Emulator
 from hipkiln.runtime.library import Library
+from hipkiln.runtime.target import Target
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,26 @@ def arguments(problem: Problem, arch: Arch, filled: bool = True) -> dict[str, An
 
 def attempt(library: Library, problem: Problem) -> Outcome:
     given = arguments(problem, find_arch(library.device.arch))
-    plan = getattr(library, f"plan_{problem.op}")(**given)
+    with _made_harder(library._target, problem):
+        plan = getattr(library, f"plan_{problem.op}")(**given)
     if plan.lse is not None:
         plan.lse.fill(np.nan)  # As `out` is, so that an element which nothing writes is wrong.
-    if isinstance(driver := library._target.driver, Emulator):
-        # Each problem has its own order of workgroups, and `hipkiln run` repeats it.
-        driver.seed = zlib.crc32(ascii(problem.flags).encode())
     comparisons = _trial_of(problem).judge(given, plan.run())
     return Outcome([launch.kernel for launch in plan.launches], comparisons)
+
+
+@contextmanager
+def _made_harder(target: Target, problem: Problem) -> Iterator[None]:
+    """Sets up an emulator from the problem alone, so that `hipkiln run` repeats what failed."""
+    device = target.device
+    if isinstance(target.driver, Emulator):
+        target.driver.seed = zlib.crc32(ascii(problem.flags).encode())
+        if problem.instance:  # Even on a small problem, a persistent workgroup takes several tiles.
+            target.device = replace(device, compute_units=1)
+    try:
+        yield
+    finally:
+        target.device = device
 
 
 def _trial_of(problem: Problem) -> Any:
