@@ -110,19 +110,18 @@ sets:
 
   # Alternatives worth timing.
   tuning:
-    - op: attention
-      dtype: bf16
-      head_dim: 128
-      tile: [{q: 64, kv: 64}, {q: 128, kv: 32}, {q: 128, kv: 64}, {q: 128, kv: 128}, {q: 256, kv: 64}]
-      waves: [4, 8]
-    - op: attention
+    - {op: attention, dtype: bf16, head_dim: 128, tile: [{q: 128, kv: 32}, {q: 128, kv: 64}], waves: 8}
+    - {<<: *hopper, dtype: bf16, head_dim: 128, tile: [{q: 128, kv: 176}, {q: 192, kv: 64}]}
+    - &tuned_decode
+      op: attention
       dtype: bf16
       head_dim: 128
       kv_layout: paged
-      scores: general
+      scores: [plain, general]
       pipeline: split_kv
-      tile: [{q: 16, kv: 32}, {q: 16, kv: 64}]
-      waves: [1, 2, 4]
+      tile: {q: 16, kv: 32}
+      waves: [2, 4]
+    - {<<: *tuned_decode, tile: {q: 16, kv: 64}, waves: 4}
     - {<<: *persistent, dtype: bf16, head_dim: 128, tile_order: linear}
     - {<<: *persistent, dtype: bf16, head_dim: 256, pipeline: direct_k, tile_order: linear}
     - {<<: *whole_k, dtype: bf16, head_dim: [96, 160], tile: [{q: 64, kv: 128}, {q: 128}]}

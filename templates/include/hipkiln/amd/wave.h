@@ -29,7 +29,8 @@ HIPKILN_INLINE u32 exchange(u32 value) {
   if constexpr (Mask < 32) {
     return __builtin_amdgcn_ds_swizzle(value, Mask << 10 | 0x1F);
   } else {
-    return __builtin_amdgcn_ds_bpermute(4 * (opaque(thread_index()) % arch::kWaveSize ^ Mask), value);
+    const u32 lane = opaque(thread_index()) % arch::kWaveSize;  // Not worth holding a register.
+    return __builtin_amdgcn_ds_bpermute(4 * (lane ^ Mask), value);
   }
 }
 
@@ -46,6 +47,10 @@ HIPKILN_INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 HIPKILN_INLINE float fast_log2(float x) { return __builtin_amdgcn_logf(x); }
 HIPKILN_INLINE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 HIPKILN_INLINE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+template <int N>
+HIPKILN_INLINE Floats<N> multiply_add(Floats<N> a, float b, float c) {
+  return __builtin_elementwise_fma(a, Floats<N>(b), Floats<N>(c));
+}
 HIPKILN_INLINE float larger(float a, float b) { return __builtin_fmaxf(a, b); }
 HIPKILN_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 

@@ -1,6 +1,6 @@
 // The interleaved schedule, of `direct_k`. It is for head dims at which a SIMD has registers for
-// only one wave, which must then hide its own latencies: operands are read a few matrix instructions
-// before their use, and the softmax is woven through the products.
+// only one wave, which must then hide its own latencies: operands are read a few matrix
+// instructions before their use, and the softmax is woven through the products.
 //
 //   in flight:  K(t + 2) and V(t + 1), each to the place that the step before has read
 //   computing:  scores, K(t + 1) | output, V(t) | barrier

@@ -18,7 +18,8 @@ class KeysThroughLds {
   };
 
   template <class Source>
-  HIPKILN_INLINE KeysThroughLds(Source source, int first, Lds& lds) : feed_(source, first), lds_(lds) {
+  HIPKILN_INLINE KeysThroughLds(Source source, int first, Lds& lds)
+      : feed_(source, first), lds_(lds) {
     feed_.prepare();
     refill(feed_, lds.keys[0]);
   }
@@ -75,8 +76,8 @@ class DirectKeys {
   static_assert(Config::kTileKv == Mma::kLines && Depth::kPieceBytes == kChunkBytes);
 
   HIPKILN_INLINE void load(int s) {
-    slices_[s] =
-        gather<Depth::kWords>(s, [&](int piece) { return source_.load(row_, Depth::offset(piece)); });
+    slices_[s] = gather<Depth::kWords>(
+        s, [&](int piece) { return source_.load(row_, Depth::offset(piece)); });
   }
 
   Source source_;

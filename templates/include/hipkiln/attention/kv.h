@@ -26,30 +26,29 @@ class DenseKv {
       : first_row_(row_of(rows, work.sequence.index, work.sequence.keys.begin, work.kv_head)),
         stride_(rows.token_stride),
         row_bytes_(head_dim * Element::kBytes),
-        end_(work.keys.end) {}
+        last_key_(work.keys.end - 1) {}
 
   HIPKILN_INLINE Location locate(int) const { return {}; }
 
+  // A tile wholly past the end has the last key alone, so that no Buffer is empty.
   HIPKILN_INLINE Row row(int first_key, u32 row_in_tile, Location) const {
-    const int rows = least(end_ - first_key, Config::kTileKv);
-    const u32 bytes = rows > 0 ? (rows - 1) * stride_ + row_bytes_ : 0;
-    return {{first_row_ + u64(u32(first_key)) * stride_, bytes}, row_in_tile * stride_};
+    const u32 first = least(first_key, last_key_);
+    const u32 bytes = least<u32>(last_key_ - first, Config::kTileKv - 1) * stride_ + row_bytes_;
+    return {{first_row_ + u64(first) * stride_, bytes}, row_in_tile * stride_};
   }
 
   HIPKILN_INLINE Chunk load(Row row, u32 offset) const {
     return load_buffer(row.tile, in_tile(row, offset));
   }
 
-  // Where copies take no Buffer, whatever lies outside repeats a chunk of the last row.
+  // Where copies take no Buffer, whatever lies outside repeats the tile's last chunk.
   template <class Lds>
   HIPKILN_INLINE void copy(Row row, u32 offset, Lds* lds) const {
     if constexpr (requires { copy_to_lds(row.tile, offset, lds); }) {
       copy_to_lds(row.tile, in_tile(row, offset), lds);
     } else {
-      const u8* const last_row = first_row_ + u64(u32(end_ - 1)) * stride_;
-      const u8* const base = row.tile.bytes ? (const u8*)row.tile.base : last_row;
-      const u32 last_chunk = most<u32>(row.tile.bytes, kChunkBytes) - kChunkBytes;
-      copy_to_lds(base + least(in_tile(row, offset), last_chunk), lds);
+      const u32 last_chunk = row.tile.bytes - kChunkBytes;
+      copy_to_lds((const u8*)row.tile.base + least(in_tile(row, offset), last_chunk), lds);
     }
   }
 
@@ -61,7 +60,7 @@ class DenseKv {
 
   const u8* first_row_;
   u32 stride_, row_bytes_;
-  int end_;
+  int last_key_;
 };
 
 // Rows found one by one, with 64-bit addresses: pages of any size, or without a block table, any
@@ -91,7 +90,8 @@ class PagedKv {
     const u32 slot = key - page_number(key) * args_.page_size;
     // In halves, it takes five instructions. From whole strides, compilers make twice as many.
     const u64 page_stride = rows_.batch_stride, slot_stride = rows_.token_stride;
-    const u8* const low = first_row_ + u64(u32(page)) * u32(page_stride) + u64(slot) * u32(slot_stride);
+    const u8* const low =
+        first_row_ + u64(u32(page)) * u32(page_stride) + u64(slot) * u32(slot_stride);
     return low + (u64(u32(page) * u32(page_stride >> 32) + slot * u32(slot_stride >> 32)) << 32);
   }
 

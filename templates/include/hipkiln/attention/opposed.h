@@ -4,7 +4,7 @@
 //   group 0:  | fill V, read K | scores         | fill K, read V | output         |
 //   group 1:  | output         | fill V, read K | scores         | fill K, read V |
 //
-// A buffer has been read by both groups two barriers after the first began, and is refilled at once.
+// Both groups have read a buffer two barriers after the first began, and it is refilled at once.
 // Copies then have a whole turn of the loop to land, in the second of two buffers. Staged tiles
 // spend half a turn in registers, which K and V use alternately, and need only one buffer.
 #pragma once
@@ -104,7 +104,7 @@ class Opposed {
     math.accumulate_last(latest, values);
   }
 
-  // A SIMD gets every fourth wave, and so one of each group.
+  // Waves are taken to be dealt to the four SIMDs in turn, which gives each one of either group.
   HIPKILN_INLINE static bool is_behind() { return wave_index() >= Config::kWaves / 2; }
 
   HIPKILN_INLINE static void end_products() {

@@ -33,8 +33,9 @@ struct Products {
     Accumulators<Mma, Keys::kRows, T::kWaveRows> slice = {};
     add_scores(slice, keys, queries);
     HIPKILN_UNROLL
-    for (int i = 0; i < kBlocks * kColumns; ++i) {
-      scores.block[n * kBlocks + i / kColumns][i % kColumns] = slice.block[i / kColumns][i % kColumns];
+    for (int b = 0; b < kBlocks; ++b) {
+      HIPKILN_UNROLL
+      for (int c = 0; c < kColumns; ++c) scores.block[n * kBlocks + b][c] = slice.block[b][c];
     }
   }
 
@@ -65,12 +66,19 @@ struct Products {
     for (int s = 0; s < Values::Depth::kCount; ++s) {
       HIPKILN_UNROLL
       for (int block = 0; block < Output::kRowBlocks; ++block) {
-        Mma::accumulate(output.block[block], values.slice(first_block + block, s), weights.slice[s]);
+        Mma::accumulate(output.block[block], values.slice(first_block + block, s),
+                        weights.slice[s]);
       }
+      end_slice();
     }
   }
 
  private:
+  // Replicated operands are twice the size, and clang reads so many ahead that it spills.
+  HIPKILN_INLINE static void end_slice() {
+    if constexpr (arch::kReplicatedOperands) end_phase();
+  }
+
   template <class Sums, class Queries>
   HIPKILN_INLINE static void add_scores(Sums& scores, const Keys& keys, const Queries& queries) {
     HIPKILN_UNROLL
@@ -82,6 +90,7 @@ struct Products {
       for (int block = 0; block < Sums::kRowBlocks; ++block) {
         Mma::accumulate(scores.block[block], keys.slice(block, s), query);
       }
+      end_slice();
     }
   }
 

@@ -77,7 +77,8 @@ class PlainScores {
 
  private:
   // A zero or negative scale would turn the mask's -inf into NaN or +inf, so it is applied first.
-  HIPKILN_INLINE bool deferred() const { return scale_ > 0x1p-100f; }
+  // Compared as integers, it needs no vector register.
+  HIPKILN_INLINE bool deferred() const { return bit_cast<int>(scale_) > bit_cast<int>(0x1p-100f); }
 
   Mask<Config> mask_;
   float scale_;

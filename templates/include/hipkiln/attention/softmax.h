@@ -64,9 +64,11 @@ class Softmax {
   // The same, given the lane's largest score in each column.
   template <class Rescale>
   HIPKILN_INLINE void follow(Scores& scores, const float (&top)[T::kColumns], Rescale rescale) {
-    bool outgrown = subtract_first_;
+    bool outgrown = false;
     HIPKILN_UNROLL
-    for (int column = 0; column < T::kColumns; ++column) outgrown |= top[column] > rows_[column].limit;
+    for (int column = 0; column < T::kColumns; ++column) {
+      outgrown |= top[column] > rows_[column].limit;
+    }
     if (__builtin_expect(any_lane(outgrown), false)) move_reference(top, scores, rescale);
   }
 
@@ -82,9 +84,10 @@ class Softmax {
     }
   }
 
-  // The second half a score at a time, for schedules that spread it out.
-  HIPKILN_INLINE float exponent(int column, float score) const {
-    return multiply_add(score, scale_log2_, rows_[column].offset);
+  // The second half a few scores at a time, for schedules that spread it out.
+  template <int N>
+  HIPKILN_INLINE Floats<N> exponents(int column, Floats<N> scores) const {
+    return multiply_add(scores, scale_log2_, rows_[column].offset);
   }
   HIPKILN_INLINE float& sum(int column) { return rows_[column].sum; }
 
@@ -143,19 +146,19 @@ class Softmax {
       row.reference = maximum;
     }
 
-    subtract_first_ = any_lane(large);
+    const bool subtract_first = any_lane(large);
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       Row& row = rows_[column];
-      const float subtracted = subtract_first_ ? finite[column] : 0;
+      const float subtracted = subtract_first ? finite[column] : 0;
       scores.transform(column, [&](float score, int) { return score - subtracted; });
       row.offset = kGain - (finite[column] - subtracted) * scale_log2_;
-      row.limit = opaque(row.reference + kSlack * fast_reciprocal(opaque(scale_log2_)));
+      const float limit = row.reference + kSlack * fast_reciprocal(opaque(scale_log2_));
+      row.limit = opaque(subtract_first ? -kInfinity : limit);  // Then every tile comes here.
     }
   }
 
   float scale_, scale_log2_;
-  bool subtract_first_ = false;
   Row rows_[T::kColumns];
   Accumulators<Mma, Mma::kLines, T::kWaveRows> rounded_sums_ = {};
 };

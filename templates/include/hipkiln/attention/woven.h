@@ -81,6 +81,13 @@ class Woven {
   static constexpr int kOutputSteps = Output::kRowBlocks * kSlices;
   static_assert(!arch::kReplicatedOperands && Config::kWavesV == 1);
 
+  // A 32x32 instruction hides about six vector instructions, though no packed ones. A 16x16 one
+  // hides too few for the whole softmax, and a switch between the units may cost an instruction.
+  // So there arithmetic is packed, a step's instructions stay together, and `follow` finds the top.
+  static constexpr bool kLongInstructions = Mma::kLines == 32;
+  static constexpr int kPerLot = kLongInstructions ? 1 : 2;
+  using Lot = Floats<kPerLot>;
+
   // A word of weights takes two chores: its exponentials; then their sum and rounding, and the
   // next word's exponents. So nothing in a chore waits for the instruction before it.
   static constexpr int kPerWord = 4 / Element::kBytes;
@@ -90,13 +97,14 @@ class Woven {
   static constexpr int kStepsBeforeLastSlice = kOutputSteps - Output::kRowBlocks;
 
  public:
-  HIPKILN_INLINE Woven(Softmax<Config>& softmax, Output& output) : softmax_(softmax), output_(output) {}
+  HIPKILN_INLINE Woven(Softmax<Config>& softmax, Output& output)
+      : softmax_(softmax), output_(output) {}
 
   // Calls `step(parity, key, scores, next)` for each tile but the last, where `key` is the next
   // tile's first. Leaves the last tile's scores in `even`, and returns its parity.
   //
-  // Two steps a turn let the two tiles of scores trade roles without moving. A second exit, after the
-  // first step, would make clang copy them all the same.
+  // Two steps a turn let the two tiles of scores trade roles without moving. A second exit, after
+  // the first step, would make clang copy them all the same.
   template <class Step>
   HIPKILN_INLINE static int for_each_step(Span keys, Scores& even, Step step) {
     constexpr int kTile = Config::kTileKv;
@@ -116,6 +124,7 @@ class Woven {
   // A step: follow, next_scores, the mask, accumulate.
 
   HIPKILN_INLINE void follow(Scores& scores) {
+    if constexpr (!kLongInstructions) find_top(scores);
     softmax_.follow(scores, top_, [&](int column, float factor) HIPKILN_INLINE_LAMBDA {
       HIPKILN_UNROLL
       for (int b = 0; b < Output::kRowBlocks; ++b) {
@@ -145,7 +154,7 @@ class Woven {
       output_step(step, values);
       if (step < kStepsBeforeLastSlice) {
         weigh_late(scores, step);
-      } else {
+      } else if constexpr (kLongInstructions) {
         share<kTopChores, Output::kRowBlocks>(step - kStepsBeforeLastSlice,
                                               [&](int chore) { raise_top(next, chore); });
       }
@@ -153,7 +162,10 @@ class Woven {
     });
     softmax_.count_rounded(weights_);
     HIPKILN_UNROLL
-    for (int column = 0; column < kColumns; ++column) hold(softmax_.sum(column)), hold(top_[column]);
+    for (int column = 0; column < kColumns; ++column) {
+      hold(softmax_.sum(column));
+      if constexpr (kLongInstructions) hold(top_[column]);
+    }
   }
 
   // The first tile has no softmax to run beside its scores.
@@ -166,8 +178,7 @@ class Woven {
       end_phase();
     });
     rule.apply(scores, key);
-    HIPKILN_UNROLL
-    for (int chore = 0; chore < kTopChores; ++chore) raise_top(scores, chore);
+    if constexpr (kLongInstructions) find_top(scores);
     return scores;
   }
 
@@ -190,8 +201,7 @@ class Woven {
   // Does the step's even share of the chores.
   template <int Chores, int Steps, class Do>
   HIPKILN_INLINE static void share(int step, Do chore) {
-    // Where a step has several instructions, each switch between units may cost one more.
-    if constexpr (kColumns > 1) end_phase();
+    if constexpr (!kLongInstructions) end_phase();
     if constexpr (Chores > 0) {
       HIPKILN_UNROLL
       for (int i = 0; i < ceil_div(Chores, Steps); ++i) {
@@ -225,45 +235,57 @@ class Woven {
   }
 
   HIPKILN_INLINE void weigh(const Scores& scores, int chore) {
-    if (chore == 0) take_exponents(scores, 0);
-    if (chore % 2 == 0) {
-      HIPKILN_UNROLL
-      for (int i = 0; i < kPerWord * kColumns; ++i) {
-        word_[i / kColumns][i % kColumns] = fast_exp2(word_[i / kColumns][i % kColumns]);
-      }
-    } else {
-      finish_word(chore / 2);
-      if (chore + 1 < kChores) take_exponents(scores, chore / 2 + 1);
-    }
-  }
-
-  HIPKILN_INLINE void take_exponents(const Scores& scores, int word) {
+    const int word = chore / 2;
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
-      HIPKILN_UNROLL
-      for (int i = 0; i < kPerWord; ++i) {
-        word_[i][column] = softmax_.exponent(column, scores.at(column, word * kPerWord + i));
-      }
-    }
-  }
-
-  // The columns are summed as one vector. Left to pair them itself, clang moves the sums away.
-  HIPKILN_INLINE void finish_word(int word) {
-    Floats<kColumns> sums;
-    HIPKILN_UNROLL
-    for (int column = 0; column < kColumns; ++column) sums[column] = softmax_.sum(column);
-    HIPKILN_UNROLL
-    for (int i = 0; i < kPerWord; ++i) sums += word_[i];
-    HIPKILN_UNROLL
-    for (int column = 0; column < kColumns; ++column) {
-      softmax_.sum(column) = sums[column];
-      const auto p = [&](int i) -> float { return word_[i][column]; };
-      auto& slice = weights_[word / kSliceWords][column];
-      if constexpr (kPerWord == 4) {
-        slice[word % kSliceWords] = pack(Element{}, p(0), p(1), p(2), p(3));
+      if (chore == 0) take_exponents(scores, column, 0);
+      if (chore % 2 == 0) {
+        exponentiate(column);
       } else {
-        slice[word % kSliceWords] = pack_finite(Element{}, p(0), p(1));
+        add_and_round(column, word);
+        if (chore + 1 < kChores) take_exponents(scores, column, word + 1);
       }
+    }
+  }
+
+  HIPKILN_INLINE void take_exponents(const Scores& scores, int column, int word) {
+    HIPKILN_UNROLL
+    for (int first = 0; first < kPerWord; first += kPerLot) {
+      Lot lot;
+      HIPKILN_UNROLL
+      for (int i = 0; i < kPerLot; ++i) lot[i] = scores.at(column, word * kPerWord + first + i);
+      word_[column][first / kPerLot] = softmax_.exponents(column, lot);
+    }
+  }
+
+  HIPKILN_INLINE void exponentiate(int column) {
+    HIPKILN_UNROLL
+    for (int i = 0; i < kPerWord; ++i) {
+      Lot& lot = word_[column][i / kPerLot];
+      lot[i % kPerLot] = fast_exp2(lot[i % kPerLot]);
+    }
+  }
+
+  HIPKILN_INLINE void add_and_round(int column, int word) {
+    const auto p = [&](int i) -> float { return word_[column][i / kPerLot][i % kPerLot]; };
+    Lot& pair = pair_sums_[column];
+    HIPKILN_UNROLL
+    for (int i = 0; i < kPerWord / kPerLot; ++i) {
+      if constexpr (kPerLot == 1) {
+        softmax_.sum(column) += p(i);
+      } else {
+        pair = word + i ? pair + word_[column][i] : word_[column][i];
+      }
+    }
+    if constexpr (kPerLot == 2) {
+      if (2 * (word + 1) == kChores) softmax_.sum(column) += pair[0] + pair[1];
+    }
+
+    auto& slice = weights_[word / kSliceWords][column];
+    if constexpr (kPerWord == 4) {
+      slice[word % kSliceWords] = pack(Element{}, p(0), p(1), p(2), p(3));
+    } else {
+      slice[word % kSliceWords] = pack_finite(Element{}, p(0), p(1));
     }
   }
 
@@ -275,10 +297,16 @@ class Woven {
     }
   }
 
+  HIPKILN_INLINE void find_top(const Scores& scores) {
+    HIPKILN_UNROLL
+    for (int chore = 0; chore < kTopChores; ++chore) raise_top(scores, chore);
+  }
+
   HIPKILN_INLINE void hold_early_weights() {
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
-      hold(softmax_.sum(column));
+      if constexpr (kPerLot == 1) hold(softmax_.sum(column));
+      if constexpr (kPerLot == 2) hold(pair_sums_[column]);
       HIPKILN_UNROLL
       for (int s = 0; s < kEarlyChores / kChoresPerSlice; ++s) hold(weights_[s][column]);
     }
@@ -287,7 +315,8 @@ class Woven {
   Softmax<Config>& softmax_;
   Output& output_;
   typename Values::Depth::Slice weights_[kSlices][kColumns];
-  Floats<kColumns> word_[kPerWord];  // The exponents of the word in hand, then its weights.
+  Lot word_[kColumns][kPerWord / kPerLot];  // The word in hand: its exponents, then its weights.
+  Lot pair_sums_[kColumns];                 // Of the tile's weights so far, if they are packed.
   float top_[kColumns];
 };
 

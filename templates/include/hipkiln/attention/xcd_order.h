@@ -5,12 +5,12 @@
 
 namespace hipkiln::attention {
 
-// As QueryTiles, but the heads that share K and V go to one die. Workgroups are taken to be dealt to
-// the dies in turn; if they are not, only speed is lost.
+// As QueryTiles, but the heads that share K and V go to one die. Workgroups are taken to be dealt
+// to the dies in turn; if they are not, only speed is lost.
 //
-// A mask makes tiles unequal. Sections are then wide enough to last a persistent grid two rounds, and
-// run alternately up and down, the last one down. So length changes smoothly all along the order,
-// which is what `for_each_work` needs to even it out.
+// A mask makes tiles unequal. Sections are then wide enough to last a persistent grid two rounds,
+// and run alternately up and down, the last one down. So length changes smoothly all along the
+// order, which is what `for_each_work` needs to even it out.
 template <class Config, u32 Xcds>
 struct XcdTiles {
   static constexpr bool kSplitsKeys = false;
@@ -22,7 +22,8 @@ struct XcdTiles {
 
     // The last section also takes the heads left over.
     const u32 last = all_heads / width - 1, section = least(index / args.tiles / width, last);
-    const u32 first_head = section * width, heads = section == last ? all_heads - first_head : width;
+    const u32 first_head = section * width;
+    const u32 heads = section == last ? all_heads - first_head : width;
     const u32 in_section = index - first_head * args.tiles;
     const u32 rank = in_section / heads, turn = in_section % heads, die = turn % Xcds;
     const u32 head = die * (heads / Xcds) + least(die, heads % Xcds) + turn / Xcds;

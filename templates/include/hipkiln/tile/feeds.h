@@ -1,4 +1,4 @@
-// Feeds bring the tiles of a Source (see staging.h) to where the waves read them, one after another.
+// Feeds bring the tiles of a Source (see staging.h) to where the waves read them, in order.
 //
 // Each tile takes a `prepare()`, as early as registers allow, and then a `fill(tile)`. Any wave may
 // read it after a barrier, if every wave has first waited for LDS and for its own kCopies copies.
@@ -27,7 +27,8 @@ class StagedFeed {
 };
 
 // By asynchronous copies into a SlabTile. A thread keeps to the same rows in every panel.
-template <class Tile_, class Source, int Threads>
+// With Frugal, it works out its place in them for each tile anew, and holds no registers for that.
+template <class Tile_, class Source, int Threads, bool Frugal = false>
 class CopiedFeed {
   static constexpr int kSlabsAtOnce = Threads / Tile_::kSlabLanes;
   static constexpr int kRows = Tile_::kSlabsPerPanel / kSlabsAtOnce;
@@ -42,6 +43,7 @@ class CopiedFeed {
   HIPKILN_INLINE void prepare() {}
 
   HIPKILN_INLINE void fill(Tile& tile) {
+    if constexpr (Frugal) lane_ = fresh_lane();
     typename Source::Row rows[kRows];
     HIPKILN_UNROLL
     for (int r = 0; r < kRows; ++r) rows[r] = source_.row(next_, row(r), locations_[r]);
@@ -61,6 +63,7 @@ class CopiedFeed {
   }
 
  private:
+  HIPKILN_INLINE static u32 fresh_lane() { return opaque(thread_index()) % Tile::kSlabLanes; }
   HIPKILN_INLINE u32 slab(int r) const { return r * kSlabsAtOnce + first_slab_; }
   HIPKILN_INLINE u32 row(int r) const { return Tile::source_row(slab(r), lane_); }
 
@@ -71,7 +74,7 @@ class CopiedFeed {
 
   Source source_;
   int next_;
-  u32 lane_ = opaque(thread_index()) % Tile::kSlabLanes;  // As in TileShare.
+  u32 lane_ = fresh_lane();
   u32 first_slab_ = wave_index() * arch::kWaveSize / Tile::kSlabLanes % kSlabsAtOnce;
   typename Source::Location locations_[kRows];
 };

@@ -62,7 +62,8 @@ struct SlabsTransposedOnRead : SlabTile<typename Mma::Element, Rows, Columns, Pa
     const Position origin = transposed_read_origin<Mma::kLines>();
     const u8* const start = this->bytes + this->offset(origin.row, origin.column * 2);
     return gather<Depth::kWords>(s, [&](int read) {
-      return load_lds_transposed(start + this->offset(read * kRowsPerRead, block * Mma::kLines * 2));
+      const int byte = block * Mma::kLines * 2;
+      return load_lds_transposed(start + this->offset(read * kRowsPerRead, byte));
     });
   }
 };

@@ -89,7 +89,9 @@ class Staging {
   }
 
   HIPKILN_INLINE void locate(int slot, int first) {
-    for_each_row([&](int b, int i, int row) { locations_[slot][b][i] = source_.locate(first + row); });
+    for_each_row([&](int b, int i, int row) {
+      locations_[slot][b][i] = source_.locate(first + row);
+    });
   }
 
   Share share_;

@@ -1,0 +1,117 @@
+"""The kernels' own tile order, run on the emulator with the arguments that the dispatcher gives."""
+
+import heapq
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hipkiln.arches import ARCHES
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.runtime.attention import attention_fields
+from hipkiln.tools.trial import arguments
+from support.dispatched import SHAPES
+from support.emulated import Kernels, aligned
+from support.planning import default_dispatcher, default_instances
+
+ARCH = "gfx942"
+KEYS_A_STEP = 64
+
+# Appends a record for each tile that a workgroup takes: a is the kernel argument, b the count.
+SOURCE = """
+#include "hipkiln/attention/xcd_order.h"
+template <int TileQ> struct Config { static constexpr int kTileQ = TileQ; };
+
+template <class Order>
+void record(const Args& io) {
+  if (thread_index() != 0) return;
+  u32 words[sizeof(attention::Args) / 4];
+  for (u32 i = 0; i < sizeof(words) / 4; ++i) words[i] = load_global<u32>(io.a + 4 * i);
+  attention::for_each_work<Order>(bit_cast<attention::Args>(words), [&](attention::Work work) {
+    const int fields[] = {int(workgroup_index()), work.sequence.index, work.heads.begin,
+                          work.rows.begin, work.keys.size()};
+    u8* const row = io.c + sizeof(fields) * atomic_add((u32*)io.b, 1);
+    for (int i = 0; i < 5; ++i) store_global(row + 4 * i, fields[i]);
+  });
+}
+KERNEL(xcd256, 64) { record<attention::XcdTiles<Config<256>, 8>>(args); }
+KERNEL(xcd128, 64) { record<attention::XcdTiles<Config<128>, 8>>(args); }
+KERNEL(linear256, 64) { record<attention::QueryTiles<Config<256>>>(args); }
+"""
+
+
+@pytest.fixture(scope="module")
+def deal(tmp_path_factory):
+    kernels = Kernels(tmp_path_factory.mktemp("order"), ARCH, SOURCE)
+
+    def deal(problem, compute_units, order="xcd"):
+        """The instance, and a row for each tile: workgroup, sequence, head, first query, keys."""
+        instance = next(
+            each
+            for each in default_instances(ARCH)
+            if each.name.startswith(f"attn_bf16_d{problem.head_dim}_")
+            and each.variant.pipeline in ("persistent", "direct_k")
+        )
+        problem = replace(problem, instance=instance.name)
+        fields = attention_fields(**arguments(problem, ARCHES[ARCH], filled=False))
+        (launch,) = default_dispatcher(ARCH).plan("attention", ARCH, compute_units, fields).launches
+        count, tiles = aligned([0], np.uint32), aligned(np.zeros((1 << 14, 5)), np.int32)
+        kernarg = aligned(np.frombuffer(launch.kernarg, np.uint8))
+        kernels.run(f"{order}{instance.tile_q}", kernarg, count, tiles, grid=launch.grid)
+        return instance, tiles[: count[0]]
+
+    return deal
+
+
+def causal(batch, heads, kv_heads, length):
+    return AttentionProblem(
+        batch=batch, heads=heads, kv_heads=kv_heads, seqlen_q=length, causal=True
+    )
+
+
+@pytest.mark.parametrize("order", ["xcd", "linear"])
+@pytest.mark.parametrize("compute_units", [1, 2, 7, 8, 9, 16, 38, 110, 228, 256, 304, 1000])
+def test_every_tile_runs_exactly_once(deal, compute_units, order):
+    shapes = [(1, 1, 1, 257), (3, 5, 5, 700), (2, 24, 3, 1024), (1, 71, 1, 513), (9, 6, 6, 8192)]
+    for batch, heads, kv_heads, length in shapes:
+        instance, tiles = deal(causal(batch, heads, kv_heads, length), compute_units, order)
+        assert sorted(map(tuple, tiles[:, 1:4].tolist())) == [
+            (sequence, head, first)
+            for sequence in range(batch)
+            for head in range(heads)
+            for first in range(0, length, instance.tile_q)
+        ]
+
+
+@pytest.mark.parametrize("compute_units", [110, 228, 256, 304])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        *(pytest.param(p, id=name) for name, p in SHAPES.items() if name.endswith("-causal")),
+        pytest.param(replace(SHAPES["llama70b"], causal=True), id="llama70b"),
+        pytest.param(replace(SHAPES["long-16k"], causal=True), id="long-16k"),
+        pytest.param(causal(4, 32, 32, 4096), id="many-sections"),
+    ],
+)
+def test_the_busiest_workgroup_is_within_a_tenth_of_ideal(deal, problem, compute_units, request):
+    if (problem, compute_units) == (SHAPES["gqa4-4k-causal"], 110):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="1.11: see docs/pipelines.md"))
+    instance, tiles = deal(problem, compute_units)
+    steps = -(-tiles[:, 4] // KEYS_A_STEP)
+    if instance.persistent:
+        loads = np.bincount(tiles[:, 0], steps)
+    else:  # The hardware gives each workgroup in turn to the first CU that is free.
+        loads = [0] * compute_units
+        for length in steps[np.argsort(tiles[:, 0])]:
+            heapq.heapreplace(loads, loads[0] + length)
+    assert max(loads) <= 1.1 * max(steps.sum() / compute_units, steps.max())
+
+
+@pytest.mark.parametrize("compute_units", [256, 304])
+@pytest.mark.parametrize("name", ["llama70b", "long-16k", "gqa-2k-causal"])
+def test_a_kv_head_stays_on_one_xcd(deal, name, compute_units):
+    problem = SHAPES[name]
+    _, tiles = deal(problem, compute_units)
+    group = problem.heads // problem.kv_heads
+    places = {(sequence, head // group, place % 8) for place, sequence, head, *_ in tiles.tolist()}
+    assert len(places) == problem.batch * problem.kv_heads
