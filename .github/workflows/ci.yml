@@ -15,4 +15,6 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with: {micromamba-binary-path: /usr/local/bin/micromamba, init-shell: none}
       - run: .ci/run

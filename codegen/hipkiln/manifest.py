@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sysconfig
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,7 @@ class Manifest:
     source_root: str  # The folder that holds `sources`, each at its key.
     sources: dict[str, StoredFile]  # By the paths that `hipkiln generate` gives them.
     instances: list[BuiltInstance]
+    c_package: list[StoredFile] = field(default_factory=list)  # What C programs build against.
 
     @property
     def arches(self) -> list[str]:
@@ -85,6 +86,7 @@ class Manifest:
             fields["dispatcher"] = StoredFile(**fields["dispatcher"])
             fields["sources"] = {key: StoredFile(**f) for key, f in fields["sources"].items()}
             fields["instances"] = [_built_instance(**entry) for entry in fields["instances"]]
+            fields["c_package"] = [StoredFile(**file) for file in fields.get("c_package", [])]
             return Manifest(**fields)
         except LibraryError:
             raise

@@ -30,6 +30,10 @@ typedef enum hipkiln_status {
   HIPKILN_INVALID = 1,         /* The problem is malformed. */
   HIPKILN_UNSUPPORTED = 2,     /* It is well formed, but no instance in this library serves it. */
   HIPKILN_NEEDS_WORKSPACE = 3, /* Plan again, with a workspace of the plan's `workspace_bytes`. */
+  /* Only hipkiln_launch.h gives these. */
+  HIPKILN_BAD_LIBRARY = 4,  /* A file is missing, or is not the one that was built. */
+  HIPKILN_DEVICE_ERROR = 5, /* A HIP call failed. */
+  HIPKILN_OUT_OF_MEMORY = 6,
 } hipkiln_status;
 
 typedef enum hipkiln_dtype {

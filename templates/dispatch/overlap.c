@@ -40,6 +40,12 @@ bool may_overlap(const hipkiln_tensor* a, const hipkiln_tensor* b) {
   return true;
 }
 
+bool wraps_around(const hipkiln_tensor* t) {
+  if (is_empty(t)) return false;
+  const uint64_t lowest = lowest_address(t);
+  return lowest + reach_bytes(t, 0) < lowest;
+}
+
 /* Each axis must step over everything that the axes with smaller steps span. */
 bool may_overlap_itself(const hipkiln_tensor* t) {
   if (is_empty(t)) return false;

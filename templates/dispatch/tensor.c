@@ -42,6 +42,7 @@ static hipkiln_status check_view(hipkiln_plan* plan, const char* name, const hip
   REQUIRE(plan, t->data, "%s has no data", name);
   REQUIRE(plan, (uintptr_t)t->data % element_bytes(t) == 0,
           "%s lacks the alignment of its own %d-byte elements", name, element_bytes(t));
+  REQUIRE(plan, !wraps_around(t), "%s reaches outside the address space", name);
   return HIPKILN_OK;
 }
 
@@ -49,6 +50,7 @@ hipkiln_status check_views(hipkiln_plan* plan, const named_tensor* tensors, int 
                            hipkiln_workspace workspace) {
   REQUIRE(plan, workspace.bytes < MAX_EXTENT_BYTES, "workspace is larger than any memory");
   const hipkiln_tensor scratch = {workspace.data, HIPKILN_FP8_E4M3FN, 1, {workspace.bytes}, {1}};
+  REQUIRE(plan, !wraps_around(&scratch), "workspace reaches outside the address space");
   for (int i = 0; i < tensor_count; ++i) TRY(check_view(plan, tensors[i].name, tensors[i].tensor));
 
   for (const named_tensor* a = tensors; a < tensors + tensor_count; ++a) {

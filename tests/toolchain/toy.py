@@ -46,7 +46,7 @@ class Toy(Instance):
 PAIR = (Toy(label="a"), Toy(label="b"))
 
 
-def _render(instances, tuning):
+def _render(instances, tuning, overlay):
     sources = {
         render.instance_source(i): (
             f'#include "{i.header}"\nKERNEL {i.name}(Arguments arguments) {{ {i.body} }}\n'

@@ -10,6 +10,7 @@ from hipkiln.errors import InputError
 
 if TYPE_CHECKING:
     from hipkiln.matrix import Selection
+    from hipkiln.overlay import Overlay
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -44,6 +45,24 @@ def selectors(command: Command) -> Command:
     for parameter in reversed(_SELECTORS):
         command = parameter(command)
     return command
+
+
+def _read_overlay(
+    context: click.Context, option: click.Parameter, folder: Path | None
+) -> "Overlay":
+    from hipkiln import overlay, render
+
+    return overlay.read(folder, render.template_paths()) if folder else overlay.NO_OVERLAY
+
+
+templates_option = click.option(
+    "--templates",
+    "overlay",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    callback=_read_overlay,
+    metavar="DIR",
+    help="Lay this folder's files over the shipped templates of the same paths.",
+)
 
 
 def select(

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hipkiln.cli._options import select, selectors
+from hipkiln.cli._options import select, selectors, templates_option
 from hipkiln.cli._progress import progress_bar
 from hipkiln.errors import InputError
 
 if TYPE_CHECKING:
+    from hipkiln.overlay import Overlay
     from hipkiln.toolchain import BuildResult
 
 
 @click.command("build")
 @selectors
+@templates_option
 @click.option(
     "-o",
     "--output",
@@ -44,13 +46,14 @@ if TYPE_CHECKING:
     "--launcher",
     default="",
     metavar="COMMAND",
-    help="Put in front of the compiler of AMD kernels, as in `--launcher ccache`.",
+    help="Put in front of the compiler of AMD kernels, such as ccache or sccache.",
 )
 def command(
     matrix: Path | None,
     sets: tuple[str, ...],
     arches: tuple[str, ...],
     filters: tuple[str, ...],
+    overlay: "Overlay",
     folder: Path,
     jobs: int | None,
     toolchain: str,
@@ -72,6 +75,7 @@ def command(
             selection.instances,
             folder,
             tuning=selection.tuning,
+            overlay=overlay,
             origins=selection.origins,
             jobs=jobs,
             toolchain=toolchain,

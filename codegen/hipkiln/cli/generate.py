@@ -1,13 +1,14 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
-from hipkiln.cli._options import select, selectors
+from hipkiln.cli._options import select, selectors, templates_option
 
 
 @click.command("generate")
 @selectors
+@templates_option
 @click.option(
     "-o",
     "--output",
@@ -23,6 +24,7 @@ def command(
     sets: Sequence[str],
     arches: Sequence[str],
     filters: Sequence[str],
+    overlay: Mapping[str, str],
     folder: Path,
     check: bool,
     no_headers: bool,
@@ -41,7 +43,7 @@ def command(
 
     selection = select(matrix, sets, arches, filters)
     instances = selection.instances
-    files = render(instances, selection.tuning) | ({} if no_headers else shipped_sources())
+    files = ({} if no_headers else shipped_sources()) | render(instances, selection.tuning, overlay)
     if check:
         if diff := tree.drift(folder, files):
             click.echo(diff, nl=False)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+from hipkiln import installed
 from hipkiln.arches import ARCHES
 from hipkiln.errors import InputError, LibraryError
-from hipkiln.manifest import FILE_NAME, Manifest, host_platform
+from hipkiln.manifest import Manifest, host_platform
 from hipkiln.runtime.attention import AttentionKeywords, plan_attention
 from hipkiln.runtime.drivers import open_driver
 from hipkiln.runtime.drivers.base import Device
@@ -63,6 +64,8 @@ class Library:
 def load(folder: str | os.PathLike[str] | None = None, device: str | None = None) -> Library:
     """Opens a library, or the one in a folder of libraries that was built for the device.
 
+    `folder` may also be the name of an installed wheel from `hipkiln pack`.
+
     The default is the one that HIPKILN_LIBRARY names. Without that, each call compiles what it
     needs into the user's cache. A library is native code: load only one that you trust.
 
@@ -80,7 +83,7 @@ def load(folder: str | os.PathLike[str] | None = None, device: str | None = None
         return OnDemandLibrary(open_driver(device, ["gfx942", *ARCHES]))
     if not isinstance(folder, (str, os.PathLike)):
         raise InputError(f"folder must be a path, not {type(folder).__name__}")
-    root = Path(folder).absolute()
+    root = installed.locate(folder)
     libraries = _libraries(root)
     arches = list(dict.fromkeys(arch for each in libraries.values() for arch in each.arches))
     driver = open_driver(device, arches)
@@ -96,8 +99,7 @@ def load(folder: str | os.PathLike[str] | None = None, device: str | None = None
 
 def _libraries(root: Path) -> dict[Path, Manifest]:
     """Those that this host can run."""
-    inner = [] if (root / FILE_NAME).exists() else sorted(root.glob(f"[!.]*/{FILE_NAME}"))
-    found = {path: Manifest.read(path) for path in [file.parent for file in inner] or [root]}
+    found = installed.manifests(root)
     here = host_platform()
     usable = {path: manifest for path, manifest in found.items() if manifest.host_platform == here}
     if not usable:

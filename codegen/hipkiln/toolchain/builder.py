@@ -10,10 +10,11 @@ from hipkiln.errors import BuildError
 from hipkiln.manifest import BuiltInstance, Manifest, StoredFile, host_platform
 from hipkiln.matrix.tables import UNTUNED, Tuning
 from hipkiln.ops.base import Instance
-from hipkiln.toolchain import metadata, runner, steps
+from hipkiln.overlay import NO_OVERLAY, Overlay
+from hipkiln.toolchain import c_package, metadata, runner, sccache, steps
 from hipkiln.toolchain.compilers import Choice, Compiler, Compilers, HostCompiler
 from hipkiln.toolchain.includes import Includes
-from hipkiln.toolchain.publisher import HEADER_SOURCE, Publisher, name_hash, publishing
+from hipkiln.toolchain.publisher import HEADER, HEADER_SOURCE, Publisher, name_hash, publishing
 from hipkiln.toolchain.steps import Step
 
 
@@ -30,6 +31,7 @@ def build(
     folder: Path,
     *,
     tuning: Tuning = UNTUNED,
+    overlay: Overlay = NO_OVERLAY,
     origins: Mapping[str, str] | None = None,
     jobs: int | None = None,
     toolchain: str = "auto",
@@ -45,7 +47,7 @@ def build(
     compilers = Compilers()
     arches = {instance.arch.name: instance.arch for instance in instances}
     choices = {name: compilers.choose(arch, toolchain) for name, arch in arches.items()}
-    sources = _sources(instances, tuning)
+    sources = _sources(instances, tuning, overlay)
     includes = Includes(sources)
     dispatcher_steps = _dispatcher_steps(sources, compilers.host)
     kernel_steps = {}
@@ -60,25 +62,30 @@ def build(
         )
 
     with publishing(folder, on_wait) as publisher:
-        publisher.add_header(sources[HEADER_SOURCE].encode())
+        publisher.add_unhashed(HEADER, sources[HEADER_SOURCE].encode())
         work = publisher.private
         tree.sync(work, sources)
+        if scripts := [s.sccache_script for s in kernel_steps.values() if s.sccache_script]:
+            sccache.prepare(tuple(launcher), scripts, work)
         all_steps = [*dispatcher_steps, *kernel_steps.values()]
         report = runner.run(all_steps, work, publisher.lock, jobs, progress)
         if not report.succeeded:
             used = {i.name: choices[i.arch.name].compiler for i in instances}
             raise _failure(report, origins or {}, used)
         source_root, stored_sources = _add_sources(publisher, sources)
+        dispatcher = _add_dispatcher(publisher, work / dispatcher_steps[-1].output)
+        built = [
+            _add_instance(publisher, i, kernel_steps[i.name], choices[i.arch.name].compiler)
+            for i in instances
+        ]
         manifest = Manifest(
             hipkiln_version=__version__,
             host_platform=host_platform(),
-            dispatcher=_add_dispatcher(publisher, work / dispatcher_steps[-1].output),
+            dispatcher=dispatcher,
             source_root=source_root,
             sources=stored_sources,
-            instances=[
-                _add_instance(publisher, i, kernel_steps[i.name], choices[i.arch.name].compiler)
-                for i in instances
-            ],
+            instances=built,
+            c_package=c_package.add(publisher, sources[HEADER_SOURCE], dispatcher, built, overlay),
         )
         publisher.commit(manifest)
     return BuildResult(
@@ -95,7 +102,7 @@ def build_dispatcher(instances: Sequence[Instance], folder: Path, tuning: Tuning
     all_steps = _dispatcher_steps(sources, Compilers().host)
     needed = {path: sources[path] for s in all_steps[:-1] for path in s.inputs}
     with publishing(folder) as publisher, TemporaryDirectory(dir=publisher.private) as temporary:
-        publisher.add_header(sources[HEADER_SOURCE].encode())
+        publisher.add_unhashed(HEADER, sources[HEADER_SOURCE].encode())
         work = Path(temporary)
         tree.sync(work, needed)
         report = runner.run(all_steps, work, publisher.lock, jobs=None, progress=None)
@@ -106,8 +113,11 @@ def build_dispatcher(instances: Sequence[Instance], folder: Path, tuning: Tuning
     return folder / dispatcher.path
 
 
-def _sources(instances: Sequence[Instance], tuning: Tuning) -> dict[str, str]:
-    return dict(sorted((render.shipped_sources() | render.render(instances, tuning)).items()))
+def _sources(
+    instances: Sequence[Instance], tuning: Tuning, overlay: Overlay = NO_OVERLAY
+) -> dict[str, str]:
+    sources = render.shipped_sources() | render.render(instances, tuning, overlay)
+    return dict(sorted(sources.items()))
 
 
 def _dispatcher_steps(sources: Mapping[str, str], host: HostCompiler) -> list[Step]:

@@ -64,6 +64,7 @@ class Publisher:
         self._previous = self._files_of_manifest()
         self._ledger = self._read_ledger() | self._previous
         self._staged: dict[StoredFile, Path] = {}
+        self._unhashed: set[str] = set()
         self._staging = self.private / "staging"
         shutil.rmtree(self._staging, ignore_errors=True)
         self._staging.mkdir()
@@ -79,12 +80,17 @@ class Publisher:
     def add_hashed(self, stem: str, suffix: str, content: bytes) -> StoredFile:
         return self.add(f"{stem}-{name_hash(content)}{suffix}", content)
 
-    def add_header(self, content: bytes) -> StoredFile:
-        """The one published file besides the manifest whose name could be somebody else's."""
-        found = _content(self.folder / HEADER)
-        if found and found != content and StoredFile(HEADER, _sha256(found)) not in self._ledger:
-            raise _in_the_way(self.folder / HEADER)
-        return self.add(HEADER, content)
+    def add_unhashed(self, name: str, content: bytes) -> StoredFile:
+        """A file with a fixed name, which could be somebody else's."""
+        found = _content(self.folder / name)
+        if found and found != content and StoredFile(name, _sha256(found)) not in self._ledger:
+            raise _in_the_way(self.folder / name)
+        self._unhashed.add(name)
+        return self.add(name, content)
+
+    def read(self, file: StoredFile) -> bytes:
+        """The bytes of a file that was added."""
+        return self._staged.get(file, self.folder / file.path).read_bytes()
 
     def publish(self) -> None:
         """Moves the staged files into the folder. No manifest names them yet."""
@@ -94,14 +100,14 @@ class Publisher:
 
     def commit(self, new: Manifest) -> None:
         """Publishes a library. The one before it stays whole, for processes that still use it."""
-        # The header has no hash in its name, so it waits until its library is the current one.
-        headers = {f: self._staged.pop(f) for f in list(self._staged) if f.path == HEADER}
-        self._ledger |= set(headers)
+        # A file with no hash in its name waits until its library is the current one.
+        waiting = {f: self._staged.pop(f) for f in list(self._staged) if f.path in self._unhashed}
+        self._ledger |= set(waiting)
         self.publish()
         self._replace(self.folder / manifest.FILE_NAME, new.to_json().encode())
-        for header, staged in headers.items():
-            self._move_in(header, staged)
-        kept = _files(new) | self._previous
+        for file, staged in waiting.items():
+            self._move_in(file, staged)
+        kept = files_of(new) | self._previous
         self._delete(self._ledger - kept)
         self._write_ledger(kept)
 
@@ -122,7 +128,7 @@ class Publisher:
 
     def _files_of_manifest(self) -> set[StoredFile]:
         try:
-            return _files(Manifest.read(self.folder))
+            return files_of(Manifest.read(self.folder))
         except LibraryError:
             return set()
 
@@ -144,8 +150,8 @@ class Publisher:
             staged.replace(path)
 
 
-def _files(library: Manifest) -> set[StoredFile]:
-    files = {library.dispatcher, *library.sources.values()}
+def files_of(library: Manifest) -> set[StoredFile]:
+    files = {library.dispatcher, *library.sources.values(), *library.c_package}
     if header := library.sources.get(HEADER_SOURCE):
         files.add(StoredFile(HEADER, header.sha256))
     for instance in library.instances:

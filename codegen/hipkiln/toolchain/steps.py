@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hipkiln.arches import Arch
-from hipkiln.toolchain import flags
+from hipkiln.toolchain import flags, sccache
 from hipkiln.toolchain.compilers import Clang, Command, Compiler, HostCompiler
 
 OUTPUT_FOLDER = "objects"
@@ -26,6 +26,7 @@ class Step:
     script: str  # Shell text that writes `output` with the suffix `.part`.
     by_products: Sequence[str] = ()  # Of a kernel: the listing, then any report.
     compile_command: Command = ()  # For editors: how it compiles its first input.
+    sccache_script: str = ""  # Must be in place before the step runs.
 
 
 def kernel(
@@ -45,15 +46,22 @@ def _amd_kernel(
     linker = (*clang.linker, *flags.AMD_LINKER)
     stem = f"{_folder(clang, compiler, assembler, linker)}/{name}"
     compile_command = (*compiler, "-S", inputs[0], "-o", f"{stem}.s")
-    # ccache judges a compiler by its file, but hipcc's stays the same when its clang changes.
-    cached = ("env", f"CCACHE_COMPILERCHECK=string:{_digest(clang.identity)}", *launcher)
+    launched: Command = compile_command
+    disguise = ""
+    if sccache.is_launcher(launcher):
+        disguise = sccache.script(compiler, clang.identity)
+        launched = sccache.command(launcher, compiler, disguise, inputs[0], f"{stem}.s")
+    elif launcher:
+        # ccache judges a compiler by its file, but hipcc's stays the same when its clang changes.
+        check = f"CCACHE_COMPILERCHECK=string:{_digest(clang.identity)}"
+        launched = ("env", check, *launcher, *compile_command)
     script = _in_turn(
-        (*cached, *compile_command) if launcher else compile_command,
+        launched,
         (*assembler, "-c", f"{stem}.s", "-o", f"{stem}.o"),
         (*linker, f"{stem}.o", "-o", f"{stem}.co.part"),
         ("rm", f"{stem}.o"),
     )
-    return Step(name, f"{stem}.co", inputs, script, [f"{stem}.s"], compile_command)
+    return Step(name, f"{stem}.co", inputs, script, [f"{stem}.s"], compile_command, disguise)
 
 
 def _nvidia_kernel(name: str, arch: Arch, inputs: Sequence[str], nvcc: Compiler) -> Step:

@@ -95,7 +95,7 @@ class _Generated(Side):
             if file.suffix in _SOURCE_SUFFIXES
         }
         if "dispatch/hipkiln.h" not in self._sources:  # It was generated with --no-headers.
-            self._sources |= shipped_sources()
+            self._sources = shipped_sources() | self._sources
         includes = Includes(self._sources)
         hashes = {path: _digest(text) for path, text in self._sources.items()}
         paths = [path for path in map(PurePosixPath, self._sources) if path.suffix == ".hip"]

@@ -1,0 +1,33 @@
+"""`hipkiln pack`"""
+
+from pathlib import Path
+
+import click
+
+
+@click.command("pack")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    default="dist",
+    show_default=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the wheel.",
+)
+@click.option(
+    "--name", default="hipkiln-kernels", show_default=True, help="What to install and load it by."
+)
+@click.option("--version", default="0.1.0", show_default=True, help="The wheel's version.")
+def command(folder: Path, output: Path, name: str, version: str) -> None:
+    """Turn a library, or a folder of libraries, into a wheel, and print its path.
+
+    Once the wheel is installed, `hipkiln.load(NAME)` opens it.
+
+    \b
+    Example:
+      hipkiln pack lib --name acme-kernels --version 1.0
+    """
+    from hipkiln.toolchain.wheel import pack
+
+    click.echo(click.format_filename(pack(folder, output, name, version)))

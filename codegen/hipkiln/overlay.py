@@ -1,0 +1,52 @@
+"""`--templates DIR`: a kernel writer's files, laid over the shipped templates."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePosixPath
+from types import MappingProxyType
+
+from hipkiln.errors import InputError, suggest
+
+# Text by path, as under the shipped `templates/`.
+Overlay = Mapping[str, str]
+NO_OVERLAY: Overlay = MappingProxyType({})
+
+SOURCE_FOLDERS = ("include", "dispatch", "emulator")  # Their files are used as they are.
+
+_SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cpp", ".hip", ".j2")
+_PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
+
+
+def read(folder: Path, shipped: Collection[str]) -> Overlay:
+    """Refuses a file that no build would read, since an edit to it would seem to change nothing."""
+    files = {}
+    for file in sorted(folder.rglob("*")):
+        path = file.relative_to(folder).as_posix()
+        if file.suffix in _SUFFIXES and "/." not in f"/{path}":
+            files[path] = _text(file, path)
+    for path in files:
+        if path not in shipped and not _is_addition(PurePosixPath(path), files):
+            namesakes = [other for other in shipped if other.endswith(f"/{Path(path).name}")]
+            hint = f"did you mean {' or '.join(namesakes)}?" if namesakes else None
+            raise InputError(
+                f"{folder / path} replaces no shipped template, and is not a file under include/ "
+                f"that another of yours includes; {hint or suggest(path, sorted(shipped))}"
+            )
+    return files
+
+
+def _text(file: Path, path: str) -> str:
+    if not _PLAIN_PATH.fullmatch(path):
+        raise InputError(f"{file}: a template's path may hold only letters, digits and ._+-")
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read {file}: {error}") from None
+
+
+def _is_addition(path: PurePosixPath, files: Overlay) -> bool:
+    if path.parts[0] == "dispatch" and path.suffix == ".c":
+        return True  # Each of these is compiled.
+    named = re.compile(rf"""["'</]{re.escape(path.name)}["'>]""")
+    in_reach = path.suffix == ".j2" or path.parts[0] in SOURCE_FOLDERS
+    return in_reach and any(named.search(text) for text in files.values())

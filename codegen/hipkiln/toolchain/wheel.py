@@ -1,0 +1,114 @@
+"""Packs a library, or a folder of libraries, into a wheel."""
+
+import base64
+import csv
+import hashlib
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+from hipkiln import __version__, installed
+from hipkiln.errors import InputError, LibraryError
+from hipkiln.manifest import FILE_NAME, Manifest
+from hipkiln.toolchain.publisher import files_of
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_.][A-Za-z0-9]+)*")
+_NUMBER = "(0|[1-9][0-9]*)"
+_VERSION = re.compile(
+    rf"{_NUMBER}(\.{_NUMBER})*((a|b|rc){_NUMBER})?(\.post{_NUMBER})?(\.dev{_NUMBER})?"
+    r"(\+[a-z0-9]+(\.[a-z0-9]+)*)?"
+)
+_MODULE = f'''"""A hipkiln library: `hipkiln.load("{{name}}")`."""
+
+from pathlib import Path
+
+FOLDER = Path(__file__).with_name("{installed.FOLDER}")
+'''
+
+
+def pack(folder: Path, output: Path, name: str, version: str) -> Path:
+    """Writes the wheel into `output`, whole or not at all. The same files give the same bytes."""
+    module = re.sub(r"[-.]", "_", name).lower()
+    if not _NAME.fullmatch(name) or module == "hipkiln":
+        raise InputError(
+            f"{name!r} cannot name the wheel: use words of letters and digits joined by -, "
+            "as in acme-kernels, and not hipkiln itself"
+        )
+    if not _VERSION.fullmatch(version):
+        raise InputError(f"{version!r} is not a version such as 1.2, 1.2rc1 or 1.2+gfx942")
+    libraries = installed.manifests(folder)
+    tag = f"py3-none-{re.sub('[-.]', '_', _platform(folder, libraries))}"
+    arches = ", ".join(_arches(folder, libraries))
+    about = f"{module}-{version}.dist-info"
+    texts = {
+        f"{module}/__init__.py": _MODULE.format(name=name),
+        f"{about}/METADATA": (
+            f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            f"Summary: hipkiln kernels for {arches}\nRequires-Dist: hipkiln>={__version__}\n"
+        ),
+        f"{about}/WHEEL": (
+            f"Wheel-Version: 1.0\nGenerator: hipkiln {__version__}\n"
+            f"Root-Is-Purelib: false\nTag: {tag}\n"
+        ),
+        f"{about}/entry_points.txt": f"[{installed.GROUP}]\n{name} = {module}\n",
+    }
+
+    def members() -> Iterator[tuple[str, bytes]]:
+        for library, manifest in libraries.items():
+            root = PurePosixPath(module, installed.FOLDER, library.relative_to(folder))
+            for path, content in _contents(library, manifest):
+                yield str(root / path), content
+        yield from ((path, text.encode()) for path, text in texts.items())
+
+    output.mkdir(parents=True, exist_ok=True)
+    wheel = output / f"{module}-{version}-{tag}.whl"
+    with TemporaryDirectory(dir=output, prefix=".") as temporary:
+        _write(Path(temporary, wheel.name), members(), f"{about}/RECORD")
+        Path(temporary, wheel.name).replace(wheel)
+    return wheel
+
+
+def _platform(folder: Path, libraries: Mapping[Path, Manifest]) -> str:
+    first, *others = sorted({manifest.host_platform for manifest in libraries.values()})
+    if others:
+        raise LibraryError(
+            f"{folder} holds libraries built on {first} and on {others[0]}; a wheel serves one"
+        )
+    return first
+
+
+def _arches(folder: Path, libraries: Mapping[Path, Manifest]) -> list[str]:
+    counts = Counter(arch for manifest in libraries.values() for arch in manifest.arches)
+    if repeated := [arch for arch, count in counts.items() if count > 1]:
+        raise LibraryError(f"{folder} holds several libraries for {repeated[0]}; keep one of them")
+    return sorted(counts)
+
+
+def _contents(library: Path, manifest: Manifest) -> Iterator[tuple[str, bytes]]:
+    yield FILE_NAME, manifest.to_json().encode()
+    for file in sorted(files_of(manifest), key=lambda file: file.path):
+        if file.path.startswith("/") or ".." in file.path.split("/"):
+            raise LibraryError(f"{library / FILE_NAME} names {file.path}, outside the library")
+        yield file.path, file.read(library)
+
+
+def _write(file: Path, members: Iterator[tuple[str, bytes]], record_path: str) -> None:
+    record = io.StringIO()
+    rows = csv.writer(record, lineterminator="\n")
+    with zipfile.ZipFile(file, "w") as archive:
+
+        def store(path: str, content: bytes) -> None:
+            entry = zipfile.ZipInfo(path)  # It bears a fixed date.
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+
+        for path, content in members:
+            store(path, content)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=")
+            rows.writerow([path, f"sha256={digest.decode()}", len(content)])
+        rows.writerow([record_path, "", ""])
+        store(record_path, record.getvalue().encode())

@@ -1,0 +1,249 @@
+/* `fuzz_planner SEED ROUNDS` plans well-formed problems, spoilt in a few places or in none.
+ *
+ * The sanitizers judge the planner's memory and arithmetic, and `check` judges its answers. Every
+ * struct is on the heap at exactly its stated size, and no tensor's address can be read.
+ */
+#include <math.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "arches.h"
+#include "hipkiln.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define PICK(type, ...) ((type[]){__VA_ARGS__})[below(COUNT(((type[]){__VA_ARGS__})))]
+#define TENSOR(dtype, ...) tensor(dtype, COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
+#define EXPECT(condition) \
+  if (!(condition)) fprintf(stderr, "round %ld: not so: %s\n", round_number, #condition), exit(1)
+
+static uint64_t state, next_address;
+static long round_number, answers[2][HIPKILN_NEEDS_WORKSPACE + 1];
+static const char* instances[2][ARCH_COUNT]; /* One that the planner has named. */
+
+static uint64_t random_bits(void) { /* SplitMix64 */
+  uint64_t z = state += 0x9e3779b97f4a7c15;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+  z = (z ^ z >> 27) * 0x94d049bb133111eb;
+  return z ^ z >> 31;
+}
+
+static int64_t below(uint64_t bound) { return random_bits() % bound; }
+static bool one_in(int n) { return below(n) == 0; }
+
+/* At or beside a power of two, of either sign. */
+static int64_t edge(int bits) {
+  const uint64_t value = (1ull << below(bits)) + below(3) - 1;
+  return one_in(4) ? -value : value;
+}
+
+static int64_t some_length(int usual) {
+  if (!one_in(6)) return 1 + below(usual);
+  return one_in(4) ? INT32_MAX : (1ll << below(31)) + below(3) - 1;
+}
+
+static float some_float(void) {
+  return PICK(float, 0, -0.0f, 1, -1, 30, 1e-45f, 1e-20f, 3e38f, INFINITY, -INFINITY, NAN);
+}
+
+/* Contiguous. Some inputs repeat along their outer axes, which lets them be vast. */
+static hipkiln_tensor tensor(int32_t dtype, int rank, const int64_t* shape) {
+  hipkiln_tensor t = {(void*)(next_address += 1ull << 56), dtype, rank};
+  uint64_t stride = 1;
+  for (int axis = rank - 1; axis >= 0; stride *= shape[axis--]) {
+    t.shape[axis] = shape[axis];
+    t.stride[axis] = stride;
+  }
+  return t;
+}
+
+static void repeat_if_vast(hipkiln_tensor* t) {
+  for (int axis = 0; axis < t->rank - 1; ++axis) {
+    if (fabs((double)t->stride[axis] * t->shape[axis]) > 0x1p45) t->stride[axis] = 0;
+  }
+}
+
+static void spoil_tensor(hipkiln_tensor* t, const hipkiln_tensor* other) {
+  const int axis = below(HIPKILN_MAX_RANK);
+  switch (below(9)) {
+    case 0: t->data = (void*)PICK(uintptr_t, 0, (uintptr_t)other->data, edge(64) * 16ull); break;
+    case 1: t->data = (void*)((uintptr_t)t->data + below(17)); break;
+    case 2: t->dtype = one_in(4) ? edge(32) : below(8); break;
+    case 3: t->rank = one_in(4) ? edge(32) : below(6); break;
+    case 4: t->shape[axis] = one_in(2) ? edge(64) : below(3); break;
+    case 5: t->stride[axis] = edge(64); break;
+    case 6: t->stride[axis] *= PICK(uint64_t, 0, -1, 2); break;
+    case 7: *t = *other; break;
+    case 8: *t = (hipkiln_tensor){0}; break;
+  }
+}
+
+static void spoil(hipkiln_tensor** tensors, int count, hipkiln_workspace* workspace) {
+  while (one_in(3)) spoil_tensor(tensors[below(count)], tensors[below(count)]);
+  if (!one_in(4)) *workspace = (hipkiln_workspace){(void*)(1ull << 63), 1ull << 47};
+  if (one_in(20)) *workspace = (hipkiln_workspace){(void*)edge(64), edge(64)};
+}
+
+static int32_t some_fp8(int arch) {
+  return ARCHES[arch].fp8 && !one_in(30) ? ARCHES[arch].fp8 : HIPKILN_FP8_E4M3FN;
+}
+
+static hipkiln_attention_problem attention(int arch) {
+  const int64_t batch = some_length(8), kv_heads = some_length(8), sk = some_length(9000);
+  const int64_t heads = kv_heads * (one_in(2) ? 1 : some_length(16));
+  const int64_t sq = some_length(one_in(2) ? 4 : 5000);
+  const int64_t dim = PICK(int, 8, 64, 72, 128, 128, 192, 256, 576);
+  const int64_t dim_v = dim == 576 ? 512 : dim == 192 ? 128 : dim;
+  const int32_t wide = PICK(int, HIPKILN_FP16, HIPKILN_BF16);
+  const int32_t cache = one_in(5) ? some_fp8(arch) : wide, dtype = one_in(2) ? cache : wide;
+  const bool packed = one_in(3);
+
+  hipkiln_attention_problem p = {.size = sizeof p, .causal = one_in(2)};
+  p.q = packed ? TENSOR(dtype, sq, heads, dim) : TENSOR(dtype, batch, sq, heads, dim);
+  p.out = packed ? TENSOR(wide, sq, heads, dim_v) : TENSOR(wide, batch, sq, heads, dim_v);
+  if (packed) p.cu_seqlens_q = TENSOR(HIPKILN_INT32, batch + 1);
+  if (one_in(3)) {
+    p.k = TENSOR(cache, some_length(99), some_length(256), kv_heads, dim);
+    p.block_table = TENSOR(HIPKILN_INT32, batch, some_length(64));
+  } else if (one_in(3)) {
+    p.k = TENSOR(cache, sk, kv_heads, dim);
+    p.cu_seqlens_k = TENSOR(HIPKILN_INT32, batch + 1);
+  } else {
+    p.k = TENSOR(cache, batch, sk, kv_heads, dim);
+  }
+  hipkiln_tensor like_k = p.k;
+  like_k.shape[like_k.rank - 1] = dim_v;
+  p.v = tensor(cache, like_k.rank, like_k.shape);
+
+  if (one_in(3)) p.seqlens_k = TENSOR(HIPKILN_INT32, batch);
+  if (one_in(4)) p.lse = packed ? TENSOR(HIPKILN_FP32, heads, sq) : TENSOR(HIPKILN_FP32, batch, heads, sq);
+  if (one_in(8)) p.bias = TENSOR(wide, 1, heads, sq, one_in(2) ? 1 : sk);
+  if (one_in(8)) p.alibi_slopes = TENSOR(HIPKILN_FP32, heads);
+  if (one_in(8)) p.sinks = TENSOR(HIPKILN_FP32, heads);
+  if (one_in(cache == wide ? 50 : 2)) p.k_descale = TENSOR(HIPKILN_FP32, batch, kv_heads);
+  if (one_in(dtype == wide ? 50 : 2)) p.has_q_descale_value = 1, p.q_descale_value = some_float();
+  if (one_in(cache == wide ? 50 : 4)) p.has_v_descale_value = 1, p.v_descale_value = some_float();
+  if (one_in(8)) p.has_scale = 1, p.scale = some_float();
+  if (one_in(8)) p.softcap = some_float();
+  if (one_in(4)) p.has_window = 1, p.window_left = edge(64), p.window_right = edge(64);
+  if (one_in(5)) p.max_seqlen_q = one_in(2) ? edge(64) : some_length(8);
+  if (one_in(5)) p.max_seqlen_k = edge(one_in(2) ? 64 : 29);
+  if (one_in(8)) p.num_splits = edge(one_in(4) ? 32 : 9);
+  if (one_in(8)) p.instance = one_in(8) ? "%s%n" : instances[0][one_in(8) ? 0 : arch];
+
+  hipkiln_tensor* all[] = {&p.q, &p.k, &p.v, &p.out, &p.lse, &p.bias, &p.alibi_slopes, &p.sinks,
+                           &p.cu_seqlens_q, &p.cu_seqlens_k, &p.seqlens_k, &p.block_table,
+                           &p.q_descale, &p.k_descale, &p.v_descale};
+  for (size_t i = 0; i < COUNT(all); ++i) repeat_if_vast(all[i]);
+  spoil(all, one_in(2) ? 4 : COUNT(all), &p.workspace);
+  return p;
+}
+
+static hipkiln_gemm_fp8_problem gemm(int arch) {
+  const int64_t m = some_length(one_in(2) ? 32 : 9000), n = some_length(9000);
+  const int64_t k = one_in(8) ? some_length(999) : 16 * some_length(512);
+  hipkiln_gemm_fp8_problem p = {.size = sizeof p, .counters_zeroed = one_in(2)};
+  p.a = TENSOR(some_fp8(arch), m, k);
+  p.b = TENSOR(some_fp8(arch), n, k);
+  p.out = TENSOR(PICK(int, HIPKILN_FP16, HIPKILN_BF16, HIPKILN_FP32), m, n);
+  if (one_in(3)) {
+    p.a_scale = TENSOR(HIPKILN_FP32, m, (k + 127) / 128);
+    p.b_scale = TENSOR(HIPKILN_FP32, (n + 127) / 128, (k + 127) / 128);
+  } else {
+    if ((p.has_a_scale_value = one_in(2))) p.a_scale_value = one_in(4) ? some_float() : 1;
+    if ((p.has_b_scale_value = one_in(2))) p.b_scale_value = one_in(4) ? some_float() : 1;
+    if (!p.has_a_scale_value) p.a_scale = TENSOR(HIPKILN_FP32, m, 1);
+    if (!p.has_b_scale_value) p.b_scale = TENSOR(HIPKILN_FP32, n);
+  }
+  if (one_in(4)) p.bias = TENSOR(HIPKILN_BF16, n);
+  if (one_in(5)) p.split_k = edge(one_in(4) ? 32 : 9);
+  if (one_in(8)) p.instance = one_in(8) ? "" : instances[1][one_in(8) ? 0 : arch];
+
+  hipkiln_tensor* all[] = {&p.a, &p.b, &p.out, &p.bias, &p.a_scale, &p.b_scale};
+  for (size_t i = 0; i < COUNT(all); ++i) repeat_if_vast(all[i]);
+  spoil(all, COUNT(all), &p.workspace);
+  return p;
+}
+
+/* Now and then, as an earlier or a later header would have it. It is never cut within a pointer. */
+static void* on_heap(const void* from, uint32_t bytes) {
+  const uint32_t size = one_in(30) ? 8 + 8 * below(bytes / 8 + 4) : bytes;
+  uint8_t* copy = memcpy(calloc(1, size), from, size < bytes ? size : bytes);
+  if (size > bytes) copy[size - 1] = one_in(2);
+  return memcpy(copy, &size, sizeof size);
+}
+
+static void hear(void* remembered, const char* instance, int32_t chosen, const char* reason) {
+  EXPECT(strlen(instance) > 0 && strlen(reason) < HIPKILN_MAX_MESSAGE_BYTES);
+  if (one_in(20)) *(const char**)remembered = instance;
+}
+
+static void check_launch(const hipkiln_launch* launch, const char* arch) {
+  EXPECT(strstr(launch->kernel, launch->instance) && strstr(launch->instance, arch));
+  EXPECT(launch->block[0] > 0 && launch->block[0] <= 1024 && launch->grid[0] > 0);
+  EXPECT((uint64_t)launch->grid[0] * launch->block[0] <= UINT32_MAX);
+  EXPECT(launch->kernarg_bytes > 0 && launch->kernarg_bytes <= HIPKILN_MAX_KERNARG_BYTES);
+  EXPECT(launch->tensor_map_count <= HIPKILN_MAX_TENSOR_MAPS);
+  for (uint32_t i = 0; i < launch->tensor_map_count; ++i) {
+    const hipkiln_tensor_map* map = &launch->tensor_maps[i];
+    EXPECT(map->kernarg_offset + 128 <= launch->kernarg_bytes && (uintptr_t)map->data % 16 == 0);
+    for (int axis = 0; axis < 4; ++axis) EXPECT(map->shape[axis] > 0);
+    for (int axis = 0; axis < 3; ++axis) {
+      EXPECT(map->stride_bytes[axis] % 16 == 0 && map->stride_bytes[axis] < 1ull << 40);
+    }
+  }
+}
+
+static void check(hipkiln_status status, const hipkiln_plan* plan, const char* arch,
+                  hipkiln_workspace workspace) {
+  EXPECT(status <= HIPKILN_NEEDS_WORKSPACE && memchr(plan->message, 0, sizeof plan->message));
+  EXPECT((status == HIPKILN_OK) == (plan->message[0] == 0));
+  EXPECT(plan->launch_count >= 0);
+  EXPECT(plan->launch_count <= (status == HIPKILN_OK ? HIPKILN_MAX_LAUNCHES : 0));
+  EXPECT(status != HIPKILN_OK || plan->workspace_bytes <= workspace.bytes);
+  EXPECT(status != HIPKILN_NEEDS_WORKSPACE || plan->workspace_bytes > 0);
+  for (int i = 0; i < plan->launch_count; ++i) check_launch(&plan->launches[i], arch);
+}
+
+static void fuzz_once(hipkiln_plan* plan) {
+  const int op = below(2), arch = below(ARCH_COUNT);
+  const hipkiln_device facts = {
+      sizeof facts, one_in(10) ? edge(32) : PICK(int, 40, 132, 256, 304),
+      one_in(50) ? PICK(const char*, NULL, "", ":", "gfx9", "%n") : ARCHES[arch].name,
+      PICK(const char*, NULL, "", "tuned")};
+  hipkiln_device* device = one_in(500) ? NULL : on_heap(&facts, sizeof facts);
+  const hipkiln_verdict verdict = one_in(16) ? hear : NULL;
+  memset(plan, 0xa5, sizeof *plan);
+  plan->size = sizeof *plan;
+  next_address = 0;
+
+  hipkiln_status status;
+  hipkiln_workspace workspace;
+  void* problem;
+  if (op == 0) {
+    const hipkiln_attention_problem p = attention(arch);
+    workspace = p.workspace;
+    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
+    status = hipkiln_explain_attention(device, problem, plan, verdict, &instances[op][arch]);
+  } else {
+    const hipkiln_gemm_fp8_problem p = gemm(arch);
+    workspace = p.workspace;
+    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
+    status = hipkiln_explain_gemm_fp8(device, problem, plan, verdict, &instances[op][arch]);
+  }
+  check(status, plan, ARCHES[arch].name, workspace);
+  ++answers[op][status];
+  free(problem);
+  free(device);
+}
+
+int main(int argc, char** argv) {
+  state = strtoull(argv[1], NULL, 0);
+  hipkiln_plan* plan = malloc(sizeof *plan);
+  for (round_number = 0; round_number < atol(argv[2]); ++round_number) fuzz_once(plan);
+  free(plan);
+  for (int op = 0; op < 2; ++op) {
+    for (int status = 0; status <= HIPKILN_NEEDS_WORKSPACE; ++status) printf("%ld ", answers[op][status]);
+  }
+}

@@ -1,0 +1,145 @@
+"""C and C++ programs, built against HIP's real headers and run on the stand-in runtime."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hipkiln.errors import InputError
+from hipkiln.manifest import Manifest
+from shipping.helpers import HERE, ROOT, needs_programs, run, serve, shipped_copy
+from support.needs import needs
+from toolchain import toy
+
+pytestmark = pytest.mark.xdist_group("shipping")
+
+STRICT = ("-Wall", "-Wextra", "-Werror")
+
+
+@pytest.fixture(scope="module")
+def rocm(tmp_path_factory):
+    needs_programs("cc")
+    folders = [Path("/usr/include/hip"), Path("/opt/rocm/include/hip")]
+    headers = next((f for f in folders if (f / "hip_runtime_api.h").exists()), None)
+    needs(headers, "needs HIP's headers (Debian: libamdhip64-dev)")
+    root = tmp_path_factory.mktemp("rocm")
+    (root / "lib").mkdir()
+    (root / "include").mkdir()
+    (root / "include/hip").symlink_to(headers)
+    flags = ("-shared", "-fPIC", "-pthread", "-Iinclude", "-Wl,-soname,libamdhip64.so")
+    run("cc", *flags, HERE / "hip_for_c.c", "-o", "lib/libamdhip64.so", cwd=root)
+    return root
+
+
+@pytest.fixture(scope="module")
+def library(farm, tmp_path_factory):
+    return shipped_copy(farm / "gfx942", tmp_path_factory.mktemp("moved") / "my kernels")
+
+
+@pytest.fixture(scope="module")
+def scenario(rocm, library, tmp_path_factory):
+    needs_programs("c++", "pkg-config")
+    asked = ("--cflags", "--libs", f"--define-variable=rocm={rocm}", "hipkiln")
+    flags = shlex.split(run("pkg-config", *asked, PKG_CONFIG_PATH=library))
+    program = tmp_path_factory.mktemp("scenarios") / "scenarios"
+    checks = (*STRICT, f"-isystem{rocm}/include", "-fsanitize=address,undefined")
+    run("c++", "-std=c++11", *checks, HERE / "scenarios.cpp", *flags, "-o", program)
+    settings = {"LD_LIBRARY_PATH": f"{library}:{rocm}/lib", "UBSAN_OPTIONS": "halt_on_error=1"}
+    return lambda name, folder=library: run(
+        program, name, folder.name, cwd=folder.parent, **settings
+    ).splitlines()
+
+
+def test_the_example_builds_with_cmake_and_computes_attention(rocm, library, tmp_path):
+    needs_programs("cmake", "make")
+    options = (f"-DCMAKE_PREFIX_PATH={library}", f"-DCMAKE_C_FLAGS=-std=c99 {' '.join(STRICT)}")
+    run("cmake", "-S", ROOT / "examples/c", "-B", tmp_path, *options, ROCM_PATH=rocm)
+    run("cmake", "--build", tmp_path)
+    [instance] = Manifest.read(library).instances
+    printed = serve([tmp_path / "attention", library], library, LD_LIBRARY_PATH=f"{rocm}/lib")
+    assert printed == f"{instance.name} on AMD Instinct MI300A: 0 of 4096 results are wrong\n"
+
+
+def test_cmake_finds_the_planner_alone_and_refuses_a_later_version(library, tmp_path):
+    needs_programs("cmake", "make")
+    (tmp_path / "CMakeLists.txt").write_text("""
+cmake_minimum_required(VERSION 3.16)
+project(finding NONE)
+find_package(hipkiln 999 QUIET COMPONENTS planner)
+message(STATUS "later: ${hipkiln_FOUND}")
+find_package(hipkiln REQUIRED COMPONENTS planner)
+if(TARGET hipkiln::planner AND NOT TARGET hipkiln::hipkiln)
+  message(STATUS "planner in ${hipkiln_FOLDER}")
+endif()
+""")
+    printed = run("cmake", "-S", tmp_path, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={library}")
+    assert "later: 0\n" in printed and f"planner in {library}\n" in printed
+
+
+def test_eight_threads_load_once_and_keep_their_own_device(scenario):
+    assert scenario("threads") == ["0 faults", "400 launched, 1 loaded, 1 unloaded"]
+
+
+def test_a_first_run_can_be_captured(scenario):
+    assert scenario("capture")[:2] == ["HIPKILN_OK ", "capture hipSuccess"]
+
+
+def test_a_relative_folder_outlasts_a_change_of_working_folder(scenario):
+    assert scenario("load") == ["HIPKILN_OK ", "0 launched, 1 loaded, 1 unloaded"]
+
+
+def test_misuse_gives_a_status_and_a_message_and_launches_nothing(scenario):
+    expected = [
+        "HIPKILN_UNSUPPORTED the library was built for gfx942, but hip:1 is gfx950",
+        "HIPKILN_DEVICE_ERROR opening hip:7 failed",
+        "HIPKILN_BAD_LIBRARY cannot read absent/libhipkiln-",
+        "HIPKILN_INVALID the folder is null",
+        "HIPKILN_INVALID the library is null",
+        "HIPKILN_INVALID the plan is not one that a planner made",
+        "HIPKILN_INVALID the plan was refused: ",
+        "HIPKILN_INVALID the plan launches foreign, which this library lacks on gfx942",
+        "HIPKILN_DEVICE_ERROR launching attn_",
+        "last error hipSuccess",
+        "0 launched, 1 loaded, 1 unloaded",
+    ]
+    lines = scenario("misuse")
+    assert [line[: len(start)] for line, start in zip(lines, expected, strict=True)] == expected
+
+
+@pytest.mark.parametrize("damage", ["truncated", "lengthened", "flipped", "swapped", "missing"])
+def test_a_damaged_code_object_never_reaches_hip(damage, scenario, farm, library, tmp_path):
+    copy = shutil.copytree(library, tmp_path / "copy")
+    [file], [other] = copy.glob("kernels/*.co"), farm.glob("gfx950/kernels/*.co")
+    whole = file.read_bytes()
+    file.unlink()
+    damaged = {
+        "truncated": whole[:-1],
+        "lengthened": whole + b"\0",
+        "flipped": whole[:4000] + bytes([whole[4000] ^ 1]) + whole[4001:],
+        "swapped": other.read_bytes(),
+    }
+    if damage in damaged:
+        file.write_bytes(damaged[damage])
+    answer, counts = scenario("load", copy)
+    assert answer.startswith("HIPKILN_BAD_LIBRARY") and str(file) in answer and "rebuild" in answer
+    assert counts == "0 launched, 0 loaded, 0 unloaded"
+
+
+def test_package_files_follow_the_library_and_old_headers_last_one_rebuild(tmp_path):
+    def named(manifest):
+        return manifest.dispatcher.path, str(Path(manifest.c_package[0].path).parent)
+
+    first, second = (named(toy.build(tmp_path, generation).manifest) for generation in (0, 1))
+    for name in ("hipkiln.pc", "hipkiln-config.cmake"):
+        assert all(path in (tmp_path / name).read_text() for path in second)
+    assert all((tmp_path / path).exists() for path in (*first, *second))
+    toy.build(tmp_path, 1)
+    assert not any((tmp_path / path).exists() for path in first)
+
+
+def test_somebody_elses_package_file_is_left_alone(tmp_path):
+    (tmp_path / "hipkiln.pc").write_text("theirs")
+    with pytest.raises(InputError, match=r"did not write .*hipkiln\.pc"):
+        toy.build(tmp_path)
+    assert toy.published(tmp_path) == {"hipkiln.pc": b"theirs"}
