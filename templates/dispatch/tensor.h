@@ -1,6 +1,7 @@
 /* Questions about a hipkiln_tensor, and the checks that every op makes of one. */
 #pragma once
 
+#include "hipkiln/float_kind.h"
 #include "planner.h"
 
 typedef struct named_tensor {
@@ -30,6 +31,13 @@ static inline hipkiln_tensor sliced(hipkiln_tensor t, int axis, count begin, cou
   t.data = (char*)t.data + begin * stride_bytes(&t, axis);
   t.shape[t.rank + axis] = end - begin;
   return t;
+}
+
+/* fp32 for anything but the two 16-bit types. */
+static inline hipkiln_float_kind float_kind(const hipkiln_tensor* t) {
+  return t->dtype == HIPKILN_FP16   ? HIPKILN_KIND_FP16
+         : t->dtype == HIPKILN_BF16 ? HIPKILN_KIND_BF16
+                                    : HIPKILN_KIND_FP32;
 }
 
 const char* dtype_name(int32_t dtype);

@@ -52,7 +52,7 @@ def _option(field: "dataclasses.Field[Any]") -> click.Option:
     return click.Option([flag_of(field.name)], type=kind, help=text)
 
 
-class _NumbersType(click.ParamType):
+class _NumbersType(click.ParamType):  # type: ignore[type-arg]  # Generic only from click 8.4.
     name = "n,..."
 
     def convert(

@@ -29,7 +29,7 @@ def tolerance(exact: Floats, plain: Floats | None, dtype: Any, terms: Floats | f
         return np.maximum(size, 1) * 2.0**-15
     plain_error = np.nan_to_num(np.abs(plain - exact), posinf=0).max(-1, keepdims=True, initial=0)
     largest = size.max(-1, keepdims=True, initial=0)
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     # FP8 is always scaled into range, so only its precision matters.
     floor = 2.0**-126 if info.bits == 8 else float(info.smallest_normal)
     ulp = 2.0 ** (np.floor(np.log2(np.maximum(largest, floor))) - info.nmant)

@@ -19,11 +19,9 @@ _NUMPY_DTYPES = {
 
 
 def numpy_dtype(name: str, arch: Arch) -> np.dtype[Any]:
-    if name == "fp8":
-        return np.dtype(
-            ml_dtypes.float8_e4m3fnuz if arch.fp8 == "fnuz" else ml_dtypes.float8_e4m3fn
-        )
-    return np.dtype(_NUMPY_DTYPES[name])
+    fp8 = ml_dtypes.float8_e4m3fnuz if arch.fp8 == "fnuz" else ml_dtypes.float8_e4m3fn
+    dtype: np.dtype[Any] = np.dtype(fp8 if name == "fp8" else _NUMPY_DTYPES[name])
+    return dtype
 
 
 @dataclass(frozen=True)

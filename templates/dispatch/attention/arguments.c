@@ -21,12 +21,6 @@ static hipkiln_table per_item(const hipkiln_tensor* t) {
   return (hipkiln_table){t->data, stride_bytes(t, -2), stride_bytes(t, -1)};
 }
 
-static hipkiln_float_kind float_kind(const hipkiln_tensor* t) {
-  return t->dtype == HIPKILN_FP16   ? HIPKILN_KIND_FP16
-         : t->dtype == HIPKILN_BF16 ? HIPKILN_KIND_BF16
-                                    : HIPKILN_KIND_FP32;
-}
-
 /* Granlund and Montgomery's division by a constant, exact for keys under 2^31. Without pages the
  * multiplier stays 0, which puts every key on page 0. */
 static void divide_by_page_size(hipkiln_attention_args* args, count page_size) {

@@ -56,10 +56,9 @@ static hipkiln_status add_prefill(hipkiln_plan* plan, const attention_call* call
   args.splits = prefill_splits(row, call, call->max_seqlen_q);
   TRY(prepare_splits(plan, call, &args));
 
-  /* Packed tiles differ in length in ways that no fixed order evens out: the hardware deals them. */
   const count work_items = times(all_heads, tiles * args.splits);
   const count resident = (count)call->on.compute_units * row->workgroups_per_cu;
-  const bool few_workgroups = row->persistent && !packed && work_items <= INT32_MAX;
+  const bool few_workgroups = row->persistent && work_items <= INT32_MAX;
   const count workgroups = few_workgroups ? least(work_items, resident) : work_items;
   args.work_items = work_items;
   args.workgroups = workgroups;

@@ -34,8 +34,9 @@ static hipkiln_status require_floats(hipkiln_plan* plan, const char* name,
 }
 
 static hipkiln_status check_scale(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,
-                                  bool has_value) {
+                                  bool has_value, float value) {
   REQUIRE(plan, is_present(t) != has_value, "%s must be either a number or a tensor", name);
+  REQUIRE(plan, !has_value || is_finite(value), "%s is %g; it must be finite", name, value);
   return has_value ? HIPKILN_OK : require_dtype(plan, name, t, HIPKILN_FP32);
 }
 
@@ -62,8 +63,10 @@ static void append_scale(char* text, const char* name, const hipkiln_tensor* t) 
 /* Shapes that fit both modes mean the same in both. */
 static hipkiln_status read_scales(hipkiln_plan* plan, gemm_call* call) {
   const hipkiln_tensor *of_a = &call->problem.a_scale, *of_b = &call->problem.b_scale;
-  TRY(check_scale(plan, "a_scale", of_a, call->problem.has_a_scale_value));
-  TRY(check_scale(plan, "b_scale", of_b, call->problem.has_b_scale_value));
+  TRY(check_scale(plan, "a_scale", of_a, call->problem.has_a_scale_value,
+                  call->problem.a_scale_value));
+  TRY(check_scale(plan, "b_scale", of_b, call->problem.has_b_scale_value,
+                  call->problem.b_scale_value));
   const count blocks_n = ceil_div(call->n, HIPKILN_SCALE_BLOCK);
   const count blocks_k = ceil_div(call->k, HIPKILN_SCALE_BLOCK);
   const bool by_rows = (is_scalar(of_a) || is_vector(of_a, -2, call->m)) &&
@@ -124,11 +127,6 @@ static hipkiln_vector vector_of(const hipkiln_tensor* t, float value) {
   return (hipkiln_vector){t->data, stride_bytes(t, -2) + stride_bytes(t, -1), value};
 }
 
-static hipkiln_gemm_kind kind_of(const hipkiln_tensor* t) {
-  if (t->dtype == HIPKILN_FP16) return HIPKILN_GEMM_FP16;
-  return t->dtype == HIPKILN_BF16 ? HIPKILN_GEMM_BF16 : HIPKILN_GEMM_FP32;
-}
-
 static bool has_aligned_quads(const hipkiln_tensor* t) {
   const count bits = (uintptr_t)t->data | stride_bytes(t, -2);
   return stride_bytes(t, -1) == element_bytes(t) && bits % (4 * element_bytes(t)) == 0;
@@ -143,8 +141,8 @@ hipkiln_gemm_args gemm_arguments(const gemm_call* call, gemm_scales scales) {
       .m = call->m,
       .n = call->n,
       .k = call->k,
-      .out_kind = kind_of(&p->out),
-      .bias_kind = kind_of(&p->bias),
+      .out_kind = float_kind(&p->out),
+      .bias_kind = float_kind(&p->bias),
       .out_quads = has_aligned_quads(&p->out),
       .bias = vector_of(&p->bias, 0),
   };

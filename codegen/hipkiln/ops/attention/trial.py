@@ -112,6 +112,7 @@ def judge(given: Mapping[str, Any], result: Any, sampled: bool = False) -> list[
     def rounded(values: Floats, to: Any = dtype) -> Floats:
         return values.astype(to).astype(np.float64)
 
+    roundings: dict[str, Any]
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype.itemsize == 1:
             roundings = {

@@ -1,6 +1,8 @@
 /* The argument of every attention kernel. The dispatcher, in C, fills it; the kernels read it. */
 #pragma once
 
+#include "hipkiln/float_kind.h"
+
 enum {
   HIPKILN_MAX_SEQLEN = 1 << 29, /* Also stands for an unbounded window. Sums of three fit an int. */
   HIPKILN_MERGE_THREADS = 256,
@@ -22,12 +24,6 @@ typedef struct hipkiln_table {
   long long batch_stride;
   long long item_stride;
 } hipkiln_table;
-
-typedef enum hipkiln_float_kind {
-  HIPKILN_KIND_FP16,
-  HIPKILN_KIND_BF16,
-  HIPKILN_KIND_FP32,
-} hipkiln_float_kind;
 
 typedef struct hipkiln_attention_args {
   hipkiln_rows q, k, v, out, lse;

@@ -1,16 +1,12 @@
 /* The argument of every GEMM kernel. The dispatcher, in C, fills it; the kernels read it. */
 #pragma once
 
+#include "hipkiln/float_kind.h"
+
 enum {
   HIPKILN_SCALE_BLOCK = 128, /* Its length along K, and along N. */
   HIPKILN_REDUCE_THREADS = 128,
 };
-
-typedef enum hipkiln_gemm_kind {
-  HIPKILN_GEMM_FP16,
-  HIPKILN_GEMM_BF16,
-  HIPKILN_GEMM_FP32,
-} hipkiln_gemm_kind;
 
 /* Strides are in bytes. */
 typedef struct hipkiln_matrix {
@@ -31,7 +27,7 @@ typedef struct hipkiln_gemm_args {
   int m, n, k;
   int tiles_m, tiles_n;
   int splits;
-  int out_kind;  /* A hipkiln_gemm_kind. */
+  int out_kind;  /* A hipkiln_float_kind. */
   int bias_kind; /* Likewise; fp32 if there is no bias. */
   int out_quads; /* Whether four neighbouring outputs can be stored in one access. */
 

@@ -24,13 +24,13 @@ HIPKILN_INLINE float load_scale(const hipkiln_vector& scale, u32 index, u32 coun
 HIPKILN_INLINE u32 load_bias_bits(const Args& args, u32 n) {
   if (!args.bias.data) return 0;
   const u8* const address = args.bias.data + least<u32>(n, args.n - 1) * args.bias.stride;
-  if (args.bias_kind == HIPKILN_GEMM_FP32) return load_global<u32>(address);
+  if (args.bias_kind == HIPKILN_KIND_FP32) return load_global<u32>(address);
   return load_global<u16>(address);
 }
 
 HIPKILN_INLINE float bias_from(const Args& args, u32 bits) {
-  if (args.bias_kind == HIPKILN_GEMM_FP32) return bit_cast<float>(bits);
-  return args.bias_kind == HIPKILN_GEMM_FP16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits);
+  if (args.bias_kind == HIPKILN_KIND_FP32) return bit_cast<float>(bits);
+  return args.bias_kind == HIPKILN_KIND_FP16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits);
 }
 
 struct QuadFactors {
@@ -52,8 +52,8 @@ HIPKILN_INLINE void store_quad(const Args& args, u32 m, u32 n, Quad sum, const Q
   const auto packed = [&](auto element) {
     return gather<2>(0, [&](int i) { return pack(element, value[2 * i], value[2 * i + 1]); });
   };
-  const bool is_fp32 = args.out_kind == HIPKILN_GEMM_FP32;
-  const Words<2> pairs = args.out_kind == HIPKILN_GEMM_FP16 ? packed(Fp16{}) : packed(Bf16{});
+  const bool is_fp32 = args.out_kind == HIPKILN_KIND_FP32;
+  const Words<2> pairs = args.out_kind == HIPKILN_KIND_FP16 ? packed(Fp16{}) : packed(Bf16{});
 
   u8* const first = args.out.data + m * args.out.row_stride + n * args.out.column_stride;
   if constexpr (OneAccess) {

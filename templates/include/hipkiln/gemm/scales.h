@@ -94,8 +94,8 @@ class BlockScales {
   }
 
   HIPKILN_INLINE float of(u32 m, u32 n, u32 panel) const {
-    return load_lds_beside_copies<float>(&lds_.a.scale[m][slot_ + panel]) *
-           load_lds_beside_copies<float>(&lds_.b.scale[n / kPanel][slot_ + panel]);
+    return load_lds<float>(&lds_.a.scale[m][slot_ + panel]) *
+           load_lds<float>(&lds_.b.scale[n / kPanel][slot_ + panel]);
   }
 
  private:

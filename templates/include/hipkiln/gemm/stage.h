@@ -36,7 +36,7 @@ struct OperandTile {
       const u32 spaced = (Mma::group() * Config::kGroupSpacing + piece) * kChunkBytes;
       const u32 in_panel = Config::kGroupSpacing == 1 ? Depth::offset(piece) : spaced;
       const u32 offset = panel * kPanel % kLineBytes + in_panel;
-      return load_lds_beside_copies<Chunk>(own + swizzled(Mma::line(), offset));
+      return load_lds<Chunk>(own + swizzled(Mma::line(), offset));
     });
   }
 

@@ -50,11 +50,4 @@ HIPKILN_INLINE void lds_barrier() {
   bare_barrier();
 }
 
-// For what no pending copy writes. Without `__restrict__`, clang 22 puts vmcnt(0) before the read
-// on gfx950, which leaves nothing in flight. Forced inlining would drop the qualifier too early.
-template <class T>
-__device__ inline T load_lds_beside_copies(const void* __restrict__ address) {
-  return load_lds<T>(address);
-}
-
 }  // namespace hipkiln::gemm

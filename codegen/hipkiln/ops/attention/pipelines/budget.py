@@ -12,7 +12,17 @@ from hipkiln.ops.attention.instance import Variant, Wishes
 from hipkiln.ops.attention.pipelines.staged import StagedInstance
 from hipkiln.ops.base import DTYPE_BYTES, Unworkable
 
-_PREFILL_TILES = ((128, 64), (128, 32), (64, 64), (64, 32), (64, 16), (32, 32), (32, 16), (16, 16))
+_PREFILL_TILES = (
+    (128, 64),
+    (128, 32),
+    (64, 64),
+    (64, 32),
+    (64, 16),
+    (32, 32),
+    (32, 16),
+    (16, 32),
+    (16, 16),
+)
 _DECODE_TILES = ((16, 64), (16, 32), (16, 16), (32, 64), (32, 32))
 _FEWEST_WAVE_ROWS = 16
 _MOST_THREADS = 1024
@@ -34,7 +44,9 @@ def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> StagedInstance:
     arranged: dict[tuple[int, int], list[StagedInstance]] = {tile: [] for tile in tiles}
 
     for tile, waves in product(tiles, [wishes.waves] if wishes.waves else wave_counts):
-        for waves_per_eu in [wishes.waves_per_eu] if wishes.waves_per_eu else (2, 1):
+        for waves_per_eu in (
+            [wishes.waves_per_eu] if wishes.waves_per_eu else (max(2, waves // 4), 1)
+        ):
             try:
                 instance = _arrange(arch, variant, *tile, waves, waves_per_eu)
             except Unworkable as error:

@@ -78,7 +78,7 @@ class StagedInstance(AttentionInstance):
             rule += 48
         if arch.platform == "nvidia":
             # ptxas loads operands far ahead, and widens FP8 operands to fp16 in registers.
-            rule = max(rule, 36) + 48 * (variant.dtype == "fp8") + 8 * (variant.loads == "narrow")
+            rule = max(rule, 36) + 48 * (variant.dtype == "fp8") + 16 * (variant.loads == "narrow")
         total = tiles + addresses + operands + rule + rounded_sums + 8 * columns + 24
         # Past 256, registers come in classes or banks, and not every value may go in each.
         return total if total <= 256 else total * 9 // 8

@@ -1,0 +1,8 @@
+/* A floating-point type that is chosen at run time. Shared by the dispatcher and the kernels. */
+#pragma once
+
+typedef enum hipkiln_float_kind {
+  HIPKILN_KIND_FP16,
+  HIPKILN_KIND_BF16,
+  HIPKILN_KIND_FP32,
+} hipkiln_float_kind;
