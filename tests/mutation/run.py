@@ -6,6 +6,7 @@ The exit status is 1 if a mutant escapes that docs/emulator.md does not account 
 """
 
 import os
+import re
 import shutil
 import sys
 from collections import defaultdict
@@ -33,7 +34,7 @@ from hipkiln.tools.trial import attempt
 from mutation.mutants import Call, Mutant, mutants, replaced
 
 ONE_ARCH_PER_FAMILY = ("gfx942", "gfx950", "gfx1151", "gfx1201", "gfx1250")
-# With the headers that an instance includes, these axes decide how it synchronises.
+# With the feeds and loops that its source names, these axes decide how an instance synchronises.
 SCHEDULE_AXES = ("pipeline", "scales", "reduction")
 MANUAL = Path(__file__).parents[2] / "docs/emulator.md"
 
@@ -42,11 +43,11 @@ Trial = tuple[BuiltInstance, Problem]
 
 def representatives(instances: Sequence[Instance]) -> list[Instance]:
     """Per arch and schedule, the smallest instance in which waves have company."""
-    includes = Includes(render.shipped_sources() | render.render(instances))
+    sources = render.render(instances)
     alike = defaultdict(list)
     for each in instances:
-        headers = includes.of(render.instance_source(each))
-        alike[*headers, *map(each.axes.get, SCHEDULE_AXES)].append(each)
+        parts = re.findall(r"\w+(?:Feed|Loop)(?=<)", sources[render.instance_source(each)])
+        alike[each.arch, *parts, *map(each.axes.get, SCHEDULE_AXES)].append(each)
     return [
         min(group, key=lambda each: (each.axes["waves"] == 1, each.lds_bytes, each.name))
         for group in alike.values()
@@ -122,7 +123,7 @@ def first_failure(folder: Path, mutant: Mutant, trials: Sequence[Trial]) -> str 
 def main(file: Path | None, scratch: Path) -> int:
     os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
     folder = scratch / "library"
-    offered = matrix.select(file, [], [], []).instances
+    offered = matrix.select(file, [] if file else ["default", "tuning"], [], []).instances
     toolchain.build(
         representatives([each for each in offered if each.arch.name in ONE_ARCH_PER_FAMILY]), folder
     )
