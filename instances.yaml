@@ -26,9 +26,12 @@ sets:
       <<: *prefill
       arches: [gfx90a, gfx942, gfx950, gfx1250]
       pipeline: persistent
-      head_dim: [64, 72, 96, 128, 160]
-    - {<<: *persistent, head_dim: 192, head_dim_v: 128}
-    - {<<: *persistent, head_dim: 256, pipeline: direct_k}
+      head_dim: [64, 72, 96, 128]
+    - &wide {<<: *persistent, arches: [gfx90a, gfx942, gfx950], head_dim: 160}
+    - {<<: *wide, head_dim: 192, head_dim_v: 128}
+    - &direct_k {<<: *persistent, pipeline: direct_k, head_dim: 256}
+    - {<<: *direct_k, arches: [gfx1250], head_dim: 160}
+    - {<<: *direct_k, arches: [gfx1250], head_dim: 192, head_dim_v: 128}
     - <<: *persistent
       arches: [gfx950]
       dtype: [fp16, bf16, fp8]
@@ -37,7 +40,7 @@ sets:
       kv_layout: paged
     # For grids too small, or sequences too short, to fill the CUs with the tiles above.
     - &whole_k {<<: *persistent, pipeline: whole_k, head_dim: [64, 96, 128, 160], tile: {q: 64}}
-    - {<<: *whole_k, head_dim: [64, 128], tile: {q: 128}}
+    - {<<: *whole_k, arches: [gfx942, gfx950, gfx1250], head_dim: [64, 128], tile: {q: 128}}
     - {<<: *whole_k, arches: [gfx1201]}
     - {<<: *whole_k, arches: [gfx1100, gfx1151], head_dim: [64, 96]}
     - &hopper
@@ -123,9 +126,10 @@ sets:
       waves: [2, 4]
     - {<<: *tuned_decode, tile: {q: 16, kv: 64}, waves: 4}
     - {<<: *persistent, dtype: bf16, head_dim: 128, tile_order: linear}
-    - {<<: *persistent, dtype: bf16, head_dim: 256, pipeline: direct_k, tile_order: linear}
-    - {<<: *whole_k, dtype: bf16, head_dim: [96, 160], tile: [{q: 64, kv: 128}, {q: 128}]}
-    - {<<: *whole_k, arches: [sm_90], dtype: bf16, tile: [{q: 64}, {q: 128}]}
+    - {<<: *direct_k, dtype: bf16, tile_order: linear}
+    - {<<: *whole_k, dtype: bf16, head_dim: 96, tile: [{q: 64, kv: 128}, {q: 128}]}
+    - {<<: *whole_k, arches: [sm_90], dtype: bf16, head_dim: [64, 96]}
+    - {<<: *whole_k, arches: [sm_90], dtype: bf16, head_dim: 32, tile: {q: 128}}
     - <<: *gemm
       tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 16, n: 128}, {m: 64, n: 64}, {m: 64, n: 128}]
       reduction: last_arriver

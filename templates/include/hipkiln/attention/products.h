@@ -21,21 +21,25 @@ struct Products {
   template <class Queries>
   HIPKILN_INLINE static Scores scores(const Keys& keys, const Queries& queries) {
     Scores scores = {};
-    add_scores(scores, keys, queries);
+    score_slice(scores, 0, keys, queries);
     return scores;
   }
 
-  // The same for a K tile that holds only the n-th slice of the keys.
+  // For a K tile that holds only the n-th slice of the keys: fills in those scores, which are zero.
   template <class Queries>
   HIPKILN_INLINE static void score_slice(Scores& scores, int n, const Keys& keys,
                                          const Queries& queries) {
     constexpr int kBlocks = Keys::kRows / Mma::kLines;
-    Accumulators<Mma, Keys::kRows, T::kWaveRows> slice = {};
-    add_scores(slice, keys, queries);
     HIPKILN_UNROLL
-    for (int b = 0; b < kBlocks; ++b) {
+    for (int s = 0; s < Keys::Depth::kCount; ++s) {
+      typename Keys::Depth::Slice query[kColumns];
       HIPKILN_UNROLL
-      for (int c = 0; c < kColumns; ++c) scores.block[n * kBlocks + b][c] = slice.block[b][c];
+      for (int column = 0; column < kColumns; ++column) query[column] = queries.slice(column, s);
+      HIPKILN_UNROLL
+      for (int block = 0; block < kBlocks; ++block) {
+        Mma::accumulate(scores.block[n * kBlocks + block], keys.slice(block, s), query);
+      }
+      end_slice();
     }
   }
 
@@ -77,21 +81,6 @@ struct Products {
   // Replicated operands are twice the size, and clang reads so many ahead that it spills.
   HIPKILN_INLINE static void end_slice() {
     if constexpr (arch::kReplicatedOperands) end_phase();
-  }
-
-  template <class Sums, class Queries>
-  HIPKILN_INLINE static void add_scores(Sums& scores, const Keys& keys, const Queries& queries) {
-    HIPKILN_UNROLL
-    for (int s = 0; s < Keys::Depth::kCount; ++s) {
-      typename Keys::Depth::Slice query[kColumns];
-      HIPKILN_UNROLL
-      for (int column = 0; column < kColumns; ++column) query[column] = queries.slice(column, s);
-      HIPKILN_UNROLL
-      for (int block = 0; block < Sums::kRowBlocks; ++block) {
-        Mma::accumulate(scores.block[block], keys.slice(block, s), query);
-      }
-      end_slice();
-    }
   }
 
   // The s-th slice of a B operand, from the lane's own words. Where both halves of the wave must

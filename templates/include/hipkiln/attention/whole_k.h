@@ -52,7 +52,7 @@ HIPKILN_INLINE void whole_k(const Args& args) {
 
     for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
       values.fetch();
-      typename T::Scores scores;
+      typename T::Scores scores = {};
       HIPKILN_UNROLL
       for (int slice = 0; slice < kSlices; ++slice) {
         keys.store(lds.keys[slice % 2], slice % kAhead);
