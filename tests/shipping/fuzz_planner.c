@@ -5,16 +5,19 @@
  */
 #include <math.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "arches.h"
 #include "hipkiln.h"
+#include "hipkiln/attention/args.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define PICK(type, ...) ((type[]){__VA_ARGS__})[below(COUNT(((type[]){__VA_ARGS__})))]
-#define TENSOR(dtype, ...) tensor(dtype, COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
+#define TENSOR(dtype, ...) \
+  tensor(dtype, COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
 #define EXPECT(condition) \
   if (!(condition)) fprintf(stderr, "round %ld: not so: %s\n", round_number, #condition), exit(1)
 
@@ -47,7 +50,7 @@ static float some_float(void) {
   return PICK(float, 0, -0.0f, 1, -1, 30, 1e-45f, 1e-20f, 3e38f, INFINITY, -INFINITY, NAN);
 }
 
-/* Contiguous. Some inputs repeat along their outer axes, which lets them be vast. */
+/* Contiguous, and far from every other. */
 static hipkiln_tensor tensor(int32_t dtype, int rank, const int64_t* shape) {
   hipkiln_tensor t = {(void*)(next_address += 1ull << 56), dtype, rank};
   uint64_t stride = 1;
@@ -58,6 +61,7 @@ static hipkiln_tensor tensor(int32_t dtype, int rank, const int64_t* shape) {
   return t;
 }
 
+/* With a stride of 0, an input of any size is a sane view. */
 static void repeat_if_vast(hipkiln_tensor* t) {
   for (int axis = 0; axis < t->rank - 1; ++axis) {
     if (fabs((double)t->stride[axis] * t->shape[axis]) > 0x1p45) t->stride[axis] = 0;
@@ -82,7 +86,7 @@ static void spoil_tensor(hipkiln_tensor* t, const hipkiln_tensor* other) {
 static void spoil(hipkiln_tensor** tensors, int count, hipkiln_workspace* workspace) {
   while (one_in(3)) spoil_tensor(tensors[below(count)], tensors[below(count)]);
   if (!one_in(4)) *workspace = (hipkiln_workspace){(void*)(1ull << 63), 1ull << 47};
-  if (one_in(20)) *workspace = (hipkiln_workspace){(void*)edge(64), edge(64)};
+  if (one_in(10)) *workspace = (hipkiln_workspace){(void*)(edge(64) * 16ull), edge(48)};
 }
 
 static int32_t some_fp8(int arch) {
@@ -117,7 +121,9 @@ static hipkiln_attention_problem attention(int arch) {
   p.v = tensor(cache, like_k.rank, like_k.shape);
 
   if (one_in(3)) p.seqlens_k = TENSOR(HIPKILN_INT32, batch);
-  if (one_in(4)) p.lse = packed ? TENSOR(HIPKILN_FP32, heads, sq) : TENSOR(HIPKILN_FP32, batch, heads, sq);
+  if (one_in(4)) {
+    p.lse = packed ? TENSOR(HIPKILN_FP32, heads, sq) : TENSOR(HIPKILN_FP32, batch, heads, sq);
+  }
   if (one_in(8)) p.bias = TENSOR(wide, 1, heads, sq, one_in(2) ? 1 : sk);
   if (one_in(8)) p.alibi_slopes = TENSOR(HIPKILN_FP32, heads);
   if (one_in(8)) p.sinks = TENSOR(HIPKILN_FP32, heads);
@@ -167,9 +173,10 @@ static hipkiln_gemm_fp8_problem gemm(int arch) {
 }
 
 /* Now and then, as an earlier or a later header would have it. It is never cut within a pointer. */
-static void* on_heap(const void* from, uint32_t bytes) {
+static void* on_heap(void* from, uint32_t bytes) {
   const uint32_t size = one_in(30) ? 8 + 8 * below(bytes / 8 + 4) : bytes;
   uint8_t* copy = memcpy(calloc(1, size), from, size < bytes ? size : bytes);
+  if (size < bytes) memset((char*)from + size, 0, bytes - size); /* As the planner will see it. */
   if (size > bytes) copy[size - 1] = one_in(2);
   return memcpy(copy, &size, sizeof size);
 }
@@ -195,6 +202,14 @@ static void check_launch(const hipkiln_launch* launch, const char* arch) {
   }
 }
 
+static void check_attention_arguments(const hipkiln_launch* launch) {
+  hipkiln_attention_args args;
+  const size_t maps = launch->tensor_map_count ? offsetof(hipkiln_attention_mapped_args, args) : 0;
+  memcpy(&args, launch->kernarg + maps, sizeof args);
+  EXPECT(isfinite(args.scale) && isfinite(args.value_scale) && isfinite(args.softcap));
+  EXPECT(args.batch > 0 && args.heads > 0 && args.tiles > 0 && args.splits > 0);
+}
+
 static void check(hipkiln_status status, const hipkiln_plan* plan, const char* arch,
                   hipkiln_workspace workspace) {
   EXPECT(status <= HIPKILN_NEEDS_WORKSPACE && memchr(plan->message, 0, sizeof plan->message));
@@ -208,7 +223,7 @@ static void check(hipkiln_status status, const hipkiln_plan* plan, const char* a
 
 static void fuzz_once(hipkiln_plan* plan) {
   const int op = below(2), arch = below(ARCH_COUNT);
-  const hipkiln_device facts = {
+  hipkiln_device facts = {
       sizeof facts, one_in(10) ? edge(32) : PICK(int, 40, 132, 256, 304),
       one_in(50) ? PICK(const char*, NULL, "", ":", "gfx9", "%n") : ARCHES[arch].name,
       PICK(const char*, NULL, "", "tuned")};
@@ -222,15 +237,17 @@ static void fuzz_once(hipkiln_plan* plan) {
   hipkiln_workspace workspace;
   void* problem;
   if (op == 0) {
-    const hipkiln_attention_problem p = attention(arch);
+    hipkiln_attention_problem p = attention(arch);
     workspace = p.workspace;
     problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
     status = hipkiln_explain_attention(device, problem, plan, verdict, &instances[op][arch]);
+    if (plan->launch_count > 0) check_attention_arguments(&plan->launches[0]);
   } else {
-    const hipkiln_gemm_fp8_problem p = gemm(arch);
+    hipkiln_gemm_fp8_problem p = gemm(arch);
     workspace = p.workspace;
     problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
     status = hipkiln_explain_gemm_fp8(device, problem, plan, verdict, &instances[op][arch]);
+    EXPECT(status != HIPKILN_OK || (isfinite(p.a_scale_value) && isfinite(p.b_scale_value)));
   }
   check(status, plan, ARCHES[arch].name, workspace);
   ++answers[op][status];
@@ -244,6 +261,8 @@ int main(int argc, char** argv) {
   for (round_number = 0; round_number < atol(argv[2]); ++round_number) fuzz_once(plan);
   free(plan);
   for (int op = 0; op < 2; ++op) {
-    for (int status = 0; status <= HIPKILN_NEEDS_WORKSPACE; ++status) printf("%ld ", answers[op][status]);
+    for (int status = 0; status <= HIPKILN_NEEDS_WORKSPACE; ++status) {
+      printf("%ld ", answers[op][status]);
+    }
   }
 }

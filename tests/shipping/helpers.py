@@ -42,7 +42,7 @@ def shipped_copy(library, folder):
 
 
 def serve(command, library, **variables):
-    """Runs a program that links hip_for_c.c, emulating its launches. Returns what else it prints."""
+    """Runs a program that links hip_for_c.c, emulating its launches. Returns its other output."""
     printed = ""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=os.environ | variables, **pipes) as program:

@@ -47,22 +47,26 @@ def selectors(command: Command) -> Command:
     return command
 
 
-def _read_overlay(
-    context: click.Context, option: click.Parameter, folder: Path | None
-) -> "Overlay":
+class TemplatesOption(click.Option):
+    """Gives the parameter `overlay`."""
+
+    def __init__(self, declarations: Sequence[str] = ()) -> None:
+        super().__init__(
+            ["--templates", "overlay"],
+            type=click.Path(exists=True, file_okay=False, path_type=Path),
+            callback=lambda context, option, folder: _read_overlay(folder),
+            metavar="DIR",
+            help="Lay this folder's files over the shipped templates of the same paths.",
+        )
+
+
+templates_option = click.option(cls=TemplatesOption)
+
+
+def _read_overlay(folder: Path | None) -> "Overlay":
     from hipkiln import overlay, render
 
     return overlay.read(folder, render.template_paths()) if folder else overlay.NO_OVERLAY
-
-
-templates_option = click.option(
-    "--templates",
-    "overlay",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    callback=_read_overlay,
-    metavar="DIR",
-    help="Lay this folder's files over the shipped templates of the same paths.",
-)
 
 
 def select(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hipkiln.cli._options import TemplatesOption
 from hipkiln.cli._progress import progress_bar
 from hipkiln.cli._workloads import over_workloads
 from hipkiln.errors import UnsupportedError
@@ -33,6 +34,7 @@ def _tune(
     device_name: str | None,
     jobs: int | None,
     again: bool,
+    overlay: Mapping[str, str],
 ) -> None:
     """Record the fastest instance for each problem, on this GPU.
 
@@ -72,7 +74,9 @@ def _tune(
     with ExitStack() as stack:
         with progress_bar("compiling") as progress:
             built = stack.enter_context(
-                timer.built(list(needed.values()), device, selection.origins, jobs, progress)
+                timer.built(
+                    list(needed.values()), device, selection.origins, overlay, jobs, progress
+                )
             )
         for result in session.tune(served, candidates, table, built.time, built.compiler, again):
             passed &= _report(result)
@@ -162,5 +166,6 @@ command = over_workloads(
             help="Compilers to run at once; by default, one per core.",
         ),
         click.Option(["--again"], is_flag=True, help="Time even what the table has."),
+        TemplatesOption(),
     ],
 )

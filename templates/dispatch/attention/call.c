@@ -5,8 +5,6 @@
 
 typedef hipkiln_attention_problem problem;
 
-static bool is_finite(float x) { return x - x == 0; }
-
 static hipkiln_status check_memory(hipkiln_plan* plan, const problem* p) {
 #define READS(name) {#name, &p->name, false}
   const named_tensor tensors[] = {
@@ -233,6 +231,11 @@ hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call) {
   TRY(check_descale(plan, call, "k_descale", call->kv_dtype, DESCALE(k)));
   TRY(check_descale(plan, call, "v_descale", call->kv_dtype, DESCALE(v)));
 #undef DESCALE
+  const double folded = (double)(p->has_scale ? p->scale : 1) *
+                        (p->has_q_descale_value ? p->q_descale_value : 1) *
+                        (p->has_k_descale_value ? p->k_descale_value : 1);
+  REQUIRE(plan, -__FLT_MAX__ <= folded && folded <= __FLT_MAX__,
+          "scale, q_descale and k_descale multiply to %g, which fp32 cannot hold", folded);
   REQUIRE(plan, 0 <= p->num_splits && p->num_splits <= MAX_SPLITS,
           "num_splits is %d; it must be from 1 to %d", p->num_splits, MAX_SPLITS);
   find_needs(call);

@@ -156,6 +156,8 @@ void report_gemm(const gemm_call* call, gemm_choice choice, hipkiln_verdict verd
         append(reason, "serves the call at the least estimated cost");
       } else if (own.ns < choice.ns) {
         append(reason, "would serve, but the heuristics do not rank it: see docs/tuning.md");
+      } else if (own.ns == choice.ns) { /* Both are 0 if the problem is empty. */
+        append(reason, "would serve, at the same estimated cost");
       } else {
         append(reason, "would serve, at %.2f times the estimated cost", own.ns / choice.ns);
       }

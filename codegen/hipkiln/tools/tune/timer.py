@@ -10,6 +10,7 @@ from hipkiln import toolchain
 from hipkiln.cache import cache_folder
 from hipkiln.ops.base import Instance
 from hipkiln.ops.problem import Problem
+from hipkiln.overlay import Overlay
 from hipkiln.runtime.drivers.base import Device
 from hipkiln.runtime.library import load
 from hipkiln.tools.bench.results import Measurement
@@ -29,6 +30,7 @@ def built(
     instances: Sequence[Instance],
     device: Device,
     origins: Mapping[str, str],
+    overlay: Overlay,
     jobs: int | None,
     progress: Callable[[int, int], None],
 ) -> Iterator[Built]:
@@ -40,6 +42,8 @@ def built(
 
     folder = cache_folder("tune") / f"{device.arch}-{device.index}"
     with FileLock(f"{folder}.lock"):
-        result = toolchain.build(instances, folder, origins=origins, jobs=jobs, progress=progress)
+        result = toolchain.build(
+            instances, folder, overlay=overlay, origins=origins, jobs=jobs, progress=progress
+        )
         library = load(folder, str(device))
         yield Built(time, result.choices[device.arch].compiler.name)
