@@ -117,7 +117,11 @@ class Woven {
     if (key >= keys.end) return 0;
     Scores odd;
     step(0, key, even, odd);
-    even = odd;
+    // A plain copy has clang compute `odd` in the registers of `even`, and move that out of the way.
+    HIPKILN_UNROLL
+    for (int column = 0; column < kColumns; ++column) {
+      even.transform(column, [&](float, int j) { return opaque(odd.at(column, j)); });
+    }
     return 1;
   }
 

@@ -20,7 +20,11 @@ class StagedFeed {
   HIPKILN_INLINE StagedFeed(Source source, int first) : staging_(source, first) {}
 
   HIPKILN_INLINE void prepare() { staging_.fetch(); }
-  HIPKILN_INLINE void fill(Tile& tile) { staging_.store(tile); }
+
+  HIPKILN_INLINE void fill(Tile& tile) {
+    staging_.store(tile);
+    end_phase();  // The next loads, of any feed, can then have the same registers.
+  }
 
  private:
   Staging<Tile, Element, Source, Threads> staging_;
