@@ -39,7 +39,8 @@ static hipkiln_status copy_sized(hipkiln_plan* plan, const char* name, const voi
   REQUIRE(plan, given_bytes >= sizeof(uint32_t), "the %s's `size` is not set to its sizeof", name);
   for (size_t i = bytes; i < given_bytes; ++i) {
     if (((const uint8_t*)given)[i] == 0) continue;
-    return refuse(plan, HIPKILN_UNSUPPORTED, "the %s sets a field that this library predates", name);
+    return refuse(plan, HIPKILN_UNSUPPORTED, "the %s sets a field that this library predates",
+                  name);
   }
   memset(copy, 0, bytes);
   memcpy(copy, given, least(bytes, given_bytes));
@@ -59,7 +60,8 @@ static hipkiln_status read_device(hipkiln_plan* plan, const hipkiln_device* give
       return HIPKILN_OK;
     }
   }
-  return refuse(plan, HIPKILN_UNSUPPORTED, "hipkiln has no kernels for the arch %.40s", device.arch);
+  return refuse(plan, HIPKILN_UNSUPPORTED, "hipkiln has no kernels for the arch %.40s",
+                device.arch);
 }
 
 hipkiln_status begin_plan(hipkiln_plan* plan, const hipkiln_device* device, target* on,
@@ -90,8 +92,8 @@ hipkiln_status read_matrix_dtype(hipkiln_plan* plan, arch_id arch, const char* n
     return refuse(plan, HIPKILN_UNSUPPORTED, "%s is %s, but FP8 on %s is %s. To convert it, %s",
                   name, dtype_name(tensor->dtype), facts->name, dtype_name(facts->fp8),
                   facts->fp8 == HIPKILN_FP8_E4M3FNUZ
-                      ? "replace each byte 0x80 by 0, view the bytes as float8_e4m3fnuz, and "
-                        "double its scale"
+                      ? "use hipkiln.to_fnuz, which replaces each byte 0x80 by 0, views the "
+                        "bytes as float8_e4m3fnuz, and doubles the scale"
                       : "cast it to float8_e4m3fn, and keep its scale");
   }
   *dtype = DTYPE_FP8;
@@ -102,8 +104,9 @@ hipkiln_status claim_workspace(hipkiln_plan* plan, hipkiln_workspace workspace, 
   plan->workspace_bytes = bytes;
   if (bytes == 0) return HIPKILN_OK;
   if (!workspace.data || workspace.bytes < plan->workspace_bytes) {
-    return refuse(plan, HIPKILN_NEEDS_WORKSPACE, "the call needs a workspace of %lld bytes; it has %llu",
-                  bytes, workspace.data ? (unsigned long long)workspace.bytes : 0);
+    return refuse(plan, HIPKILN_NEEDS_WORKSPACE,
+                  "the call needs a workspace of %lld bytes; it has %llu", bytes,
+                  workspace.data ? (unsigned long long)workspace.bytes : 0);
   }
   REQUIRE(plan, (uintptr_t)workspace.data % 16 == 0, "workspace must be aligned to 16 bytes");
   return HIPKILN_OK;

@@ -33,10 +33,12 @@ static hipkiln_status check_view(hipkiln_plan* plan, const char* name, const hip
   REQUIRE(plan, 0 <= t->rank && t->rank <= HIPKILN_MAX_RANK, "%s has rank %d", name, t->rank);
   for (int axis = 0; axis < t->rank; ++axis) {
     const count size = t->shape[axis], stride = t->stride[axis];
-    REQUIRE(plan, 0 <= size && size <= INT32_MAX, "axis %d of %s has length %lld; the limit is 2^31 - 1",
-            axis, name, size);
-    REQUIRE(plan, size <= 1 || (stride > INT64_MIN && times(size, most(stride, -stride)) < MAX_EXTENT_BYTES),
-            "axis %d of %s has stride %lld, which reaches past any memory", axis, name, stride);
+    REQUIRE(plan, 0 <= size && size <= INT32_MAX,
+            "axis %d of %s has length %lld; the limit is 2^31 - 1", axis, name, size);
+    REQUIRE(
+        plan,
+        size <= 1 || (stride > INT64_MIN && times(size, most(stride, -stride)) < MAX_EXTENT_BYTES),
+        "axis %d of %s has stride %lld, which reaches past any memory", axis, name, stride);
   }
   if (is_empty(t)) return HIPKILN_OK;
   REQUIRE(plan, t->data, "%s has no data", name);
@@ -55,7 +57,8 @@ hipkiln_status check_views(hipkiln_plan* plan, const named_tensor* tensors, int 
 
   for (const named_tensor* a = tensors; a < tensors + tensor_count; ++a) {
     if (!is_present(a->tensor)) continue;
-    REQUIRE(plan, !workspace.data || !may_overlap(a->tensor, &scratch), "workspace overlaps %s", a->name);
+    REQUIRE(plan, !workspace.data || !may_overlap(a->tensor, &scratch), "workspace overlaps %s",
+            a->name);
     if (!a->written) continue;
     REQUIRE(plan, !may_overlap_itself(a->tensor), "%s overlaps itself", a->name);
     for (const named_tensor* b = tensors; b < tensors + tensor_count; ++b) {
@@ -73,7 +76,8 @@ hipkiln_status require_dtype(hipkiln_plan* plan, const char* name, const hipkiln
   return HIPKILN_OK;
 }
 
-hipkiln_status require_last_stride_1(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t) {
+hipkiln_status require_last_stride_1(hipkiln_plan* plan, const char* name,
+                                     const hipkiln_tensor* t) {
   REQUIRE(plan, is_empty(t) || length(t, -1) == 1 || t->stride[t->rank - 1] == 1,
           "the last stride of %s is %lld; it must be 1", name, (count)t->stride[t->rank - 1]);
   return HIPKILN_OK;
@@ -82,9 +86,11 @@ hipkiln_status require_last_stride_1(hipkiln_plan* plan, const char* name, const
 static hipkiln_status refuse_shape(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,
                                    const char* demand, shape expected) {
   append(plan->message, "%s has shape [", name);
-  for (int i = 0; i < t->rank; ++i) append(plan->message, "%s%lld", i ? ", " : "", (count)t->shape[i]);
+  for (int i = 0; i < t->rank; ++i)
+    append(plan->message, "%s%lld", i ? ", " : "", (count)t->shape[i]);
   append(plan->message, "]; it must %s %s = [", demand, expected.meaning);
-  for (int i = 0; i < expected.rank; ++i) append(plan->message, "%s%lld", i ? ", " : "", expected.length[i]);
+  for (int i = 0; i < expected.rank; ++i)
+    append(plan->message, "%s%lld", i ? ", " : "", expected.length[i]);
   return refuse(plan, HIPKILN_INVALID, "]");
 }
 

@@ -60,6 +60,12 @@ def small():
         (dense(k_descale=2.0), "k_descale is for FP8 inputs, but k is bf16"),
         (dense(max_seqlen_q=299), "every sequence has length 300"),
         (dense(num_splits=2), "num_splits is for up to 16 queries"),
+        (dense(softmax_scale=0.1), "did you mean scale"),
+        (dense(seqlens_k=np.array([3, 4])), "must be int32"),
+        (
+            call("gfx942", BF16, (64, 64), "dense", DECODE, aligned=False) | {"num_splits": 2},
+            "split_kv.* needs an alignment of 16 bytes",
+        ),
         (dense(num_splits=5000), "num_splits is 5000"),
         (dense(instance="attn_none"), "no attention instance attn_none"),
         (paged(cu_seqlens_k=tensor(9, "int32", 3)), "exclude each other"),
@@ -93,9 +99,9 @@ def test_a_miss_names_the_condition_and_prints_an_entry_that_serves(
 ):
     with pytest.raises(UnsupportedError, match=re.escape(condition)) as miss:
         plan("gfx942", dispatcher=small, **arguments)
-    entries = [line for line in str(miss.value).splitlines() if line.lstrip().startswith("- {")]
+    entries = [line for line in str(miss.value).splitlines() if line.startswith("    - {")]
     matrix = tmp_path / "instances.yaml"
-    matrix.write_text("\n".join(["version: 1", "arches: [gfx942]", "sets:", " mine:", *entries]))
+    matrix.write_text("\n".join(["version: 1", "arches: [gfx942]", "sets:", "  mine:", *entries]))
     assert plan("gfx942", dispatcher=dispatcher_of(select(matrix).instances), **arguments).launches
 
 

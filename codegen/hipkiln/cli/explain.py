@@ -38,6 +38,7 @@ def _explain(
     \b
     Example:
       hipkiln explain attention --arch gfx942 --seqlen-q 1 --seqlen-k 8192
+      hipkiln explain gemm --arch gfx942 --m 16 --n 7168 --k 2048
       hipkiln explain --library lib --log calls.log
     """
     from hipkiln.manifest import Manifest

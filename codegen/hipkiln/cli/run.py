@@ -18,6 +18,7 @@ def _run(problem: Problem, folder: Path, device: str | None, as_json: bool) -> N
     \b
     Example:
       hipkiln run attention --library lib --seqlen-q 300 --causal
+      hipkiln run gemm --library lib --m 16 --n 512 --k 1024
     """
     from hipkiln.manifest import Manifest
     from hipkiln.runtime.library import load

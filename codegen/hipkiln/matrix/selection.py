@@ -1,5 +1,7 @@
 """The part of a matrix that sets, arches and filters ask for."""
 
+import filecmp
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -32,7 +34,8 @@ class Selection:
 
 def is_shipped(path: Path | None) -> bool:
     """Whether `select` would fall back on the shipped matrix, which a checkout has at its root."""
-    return path is None and _default_path().resolve() == _SHIPPED.resolve()
+    found = _default_path()
+    return path is None and found.is_file() and filecmp.cmp(found, _SHIPPED, shallow=False)
 
 
 def open_matrix(path: Path | None) -> Matrix:
@@ -98,7 +101,10 @@ def _choose_entries(matrix: Matrix, sets: Sequence[str]) -> list[Entry]:
     names = sets or (["default"] if "default" in matrix.sets else list(matrix.sets))
     for name in names:
         if name not in matrix.sets:
-            raise InputError(f"{matrix.path} has no set {name!r}; {suggest(name, matrix.sets)}")
+            message = f"{matrix.path} has no set {name!r}; {suggest(name, matrix.sets)}"
+            if name in read_matrix(_SHIPPED).sets:
+                message += f"\nThe shipped matrix has it: pass {shlex.quote(str(_SHIPPED))}"
+            raise InputError(message)
     return [entry for name, entries in matrix.sets.items() if name in names for entry in entries]
 
 

@@ -43,6 +43,14 @@ class AttentionKeywords(TypedDict, total=False):
 
 _KEYWORDS = AttentionKeywords.__annotations__
 _INPUTS = {"bias", "alibi_slopes", "sinks", *INDEX_TENSORS}
+_ELSEWHERE = {  # What flash-attn and PyTorch call them.
+    "softmax_scale": "scale",
+    "sm_scale": "scale",
+    "attn_mask": "bias",
+    "cache_seqlens": "seqlens_k",
+    "seqused_k": "seqlens_k",
+    "s_aux": "sinks",
+}
 _DESCALES = {"q_descale", "k_descale", "v_descale"}
 _PLAIN = {
     "causal": arguments.flag,
@@ -118,4 +126,5 @@ def _window(window: object) -> tuple[int, int]:
 def _unknown(name: str) -> InputError:
     if name.startswith("dropout"):
         return InputError(f"{name} is refused: hipkiln is for inference, and has no dropout")
-    return InputError(f"attention has no keyword {name!r}; {suggest(name, _KEYWORDS)}")
+    meant = _ELSEWHERE.get(name, name)
+    return InputError(f"attention has no keyword {name!r}; {suggest(meant, _KEYWORDS)}")

@@ -123,7 +123,8 @@ static inline hipkiln_status hipkiln_load_module_(const char* folder,
     /* In any other mode, loading would spoil a graph capture under way. */
     hipStreamCaptureMode mode = hipStreamCaptureModeRelaxed;
     (void)hipThreadExchangeStreamCaptureMode(&mode);
-    status = hipkiln_hip_(hipModuleLoadData(&loaded->module, image), "loading", object->path, error);
+    status =
+        hipkiln_hip_(hipModuleLoadData(&loaded->module, image), "loading", object->path, error);
     (void)hipThreadExchangeStreamCaptureMode(&mode);
   }
   if (status == HIPKILN_OK) {

@@ -73,12 +73,14 @@ hipkiln_attention_args attention_arguments(const attention_call* call) {
       .bias_kind = float_kind(&p->bias),
       .softcap = p->softcap,
   };
-  if (is_present(&p->block_table) && !is_empty(&p->k)) divide_by_page_size(&args, length(&p->k, -3));
+  if (is_present(&p->block_table) && !is_empty(&p->k))
+    divide_by_page_size(&args, length(&p->k, -3));
   return args;
 }
 
 /* The box is a panel of SwizzledTile, in nvidia/wgmma.h. */
-static void add_map(hipkiln_launch* launch, size_t kernarg_offset, const hipkiln_tensor* t, int rows) {
+static void add_map(hipkiln_launch* launch, size_t kernarg_offset, const hipkiln_tensor* t,
+                    int rows) {
   hipkiln_tensor_map* map = &launch->tensor_maps[launch->tensor_map_count++];
   *map = (hipkiln_tensor_map){t->data, kernarg_offset, element_bytes(t), .box = {64, rows, 1, 1}};
   const int axes[] = {-1, -3, -2, -4};
@@ -86,7 +88,8 @@ static void add_map(hipkiln_launch* launch, size_t kernarg_offset, const hipkiln
   for (int i = 1; i < 4; ++i) map->stride_bytes[i - 1] = most(16, stride_bytes(t, axes[i]));
 }
 
-void add_attention_maps(hipkiln_launch* launch, const attention_call* call, int tile_q, int tile_kv) {
+void add_attention_maps(hipkiln_launch* launch, const attention_call* call, int tile_q,
+                        int tile_kv) {
   add_map(launch, offsetof(hipkiln_attention_mapped_args, q_map), &call->problem.q, tile_q);
   add_map(launch, offsetof(hipkiln_attention_mapped_args, k_map), &call->problem.k, tile_kv);
   add_map(launch, offsetof(hipkiln_attention_mapped_args, v_map), &call->problem.v, tile_kv);

@@ -8,4 +8,5 @@
 hipkiln_attention_args attention_arguments(const attention_call* call);
 
 /* Lists the tensor maps of a launch whose argument is a hipkiln_attention_mapped_args. */
-void add_attention_maps(hipkiln_launch* launch, const attention_call* call, int tile_q, int tile_kv);
+void add_attention_maps(hipkiln_launch* launch, const attention_call* call, int tile_q,
+                        int tile_kv);

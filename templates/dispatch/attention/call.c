@@ -42,11 +42,13 @@ static hipkiln_status check_ranks(hipkiln_plan* plan, const problem* p) {
   REQUIRE(plan, p->q.rank == (packed_q ? 3 : 4),
           "q has rank %d; it must be [batch, seq, heads, dim], or with cu_seqlens_q "
           "[tokens, heads, dim]", p->q.rank);
-  REQUIRE(plan, !(packed_k && is_present(&p->block_table)),
-          "cu_seqlens_k and block_table exclude each other; give a paged cache's lengths as seqlens_k");
+  REQUIRE(
+      plan, !(packed_k && is_present(&p->block_table)),
+      "cu_seqlens_k and block_table exclude each other; give a paged cache's lengths as seqlens_k");
   REQUIRE(plan, p->k.rank == (packed_k ? 3 : 4),
           "k has rank %d; it must be [batch, seq, kv_heads, dim], with cu_seqlens_k "
-          "[tokens, kv_heads, dim], or with block_table [pages, page_size, kv_heads, dim]", p->k.rank);
+          "[tokens, kv_heads, dim], or with block_table [pages, page_size, kv_heads, dim]",
+          p->k.rank);
   REQUIRE(plan, !packed_q || (p->cu_seqlens_q.rank == 1 && p->cu_seqlens_q.shape[0] > 0),
           "cu_seqlens_q must have the shape [batch + 1]");
   REQUIRE(plan, !is_present(&p->block_table) || p->block_table.rank == 2,
@@ -69,8 +71,10 @@ static hipkiln_status read_heads(hipkiln_plan* plan, attention_call* call) {
   call->head_dim_v = length(&p->v, -1);
   REQUIRE(plan, length(&p->k, -1) == call->head_dim, "q has head dim %lld but k has %lld",
           call->head_dim, length(&p->k, -1));
-  TRY(require_shape(plan, "v", &p->v, with_last(&p->k, "k's, but for the head dim", call->head_dim_v)));
-  TRY(require_shape(plan, "out", &p->out, with_last(&p->q, "q's, with v's head dim", call->head_dim_v)));
+  TRY(require_shape(plan, "v", &p->v,
+                    with_last(&p->k, "k's, but for the head dim", call->head_dim_v)));
+  TRY(require_shape(plan, "out", &p->out,
+                    with_last(&p->q, "q's, with v's head dim", call->head_dim_v)));
   REQUIRE(plan, call->kv_heads > 0 && call->heads % call->kv_heads == 0,
           "q's %lld heads are no multiple of the %lld KV heads", call->heads, call->kv_heads);
 
@@ -111,7 +115,8 @@ static hipkiln_status read_sequences(hipkiln_plan* plan, attention_call* call) {
   const shape boundaries = {"[batch + 1]", 1, {batch + 1}};
   TRY(check_optional(plan, "cu_seqlens_q", &p->cu_seqlens_q, HIPKILN_INT32, boundaries));
   TRY(check_optional(plan, "cu_seqlens_k", &p->cu_seqlens_k, HIPKILN_INT32, boundaries));
-  TRY(check_optional(plan, "seqlens_k", &p->seqlens_k, HIPKILN_INT32, (shape){"[batch]", 1, {batch}}));
+  TRY(check_optional(plan, "seqlens_k", &p->seqlens_k, HIPKILN_INT32,
+                     (shape){"[batch]", 1, {batch}}));
   TRY(check_optional(plan, "block_table", &p->block_table, HIPKILN_INT32,
                      (shape){"[batch, pages per sequence]", 2, {batch, pages}}));
   REQUIRE(plan, packed_k || paged || p->k.shape[0] == batch, "q has a batch of %lld but k has %lld",
@@ -119,7 +124,8 @@ static hipkiln_status read_sequences(hipkiln_plan* plan, attention_call* call) {
 
   call->capacity_q = length(&p->q, -3);
   call->capacity_k = is_empty(&p->k) ? 0 : pages * length(&p->k, -3);
-  TRY(read_bound(plan, "max_seqlen_q", p->max_seqlen_q, call->capacity_q, packed_q, &call->max_seqlen_q));
+  TRY(read_bound(plan, "max_seqlen_q", p->max_seqlen_q, call->capacity_q, packed_q,
+                 &call->max_seqlen_q));
   TRY(read_bound(plan, "max_seqlen_k", p->max_seqlen_k, call->capacity_k,
                  packed_k || is_present(&p->seqlens_k), &call->max_seqlen_k));
 
@@ -149,7 +155,8 @@ static hipkiln_status check_bias(hipkiln_plan* plan, const attention_call* call)
   const bool q_varies = is_present(&p->cu_seqlens_q);
   const bool k_varies = is_present(&p->cu_seqlens_k) || is_present(&p->seqlens_k);
   const shape scores = {
-      q_varies || k_varies ? "[batch, heads, max_seqlen_q, max_seqlen_k]" : "[batch, heads, sq, sk]",
+      q_varies || k_varies ? "[batch, heads, max_seqlen_q, max_seqlen_k]"
+                           : "[batch, heads, sq, sk]",
       4,
       {call->batch, call->heads, most(call->max_seqlen_q, q_varies * length(&p->bias, -2)),
        most(call->max_seqlen_k, k_varies * length(&p->bias, -1))}};
@@ -169,9 +176,9 @@ static hipkiln_status check_scores(hipkiln_plan* plan, const attention_call* cal
   return check_bias(plan, call);
 }
 
-static hipkiln_status check_descale(hipkiln_plan* plan, const attention_call* call, const char* name,
-                                    matrix_dtype dtype, bool has_value, float value,
-                                    const hipkiln_tensor* t) {
+static hipkiln_status check_descale(hipkiln_plan* plan, const attention_call* call,
+                                    const char* name, matrix_dtype dtype, bool has_value,
+                                    float value, const hipkiln_tensor* t) {
   if (!has_value && !is_present(t)) return HIPKILN_OK;
   REQUIRE(plan, dtype == DTYPE_FP8, "%s is for FP8 inputs, but %.1s is %s", name, name,
           MATRIX_DTYPE_NAMES[dtype]);
@@ -179,7 +186,8 @@ static hipkiln_status check_descale(hipkiln_plan* plan, const attention_call* ca
   if (!is_present(t)) return HIPKILN_OK;
   REQUIRE(plan, !has_value, "%s is given both as a number and as a tensor", name);
   TRY(require_dtype(plan, name, t, HIPKILN_FP32));
-  return require_broadcast(plan, name, t, (shape){"[batch, kv_heads]", 2, {call->batch, call->kv_heads}});
+  return require_broadcast(plan, name, t,
+                           (shape){"[batch, kv_heads]", 2, {call->batch, call->kv_heads}});
 }
 
 static bool has_dense_stride(const hipkiln_tensor* t) {

@@ -25,7 +25,8 @@ static hipkiln_status prepare_splits(hipkiln_plan* plan, const attention_call* c
   args->split_values = workspace.data;
   args->split_totals = args->split_values + slots * call->head_dim_v;
   args->merge_slices = 1;
-  while (args->merge_slices < least(ceil_div(args->splits, HIPKILN_MERGE_BATCH), MOST_MERGE_SLICES)) {
+  while (args->merge_slices <
+         least(ceil_div(args->splits, HIPKILN_MERGE_BATCH), MOST_MERGE_SLICES)) {
     args->merge_slices *= 2;
   }
   return HIPKILN_OK;
@@ -35,10 +36,12 @@ static hipkiln_status prepare_splits(hipkiln_plan* plan, const attention_call* c
 static hipkiln_status add_merge(hipkiln_plan* plan, const attention_call* call,
                                 const attention_row* row, const hipkiln_attention_args* args) {
   if (args->splits == 1) return HIPKILN_OK;
-  const kernel merge = {row->name, row->merge_kernel, HIPKILN_MERGE_THREADS, HIPKILN_MERGE_LDS_BYTES};
+  const kernel merge = {row->name, row->merge_kernel, HIPKILN_MERGE_THREADS,
+                        HIPKILN_MERGE_LDS_BYTES};
   const count outputs = times(call->batch * args->max_seqlen_q, call->heads);
   const count threads = times(outputs, call->head_dim_v / 4 * args->merge_slices);
-  return add_launch(plan, call->on.arch, merge, ceil_div(threads, merge.threads), args, sizeof *args);
+  return add_launch(plan, call->on.arch, merge, ceil_div(threads, merge.threads), args,
+                    sizeof *args);
 }
 
 /* The grid of QueryTiles, in attention/order.h. */
@@ -52,7 +55,8 @@ static hipkiln_status add_prefill(hipkiln_plan* plan, const attention_call* call
                               (call->head_dim + call->head_dim_v) * element_bytes(&call->problem.k);
   args.max_seqlen_q = packed ? HIPKILN_MAX_SEQLEN : call->max_seqlen_q;
   args.tiles = tiles;
-  args.section_heads = least(all_heads, most(1, SECTION_BYTES / most(1, kv_head_bytes)) * args.group);
+  args.section_heads =
+      least(all_heads, most(1, SECTION_BYTES / most(1, kv_head_bytes)) * args.group);
   args.splits = prefill_splits(row, call, call->max_seqlen_q);
   TRY(prepare_splits(plan, call, &args));
 
@@ -79,7 +83,8 @@ static hipkiln_status add_decode(hipkiln_plan* plan, const attention_call* call,
   args.max_seqlen_q = least(call->max_seqlen_q, MAX_DECODE_QUERIES);
   const count tiles = ceil_div((count)args.max_seqlen_q * args.group, row->tile_q);
   args.tiles = tiles;
-  args.splits = choice.tuned ? tuned_attention_splits(choice.tuned, call) : decode_splits(row, call);
+  args.splits =
+      choice.tuned ? tuned_attention_splits(choice.tuned, call) : decode_splits(row, call);
   TRY(prepare_splits(plan, call, &args));
   const count workgroups = times(call->batch * call->kv_heads, tiles * args.splits);
   TRY(add_launch(plan, call->on.arch, kernel_of(row), workgroups, &args, sizeof args));

@@ -9,11 +9,11 @@ typedef enum condition {
   NOT_THE_NAMED_ONE,
   WRONG_DTYPE,
   TOO_MANY_QUERIES,
+  CANNOT_SPLIT,
   HEAD_DIM_TOO_LARGE,
   NOT_PAGED,
   NOT_GENERAL,
   NOT_NARROW,
-  CANNOT_SPLIT,
   SERVES,
 } condition;
 
@@ -33,12 +33,13 @@ static condition match(const attention_row* row, const attention_call* call, boo
   if (p->instance && strcmp(p->instance, row->name) != 0) return NOT_THE_NAMED_ONE;
   if (row->dtype != call->dtype || row->kv_dtype != call->kv_dtype) return WRONG_DTYPE;
   if (is_decode(row) && !short_enough) return TOO_MANY_QUERIES;
-  if (row->head_dim < call->head_dim || row->head_dim_v < call->head_dim_v) return HEAD_DIM_TOO_LARGE;
+  if (p->num_splits > 1 && !is_decode(row) && !in_part) return CANNOT_SPLIT;
+  if (row->head_dim < call->head_dim || row->head_dim_v < call->head_dim_v)
+    return HEAD_DIM_TOO_LARGE;
   if (call->needs_paged && !row->paged) return NOT_PAGED;
   if (call->needs_no_maps && row->tensor_maps) return NOT_PAGED;
   if (call->needs_general && !row->general) return NOT_GENERAL;
   if (call->needs_narrow && !row->narrow) return NOT_NARROW;
-  if (p->num_splits > 1 && !is_decode(row) && !in_part) return CANNOT_SPLIT;
   return SERVES;
 }
 
@@ -57,7 +58,8 @@ static void describe(char* text, condition failed, const attention_row* row,
              MATRIX_DTYPE_NAMES[call->kv_dtype]);
       break;
     case TOO_MANY_QUERIES:
-      append(text, "takes up to %d queries a sequence, not %lld", MAX_DECODE_QUERIES, call->max_seqlen_q);
+      append(text, "takes up to %d queries a sequence, not %lld", MAX_DECODE_QUERIES,
+             call->max_seqlen_q);
       break;
     case HEAD_DIM_TOO_LARGE:
       append(text, "serves head_dim up to %d and head_dim_v up to %d, not %lld and %lld",
@@ -71,7 +73,8 @@ static void describe(char* text, condition failed, const attention_row* row,
       append(text, "has plain scores, and %s needs `scores: general`", call->needs_general);
       break;
     case NOT_NARROW:
-      append(text, "needs an alignment of 16 bytes, which the address, strides or row length of %s lack",
+      append(text,
+             "needs an alignment of 16 bytes, which the address, strides or row length of %s lack",
              call->needs_narrow);
       break;
     case CANNOT_SPLIT:
@@ -82,7 +85,7 @@ static void describe(char* text, condition failed, const attention_row* row,
   }
 }
 
-/* How many tiles the busiest CU takes. Decode evens that out by splitting, so its tiles all count. */
+/* How many tiles the busiest CU takes. Decode splits to even that out, so all its tiles count. */
 static double rounds(const attention_row* row, const attention_call* call) {
   if (is_decode(row)) return ceil_div(most(1, expected_decode_rows(call)), row->tile_q);
   count tiles = times(call->batch, ceil_div(call->max_seqlen_q, row->tile_q));
@@ -102,7 +105,8 @@ static double rounds(const attention_row* row, const attention_call* call) {
 /* A rough time, only to rank rows of one kind: a tile's padded work, plus what it costs in loads
  * and barriers, plus the price of each feature that the row carries. */
 static double cost(const attention_row* row, const attention_call* call) {
-  const double tile = (row->tile_q + 32.0) * (1 + 4.0 / row->tile_kv) * (row->head_dim + row->head_dim_v);
+  const double tile =
+      (row->tile_q + 32.0) * (1 + 4.0 / row->tile_kv) * (row->head_dim + row->head_dim_v);
   return rounds(row, call) * tile / row->speed * (row->paged ? 1.1 : 1) *
          (row->general ? 1.25 : 1) * (row->narrow ? 8 : 1);
 }
@@ -140,7 +144,7 @@ static attention_choice best_of_each_kind(const attention_call* call) {
 }
 
 static void suggest_entry(char* text, const attention_call* call, bool decode) {
-  append(text, "\n  - {op: attention, arches: [%s], dtype: %s", ARCHES[call->on.arch].name,
+  append(text, "\n    - {op: attention, arches: [%s], dtype: %s", ARCHES[call->on.arch].name,
          MATRIX_DTYPE_NAMES[call->dtype]);
   if (call->kv_dtype != call->dtype) append(text, ", kv_dtype: fp8");
   append(text, ", head_dim: %lld", call->head_dim);
@@ -155,8 +159,9 @@ static hipkiln_status refuse_miss(hipkiln_plan* plan, const attention_call* call
   const hipkiln_attention_problem* p = &call->problem;
   const char* arch = ARCHES[call->on.arch].name;
   if (p->num_splits > 1 && !may_decode(call)) {
-    return refuse(plan, HIPKILN_UNSUPPORTED, "num_splits is for up to %d queries a sequence, not %lld",
-                  MAX_DECODE_QUERIES, call->max_seqlen_q);
+    return refuse(plan, HIPKILN_UNSUPPORTED,
+                  "num_splits is for up to %d queries a sequence, not %lld", MAX_DECODE_QUERIES,
+                  call->max_seqlen_q);
   }
 
   const attention_row* nearest = NULL;
@@ -173,7 +178,8 @@ static hipkiln_status refuse_miss(hipkiln_plan* plan, const attention_call* call
   if (p->instance) {
     append(plan->message, "%s ", nearest->name);
   } else if (nearest) {
-    append(plan->message, "no instance serves this attention call. The nearest, %s, ", nearest->name);
+    append(plan->message, "no instance serves this attention call. The nearest, %s, ",
+           nearest->name);
   } else {
     append(plan->message, "this library has no attention instance for %s", arch);
   }
@@ -222,7 +228,8 @@ void report_attention(const attention_call* call, attention_choice choice, hipki
     } else if (rival && cost(row, call) < cost(rival, call)) {
       append(reason, "would serve, but the heuristics do not rank it: see docs/tuning.md");
     } else if (rival) {
-      append(reason, "would serve, at %.2f times the estimated cost", cost(row, call) / cost(rival, call));
+      append(reason, "would serve, at %.2f times the estimated cost",
+             cost(row, call) / cost(rival, call));
     } else {
       append(reason, "would serve, but split_kv is made for so few queries");
     }

@@ -33,7 +33,8 @@ count prefill_splits(const attention_row* row, const attention_call* call, count
   const hipkiln_attention_problem* p = &call->problem;
   if (!row->merge_kernel || is_present(&p->cu_seqlens_q) || p->num_splits) return 1;
   return splits_to_fill(times(call->batch * call->heads, ceil_div(queries, row->tile_q)),
-                        call->on.compute_units, keys_in_reach(call, row->tile_q) / FEWEST_PREFILL_KEYS);
+                        call->on.compute_units,
+                        keys_in_reach(call, row->tile_q) / FEWEST_PREFILL_KEYS);
 }
 
 count trailing_queries(const attention_row* row, const attention_call* call) {
@@ -45,5 +46,6 @@ count trailing_queries(const attention_row* row, const attention_call* call) {
   const count tiles = ceil_div(call->max_seqlen_q, row->tile_q);
   const count in_full_rounds = all_heads * tiles / units * units / all_heads;
   const count trailing = call->max_seqlen_q - in_full_rounds * row->tile_q;
-  return in_full_rounds > 0 && trailing > 0 && prefill_splits(row, call, trailing) > 2 ? trailing : 0;
+  return in_full_rounds > 0 && trailing > 0 && prefill_splits(row, call, trailing) > 2 ? trailing
+                                                                                       : 0;
 }

@@ -12,7 +12,9 @@ static hipkiln_status read_operand(hipkiln_plan* plan, arch_id arch, const char*
   }
   matrix_dtype dtype;
   TRY(read_matrix_dtype(plan, arch, name, t, &dtype));
-  TRY(require_last_stride_1(plan, name, t));
+  if (require_last_stride_1(plan, name, t) != HIPKILN_OK) {
+    return refuse(plan, HIPKILN_INVALID, ", with %s as %s", name, meaning);
+  }
   REQUIRE(plan, most(length(t, -2), length(t, -1)) <= MAX_GEMM_LENGTH,
           "an axis of %s is longer than the limit, 2^30", name);
   if (length(t, -1) % 16 != 0) {

@@ -10,7 +10,8 @@ char last_instance[256];
 int32_t hipkiln_abi_version(void) { return HIPKILN_ABI_VERSION; }
 
 hipkiln_status hipkiln_plan_attention(const hipkiln_device* device,
-                                      const hipkiln_attention_problem* problem, hipkiln_plan* plan) {
+                                      const hipkiln_attention_problem* problem,
+                                      hipkiln_plan* plan) {
   last_problem = *problem;
   strncpy(last_instance, problem->instance ? problem->instance : "", sizeof last_instance - 1);
   plan->launch_count = 0;

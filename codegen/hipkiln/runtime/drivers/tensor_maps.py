@@ -18,17 +18,17 @@ _Memory = ctypes.c_uint8 * (_ALIGNMENT + MAP_BYTES + _LISTS.size)
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2}  # By bytes.
 _INTERLEAVE_NONE, _SWIZZLE_128B, _L2_PROMOTION_128B, _FILL_WITH_ZEROS = 0, 3, 2, 0
 
-Retry = Callable[[Any, tuple[int, ...]], None]
+InContext = Callable[[Any, tuple[int, ...]], None]
 
 
 class EncodedMap:
-    """`retry(function, arguments)` hears of a call that failed, perhaps for want of a context."""
+    """`in_context(function, arguments)` makes a checked call with the device current."""
 
-    def __init__(self, of: TensorMap, retry: Retry) -> None:
+    def __init__(self, of: TensorMap, in_context: InContext) -> None:
         memory = _Memory()
         shift = -ctypes.addressof(memory) % _ALIGNMENT
         self.bytes = memoryview(memory).cast("B")[shift : shift + MAP_BYTES]
-        self._pointer, self._retry = ctypes.addressof(memory) + shift, retry
+        self._pointer, self._in_context = ctypes.addressof(memory) + shift, in_context
         encode, self._replace_address = _functions()
 
         lists = self._pointer + MAP_BYTES
@@ -38,13 +38,12 @@ class EncodedMap:
             *(lists, lists + 32, lists + 56, lists + 72),
             *(_INTERLEAVE_NONE, _SWIZZLE_128B, _L2_PROMOTION_128B, _FILL_WITH_ZEROS),
         )
-        if encode(*arguments):
-            retry(encode, arguments)
+        in_context(encode, arguments)
 
     def at(self, address: int) -> memoryview:
         """Moves it to a tensor that differs in its address alone."""
-        if self._replace_address(self._pointer, address):
-            self._retry(self._replace_address, (self._pointer, address))
+        if self._replace_address(self._pointer, address):  # The thread may have no context.
+            self._in_context(self._replace_address, (self._pointer, address))
         return self.bytes
 
 

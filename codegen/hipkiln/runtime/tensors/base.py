@@ -60,7 +60,14 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def unsupported_dtype(name: str, dtype: object) -> InputError:
-    return InputError(f"{name} has dtype {dtype}; hipkiln knows {', '.join(KERNEL_DTYPES)}")
+    kind = str(dtype).removeprefix("torch.").rstrip("0123456789")
+    advice = {
+        "int": "; indices and lengths must be int32",
+        "float": "; scales, slopes and sinks must be float32",
+        "bool": "; give a mask as a bias of 0 and -inf",
+    }
+    known = ", ".join(KERNEL_DTYPES)
+    return InputError(f"{name} has dtype {dtype}; hipkiln knows {known}{advice.get(kind, '')}")
 
 
 class Framework(ABC):

@@ -1,9 +1,11 @@
 """Checks each contender's result, then takes its device time in a captured graph.
 
 A graph's calls rotate through enough copies of the inputs that none finds its own in the cache.
-Contenders take turns, so that a drifting clock treats them alike.
+Contenders take turns, so that a drifting clock treats them alike. The order changes each round: a
+GPU at its power limit runs faster for a while after a frugal kernel.
 """
 
+import random
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -92,8 +94,9 @@ def measure(
             except Exception as error:  # Each library has its own ways to refuse a call.
                 timing.refusal = str(error).partition("\n")[0]
 
+        order = random.Random(problem.seed)
         for _ in range(rounds):
-            for timing, replay in replays:
+            for timing, replay in order.sample(replays, len(replays)):
                 timing.samples_us.append(replay())
     return Measurement(name, problem.flags, workloads.flops(problem), size_bytes, timings)
 

@@ -19,7 +19,8 @@ template <class Element>
 HIPKILN_INLINE u32 pack_finite(Element element, float first, float second) {
   if constexpr (kSame<Element, Bf16> && !HIPKILN_HAS_BF16_CONVERT) {
     constexpr u32 kHalfUlp = 0x8000;
-    return pick_bytes<2, 3, 6, 7>(bit_cast<u32>(first) + kHalfUlp, bit_cast<u32>(second) + kHalfUlp);
+    return pick_bytes<2, 3, 6, 7>(bit_cast<u32>(first) + kHalfUlp,
+                                  bit_cast<u32>(second) + kHalfUlp);
   } else {
     return pack(element, first, second);
   }

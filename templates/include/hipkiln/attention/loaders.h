@@ -20,7 +20,8 @@ class TensorMapLoader {
 
   HIPKILN_INLINE static const Args& args_of(const Argument& argument) { return argument.args; }
 
-  HIPKILN_INLINE TensorMapLoader(const Argument& maps, const Work& work) : maps_(maps), work_(work) {}
+  HIPKILN_INLINE TensorMapLoader(const Argument& maps, const Work& work)
+      : maps_(maps), work_(work) {}
 
   template <class Tile>
   HIPKILN_INLINE void queries(Tile& tile, Mbarrier& landed) const {
@@ -39,11 +40,13 @@ class TensorMapLoader {
 
  private:
   template <class Tile>
-  HIPKILN_INLINE void copy(Tile& tile, Mbarrier& landed, const void* map, int token, int head) const {
+  HIPKILN_INLINE void copy(Tile& tile, Mbarrier& landed, const void* map, int token,
+                           int head) const {
     landed.arrive_expecting(sizeof(Tile));
     HIPKILN_UNROLL
     for (int p = 0; p < Tile::kPanels; ++p) {
-      copy_box(tile.panel[p], map, landed, p * Tile::kPanelColumns, token, head, work_.sequence.index);
+      copy_box(tile.panel[p], map, landed, p * Tile::kPanelColumns, token, head,
+               work_.sequence.index);
     }
   }
 
@@ -77,7 +80,8 @@ class ChunkLoader {
     _Pragma("unroll 1")  // The producer has few registers.
     for (int i = 0; i < Tile::kRows / kRowsAtOnce; ++i) {
       const int token = work_.sequence.queries.begin + work_.query(row(i)).position;
-      copy_row(tile, i, row_of(args_.q, work_.sequence.index, token, work_.heads.begin), args_.head_dim);
+      copy_row(tile, i, row_of(args_.q, work_.sequence.index, token, work_.heads.begin),
+               args_.head_dim);
     }
     landed.arrive_after_copies();
   }
@@ -117,7 +121,8 @@ class ChunkLoader {
     u8* const first = tile.chunk(row(0), place()) + i * kRowsAtOnce * Tile::kRowBytes;
     HIPKILN_UNROLL
     for (int p = 0; p < Tile::kPanels; ++p) {
-      copy_chunk(first + p * sizeof(tile.panel[0]), source + place() * kChunkBytes + p * Tile::kRowBytes,
+      copy_chunk(first + p * sizeof(tile.panel[0]),
+                 source + place() * kChunkBytes + p * Tile::kRowBytes,
                  p * Tile::kPanelColumns + 8 * place() < head_dim);
     }
   }

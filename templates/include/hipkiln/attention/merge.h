@@ -31,7 +31,8 @@ HIPKILN_INLINE void merge_splits(const Args& args) {
   Partial* const partials = allocate_lds<Lds>().partials + thread_index();
 
   const u32 width = HIPKILN_MERGE_THREADS / args.merge_slices, quads = args.head_dim_v / 4;
-  const u32 slice = thread_index() / width, quad = workgroup_index() * width + thread_index() % width;
+  const u32 slice = thread_index() / width;
+  const u32 quad = workgroup_index() * width + thread_index() % width;
   const u32 row = quad / quads, token = row / args.heads, dim = quad % quads * 4;
   const int index = token / args.max_seqlen_q;
   const Query query = {int(token % args.max_seqlen_q), int(row % args.heads)};
@@ -63,7 +64,8 @@ HIPKILN_INLINE void merge_splits(const Args& args) {
     }
     __syncthreads();
     const Partial* const theirs = partials + half * width;
-    if (slice < half) partial.add(load_lds<Floats<4>>(&theirs->sums), load_lds<Floats<2>>(&theirs->total));
+    if (slice < half)
+      partial.add(load_lds<Floats<4>>(&theirs->sums), load_lds<Floats<2>>(&theirs->total));
   }
   if (!exists || slice != 0) return;
 

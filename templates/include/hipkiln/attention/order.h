@@ -7,8 +7,8 @@ namespace hipkiln::attention {
 
 // Prefill: a tile holds consecutive queries of one head.
 //
-// Heads are taken a section at a time, so that the K and V in use fit the L2 cache. Within a section
-// the last tiles go first: under a causal mask they are the longest.
+// Heads are taken a section at a time, so that the K and V in use fit the L2 cache. Within a
+// section the last tiles go first: under a causal mask they are the longest.
 template <class Config>
 struct QueryTiles {
   static constexpr bool kSplitsKeys = false;
@@ -73,7 +73,8 @@ struct SplitQueryTiles {
   static constexpr bool kSplitsKeys = true;
 
   HIPKILN_INLINE static Work work(const Args& args, u32 index) {
-    const Work work = QueryTiles<Config>::work(args, args.splits == 1 ? index : index / args.splits);
+    const Work work =
+        QueryTiles<Config>::work(args, args.splits == 1 ? index : index / args.splits);
     return args.splits == 1 ? work : split_of<Config>(args, work, index % args.splits);
   }
 };
@@ -101,7 +102,8 @@ struct KeySplits {
 };
 
 // For a persistent grid: visits this workgroup's share of an order. Tiles are dealt a round at a
-// time, every other round backwards, so that whoever got a round's longest gets the next's shortest.
+// time, every other round backwards, so that whoever got a round's longest gets the next's
+// shortest.
 template <class Order, class Visit>
 HIPKILN_INLINE void for_each_work(const Args& args, Visit visit) {
   u32 place = workgroup_index();

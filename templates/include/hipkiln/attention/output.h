@@ -56,7 +56,8 @@ class OutputRow {
 
 // Where a query's first split lies in `split_totals` and, counted in rows, in `split_values`.
 HIPKILN_INLINE i64 first_split_slot(const Args& args, int sequence, Query query) {
-  return ((i64(sequence) * args.max_seqlen_q + query.position) * args.heads + query.head) * args.splits;
+  return ((i64(sequence) * args.max_seqlen_q + query.position) * args.heads + query.head) *
+         args.splits;
 }
 
 // Which output columns a lane's accumulators are. The tile type Values may have permuted them.
@@ -110,8 +111,8 @@ HIPKILN_INLINE void store_row(const OutputRow<Config>& row, int head_dim, Sum su
     const int first_dim = Columns::of(0, Mma::fresh_group());
     HIPKILN_UNROLL
     for (int j = 0; j < kLength; j += kRun) {
-      const auto words =
-          gather<kRun / 2>(0, [&](int i) { return row.finish(sum(j + 2 * i), sum(j + 2 * i + 1)); });
+      const auto words = gather<kRun / 2>(
+          0, [&](int i) { return row.finish(sum(j + 2 * i), sum(j + 2 * i + 1)); });
       const int dim = first_dim + Values::column_at(Mma::row(j, 0));
       if (dim < head_dim) row.store(dim, words);
     }
@@ -120,7 +121,8 @@ HIPKILN_INLINE void store_row(const OutputRow<Config>& row, int head_dim, Sum su
 
 // Stores a wave's results: finished, or if other splits share the queries, for the merge kernel.
 template <class Config, class Values, bool SplitsKeys>
-HIPKILN_INLINE void store_results(const Args& args, const Work& work, const Softmax<Config>& softmax,
+HIPKILN_INLINE void store_results(const Args& args, const Work& work,
+                                  const Softmax<Config>& softmax,
                                   const typename Tiles<Config>::Output& output) {
   using T = Tiles<Config>;
   using Columns = OutputColumns<Config, Values>;
@@ -141,7 +143,8 @@ HIPKILN_INLINE void store_results(const Args& args, const Work& work, const Soft
       HIPKILN_UNROLL
       for (int j = 0; j < T::Output::kLength; j += kRun) {
         const int dim = Columns::of(j, T::Mma::group());
-        if (dim < head_dim) store_global(values + dim, gather<kRun>(0, [&](int i) { return sum(j + i); }));
+        if (dim < head_dim)
+          store_global(values + dim, gather<kRun>(0, [&](int i) { return sum(j + i); }));
       }
     } else {
       const OutputRow<Config> row(args, work.sequence, query, result.total);

@@ -81,7 +81,8 @@ class QueriesInLds {
     for (int first = own; first < kPieces; first += kBatch * Config::kWavesV) {
       typename Depth::Piece loaded[T::kColumns][kBatch];
       for_each_piece<kBatch>(first, [&](int column, int i, int piece) {
-        loaded[column][i] = load_query_piece<Config>(args, query_row<Config>(args, work, column), piece);
+        loaded[column][i] =
+            load_query_piece<Config>(args, query_row<Config>(args, work, column), piece);
       });
       for_each_piece<kBatch>(first, [&](int column, int i, int piece) {
         u8* const row = lds.queries.bytes + T::row(column) * Config::kKeyPitch;

@@ -99,7 +99,10 @@ class GeneralScores {
 
  public:
   HIPKILN_INLINE GeneralScores(const Args& args, const Work& work)
-      : args_(args), work_(work), mask_(args, work), scale_(dot_product_scale<Config>(args, work)) {}
+      : args_(args),
+        work_(work),
+        mask_(args, work),
+        scale_(dot_product_scale<Config>(args, work)) {}
 
   HIPKILN_INLINE float softmax_scale() const { return 1; }
 
@@ -127,7 +130,8 @@ class GeneralScores {
     const Query query = work_.query(opaque(T::row(column)));
     const u8* const row = row_of(args.bias, work_.sequence.index, query.position, query.head);
     const auto address = [&](int j) {
-      return row + u32(least(lane_key + T::Mma::row(j, 0), work_.keys.end - 1)) * args.bias_key_stride;
+      return row +
+             u32(least(lane_key + T::Mma::row(j, 0), work_.keys.end - 1)) * args.bias_key_stride;
     };
     if (args.bias_kind == HIPKILN_KIND_FP32) {
       scores.transform(column, [&](float s, int j) { return s + load_global<float>(address(j)); });

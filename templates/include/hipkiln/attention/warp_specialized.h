@@ -126,7 +126,8 @@ class WarpSpecialized {
       softmax.exponentiate(first);
       Weights weights = round(first);
 
-      for (int key = work.keys.begin + Config::kTileKv; key < work.keys.end; key += Config::kTileKv) {
+      for (int key = work.keys.begin + Config::kTileKv; key < work.keys.end;
+           key += Config::kTileKv) {
         const KeyTile& keys = acquire(keys_);
         Scores scores;
         turns.await();
@@ -139,18 +140,20 @@ class WarpSpecialized {
         rule.apply(scores, key);
         float factors[T::kColumns];
         bool rescale = false;
-        softmax.follow(scores, [&](int column, float factor) { factors[column] = factor, rescale = true; });
+        softmax.follow(scores,
+                       [&](int column, float factor) { factors[column] = factor, rescale = true; });
         softmax.exponentiate(scores);
         pin(scores);
+        HIPKILN_UNROLL
+        for (int c = 0; c < T::kColumns; ++c) softmax.sum(c) = opaque(softmax.sum(c));
 
-        // The branch also keeps ptxas from lifting the second wait above the exponentials.
-        if (__builtin_expect(rescale, false)) {
-          wait_for_multiplies<0>(output);
-          HIPKILN_UNROLL
-          for (int column = 0; column < T::kColumns; ++column) output.scale(column, factors[column]);
-        }
+        values_.acquire();  // Held already. Its loop keeps ptxas from lifting the wait above this.
         wait_for_multiplies<0>(output);
         values_.release();
+        if (__builtin_expect(rescale, false)) {
+          HIPKILN_UNROLL
+          for (int c = 0; c < T::kColumns; ++c) output.scale(c, factors[c]);
+        }
         weights = round(scores);
       }
       if (Config::kQueriesInLds) queries_.release();
@@ -202,13 +205,15 @@ class WarpSpecialized {
     return weights;
   }
 
-  HIPKILN_INLINE static void start_scores(Scores& scores, const Queries& queries, const KeyTile& keys) {
+  HIPKILN_INLINE static void start_scores(Scores& scores, const Queries& queries,
+                                          const KeyTile& keys) {
     start_multiplies<kKeySteps>(scores, [&](int s) {
       wgmma<Element, false>(scores.block, queries.step[s], keys.columns(s), s > 0);
     });
   }
 
-  HIPKILN_INLINE static void start_output(Output& output, const Weights& weights, const ValueTile& values) {
+  HIPKILN_INLINE static void start_output(Output& output, const Weights& weights,
+                                          const ValueTile& values) {
     start_multiplies<kValueSteps>(output, [&](int s) {
       wgmma<Element, true>(output.block, weights.step[s], values.rows(s), true);
     });

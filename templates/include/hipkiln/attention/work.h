@@ -17,7 +17,8 @@ HIPKILN_INLINE float lookup_or(float absent, const hipkiln_table& table, int seq
 }
 
 HIPKILN_INLINE u8* row_of(const hipkiln_rows& rows, int batch, int token, int head) {
-  return rows.data + batch * rows.batch_stride + token * rows.token_stride + head * rows.head_stride;
+  return rows.data + batch * rows.batch_stride + token * rows.token_stride +
+         head * rows.head_stride;
 }
 
 struct Span {
@@ -79,7 +80,8 @@ struct Work {
 
   HIPKILN_INLINE static Work tile(const Args& args, Sequence sequence, Span heads, int first_row,
                                   int tile_rows) {
-    const int all_rows = sequence.belongs_to_launch(args) ? sequence.queries.size() * heads.size() : 0;
+    const int all_rows =
+        sequence.belongs_to_launch(args) ? sequence.queries.size() * heads.size() : 0;
     Work work = {sequence, int(u32(heads.begin) / args.group), heads,
                  {first_row, least(first_row + tile_rows, all_rows)}};
     work.keys = {sequence.visible_keys(args, work.query(0).position).begin,

@@ -39,7 +39,9 @@ class Mbarrier {
 };
 
 // Orders what ordinary instructions did to LDS before what wgmma and tensor copies do to it.
-HIPKILN_INLINE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+HIPKILN_INLINE void async_proxy_fence() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 // 16 bytes; or if not `wanted`, zeros, and nothing is read.
 HIPKILN_INLINE void copy_chunk(void* lds, const void* global, bool wanted = true) {
@@ -51,11 +53,12 @@ HIPKILN_INLINE void copy_chunk(void* lds, const void* global, bool wanted = true
 HIPKILN_INLINE void wait_for_chunks() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // One box of a rank-4 tensor map. What lies outside the tensor comes as zeros.
-HIPKILN_INLINE void copy_box(void* lds, const void* map, Mbarrier& landed, int x, int y, int z, int w) {
+HIPKILN_INLINE void copy_box(void* lds, const void* map, Mbarrier& landed, int x, int y, int z,
+                             int w) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5, %6}], [%2];"
-               ::"r"(lds_offset(lds)), "l"(map), "r"(lds_offset(&landed)), "r"(x), "r"(y), "r"(z), "r"(w)
-               : "memory");
+               ::"r"(lds_offset(lds)), "l"(map), "r"(lds_offset(&landed)),
+                 "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
 }
 
 template <int Stages>

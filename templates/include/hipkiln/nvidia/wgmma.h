@@ -39,7 +39,8 @@ struct alignas(1024) SwizzledTile {
 
   // The same as `columns`, but the wave's 16 rows of it, in registers.
   HIPKILN_INLINE Words<4> load_columns(int step, int first_row) {
-    const u32 address = lds_offset(chunk(first_row + lane_index() % 16, 2 * step + lane_index() / 16));
+    const u32 address =
+        lds_offset(chunk(first_row + lane_index() % 16, 2 * step + lane_index() / 16));
     Words<4> words;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])

@@ -51,7 +51,8 @@ namespace hipkiln {
   if constexpr (kSame<Element, Fp16>) HIPKILN_ISSUE(n, "f16", __VA_ARGS__); \
   if constexpr (kSame<Element, Bf16>) HIPKILN_ISSUE(n, "bf16", __VA_ARGS__)
 
-// d[64, n] = a[64, 16] b[16, n], plus d if `keep`. `a` is registers or a descriptor, `b` a descriptor.
+// d[64, n] = a[64, 16] b[16, n], plus d if `keep`. `a` is registers or a descriptor, `b` a
+// descriptor.
 #define HIPKILN_WGMMA(n, i0, i1, i2, i3, i4, i5, i6)                                             \
   template <class Element, bool TransposeB>                                                      \
   HIPKILN_INLINE void wgmma(Floats<2> (&d)[n / 8][2], Words<4> a, u64 b, int keep) {             \
