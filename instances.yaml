@@ -40,7 +40,7 @@ sets:
       kv_layout: paged
     # For grids too small, or sequences too short, to fill the CUs with the tiles above.
     - &whole_k {<<: *persistent, pipeline: whole_k, head_dim: [64, 96, 128, 160], tile: {q: 64}}
-    - {<<: *whole_k, arches: [gfx942, gfx950, gfx1250], head_dim: [64, 128], tile: {q: 128}}
+    - {<<: *whole_k, arches: [gfx942, gfx950], head_dim: [64, 128], tile: {q: 128}}
     - {<<: *whole_k, arches: [gfx1201]}
     - {<<: *whole_k, arches: [gfx1100, gfx1151], head_dim: [64, 96]}
     - &hopper

@@ -117,7 +117,7 @@ class Woven {
     if (key >= keys.end) return 0;
     Scores odd;
     step(0, key, even, odd);
-    // A plain copy has clang compute `odd` in the registers of `even`, and move that out of the way.
+    // For a plain copy, clang moves `even` aside to compute `odd` in its registers, and spills.
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
       even.transform(column, [&](float, int j) { return opaque(odd.at(column, j)); });
