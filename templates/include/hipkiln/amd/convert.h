@@ -39,9 +39,11 @@ HIPKILN_INLINE u32 pack(Fp8, float first, float second, float third, float fourt
 // Four FP8 values as 16-bit elements. Both kinds hold them exactly, so nothing needs rounding.
 template <class Element>
 HIPKILN_INLINE Words<2> widen_fp8(Element, u32 word) {
-  // On gfx12 the conversion reads only the first 128 registers. Clang 22 would confine the loads
-  // that feed it to those, and spill.
-  word = opaque(word);
+#ifdef __GFX12__
+  // The conversion reads only the first 128 registers. Without a copy that it cannot remove, clang
+  // 22 confines the loads that feed it to those, and spills.
+  word ^= opaque(0u);
+#endif
   const auto narrow = [](Vec<float, 2> pair) {
     const float first = pair[0], second = pair[1];
     if constexpr (kSame<Element, Fp16>) {

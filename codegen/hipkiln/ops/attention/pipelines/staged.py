@@ -76,6 +76,8 @@ class StagedInstance(AttentionInstance):
         rounded_sums = columns * instruction.rows // groups * (variant.dtype == "fp8")
         if rule and arch.replicated_operands:
             rule += 48
+        if variant.kv_dtype != variant.dtype and arch.platform == "amd":
+            operands += 8  # A chunk of FP8, widened.
         if arch.platform == "nvidia":
             # ptxas loads operands far ahead, and widens FP8 operands to fp16 in registers.
             rule = max(rule, 36) + 48 * (variant.dtype == "fp8") + 16 * (variant.loads == "narrow")
