@@ -8,6 +8,8 @@ import pytest
 
 from hipkiln.arches import ARCHES
 from hipkiln.errors import UnsupportedError
+from hipkiln.ops.attention.workloads import SUITES
+from hipkiln.tools.explain import explain
 from support import planning
 from support.planning import ALL_FP8, FP8_CACHE, HEAD_DIMS, LAYOUTS, SIXTEEN_BIT, call, plan
 
@@ -25,6 +27,9 @@ def dtypes_of(arch):
 def test_every_promised_call_is_served_and_every_instance_serves_one(arch):
     instances = {each.name: each for each in planning.default_instances(arch)}
     reached = set()
+    for problem in (each for suite in SUITES.values() for each in suite.values()):
+        planned = explain(planning.default_dispatcher(arch), problem, ARCHES[arch]).planned
+        reached.update(launch.instance for launch in planned.launches)
     for dtypes, dims, layout in product(dtypes_of(arch), HEAD_DIMS, LAYOUTS):
         cases = [(shape, False, True) for shape in DECODE + PREFILL]
         cases += product((*DECODE, PREFILL[0]), [True], [True, False])

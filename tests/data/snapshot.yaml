@@ -12,4 +12,6 @@ sets:
       kv_layout: paged
       scores: general
       pipeline: split_kv
+    - {op: attention, arches: [gfx950], dtype: bf16, head_dim: 128, pipeline: persistent}
+    - {op: gemm_fp8, arches: [gfx942], tile: {m: 16, n: 64}}
     - {op: attention, arches: [sm_90], dtype: bf16, head_dim: 128, pipeline: warp_specialized}

@@ -15,18 +15,22 @@ SHIPPED = Path(str(files("hipkiln") / "instances.yaml"))
 
 
 @cache
+def default_selection(arch):
+    return select(SHIPPED, ["default"], [arch])
+
+
 def default_instances(arch):
-    return select(SHIPPED, ["default"], [arch]).instances
+    return default_selection(arch).instances
 
 
-def dispatcher_of(instances):
+def dispatcher_of(instances, *tuning):
     with TemporaryDirectory() as folder:
-        return dispatcher_for(instances, Path(folder))
+        return dispatcher_for(instances, Path(folder), *tuning)
 
 
 @cache
 def default_dispatcher(arch):
-    return dispatcher_of(default_instances(arch))
+    return dispatcher_of(default_instances(arch), default_selection(arch).tuning)
 
 
 def tensor(slot, dtype, *shape, strides=None, offset_bytes=0):
