@@ -35,10 +35,11 @@ verify: .venv/has-hipkiln ## Check every default instance of every arch. Resumes
 	  $(HIPKILN) verify --resume build/verify/$$arch || exit; \
 	done
 
-lint: .venv/has-tests ## Check style and types.
+lint: .venv/has-tests ## Check style, types and the direction of imports.
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 snapshot: .venv/has-hipkiln ## Refresh build/snapshot after a change to what is generated.
 	$(SNAPSHOT)

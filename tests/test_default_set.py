@@ -41,10 +41,9 @@ def spilling(manifest):
 def test_it_compiles_without_spills_and_a_covering_sample_is_right(arch, tmp_path):
     instances = default_instances(arch)
     sample = covering_sample(instances)
-    manifest = build(
-        instances if arch == "gfx942" else sample, tmp_path, toolchain="bundled"
-    ).manifest
-    assert spilling(manifest) == []
+    result = build(instances if arch == "gfx942" else sample, tmp_path, toolchain="bundled")
+    manifest = result.manifest
+    assert (spilling(manifest), result.warnings) == ([], {})
     if ARCHES[arch].emulated:
         names = {each.name for each in sample}
         placed = [(each, f"emulator:{arch}") for each in manifest.instances if each.name in names]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from hipkiln.cli._options import narrow
 from hipkiln.cli._progress import progress_bar
-from hipkiln.cli.verify import _narrow
 from hipkiln.errors import InputError
 
 
@@ -43,7 +43,7 @@ def command(
     from hipkiln.tools.inspect import inspect, text
 
     manifest = Manifest.read(folder)
-    instances = _narrow(manifest.instances, arches, filters)
+    instances = narrow(manifest.instances, arches, filters)
     single = len(instances) == 1
     if listing and not single:
         raise InputError(f"--listing is for one instance, not {len(instances)}; add --filter")

@@ -2,15 +2,13 @@
 
 import json
 from dataclasses import asdict
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from hipkiln.arches import find_arch
 from hipkiln.cli._devices import DEVICE_HELP, default_device, evidence
-from hipkiln.cli._options import native_arches
+from hipkiln.cli._options import narrow
 from hipkiln.cli._progress import progress_bar
 from hipkiln.errors import InputError
 
@@ -51,7 +49,7 @@ def command(
     from hipkiln.tools.verify import verify
 
     manifest = Manifest.read(folder)
-    instances = _narrow(manifest.instances, arches, filters)
+    instances = narrow(manifest.instances, arches, filters)
     devices, unchecked = _place(folder, instances, device)
     placed = [(each, devices[each.arch]) for each in instances if each.arch in devices]
 
@@ -72,23 +70,6 @@ def command(
         _summarise(verdicts, devices, unchecked)
     if any(verdict.failures for verdict in verdicts):
         raise click.exceptions.Exit(1)
-
-
-def _narrow(
-    instances: list["BuiltInstance"], arches: tuple[str, ...], filters: tuple[str, ...]
-) -> list["BuiltInstance"]:
-    words = {name.lower() for name in arches}
-    wanted = {find_arch(name).name for name in words - {"all", "native"}}
-    wanted.update(native_arches() if "native" in words else ())
-    kept = [
-        instance
-        for instance in instances
-        if not words or "all" in words or instance.arch in wanted
-        if not filters or any(fnmatchcase(instance.name, pattern) for pattern in filters)
-    ]
-    if not kept:
-        raise InputError("no instance of the library matches --arch and --filter")
-    return kept
 
 
 def _place(

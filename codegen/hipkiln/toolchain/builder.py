@@ -49,7 +49,7 @@ def build(
     choices = {name: compilers.choose(arch, toolchain) for name, arch in arches.items()}
     sources = _sources(instances, tuning, overlay)
     includes = Includes(sources)
-    dispatcher_steps = _dispatcher_steps(sources, compilers.host)
+    dispatcher_steps = dispatcher_steps_of(sources, compilers.host)
     kernel_steps = {}
     for instance in instances:
         source = render.instance_source(instance)
@@ -99,7 +99,7 @@ def build(
 def build_dispatcher(instances: Sequence[Instance], folder: Path, tuning: Tuning = UNTUNED) -> Path:
     """Compiles no kernel, only the shared library that plans for them, with hipkiln.h beside it."""
     sources = _sources(instances, tuning)
-    all_steps = _dispatcher_steps(sources, Compilers().host)
+    all_steps = dispatcher_steps_of(sources, Compilers().host)
     needed = {path: sources[path] for s in all_steps[:-1] for path in s.inputs}
     with publishing(folder) as publisher, TemporaryDirectory(dir=publisher.private) as temporary:
         publisher.add_unhashed(HEADER, sources[HEADER_SOURCE].encode())
@@ -120,7 +120,7 @@ def _sources(
     return dict(sorted(sources.items()))
 
 
-def _dispatcher_steps(sources: Mapping[str, str], host: HostCompiler) -> list[Step]:
+def dispatcher_steps_of(sources: Mapping[str, str], host: HostCompiler) -> list[Step]:
     includes = Includes(sources)
     files = [path for path in sources if path.startswith("dispatch/") and path.endswith(".c")]
     return steps.dispatcher([[path, *includes.of(path)] for path in files], host)

@@ -14,7 +14,7 @@ from hipkiln.render import shipped_sources
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.target import open_dispatcher
 from hipkiln.toolchain import runner
-from hipkiln.toolchain.builder import _dispatcher_steps
+from hipkiln.toolchain.builder import dispatcher_steps_of
 from hipkiln.toolchain.compilers import Compilers
 from hipkiln.toolchain.includes import Includes
 from hipkiln.tools.inspect import inspect
@@ -111,7 +111,7 @@ class _Generated(Side):
     @cached_property
     def dispatcher(self) -> Dispatcher:
         """Compiled from the folder's own sources, so that a change of rules shows too."""
-        steps = _dispatcher_steps(self._sources, Compilers().host)
+        steps = dispatcher_steps_of(self._sources, Compilers().host)
         needed = {path: self._sources[path] for step in steps[:-1] for path in step.inputs}
         with TemporaryDirectory() as temporary, TemporaryFile() as lock:
             work = Path(temporary)

@@ -120,8 +120,15 @@ def _choices(
                 yield instruction, waves_v, queries_in_lds
 
 
+def _budget(instance: StagedInstance) -> int:
+    """CDNA's upper 256 registers suit only accumulators. Prefill spills if it counts on them."""
+    budget = instance.arch.registers_at(instance.waves_per_eu)
+    two_classes = instance.arch.wave_size == 64 and not instance.variant.splits_keys
+    return min(budget, 256) if two_classes else budget
+
+
 def _excess_registers(instance: StagedInstance) -> int:
-    return max(0, instance.register_estimate - instance.arch.registers_at(instance.waves_per_eu))
+    return max(0, instance.register_estimate - _budget(instance))
 
 
 def _occupancy(instance: StagedInstance) -> int:
@@ -141,8 +148,7 @@ def _drawbacks(instance: StagedInstance) -> tuple[int, ...]:
 def _describe(instance: StagedInstance) -> str:
     excess, repeats, _ = _drawbacks(instance)
     if excess:
-        budget = instance.arch.registers_at(instance.waves_per_eu)
-        return f"needs about {instance.register_estimate} registers; a wave has {budget}"
+        return f"needs about {instance.register_estimate} registers; a wave has {_budget(instance)}"
     if repeats:
         return "has too few registers for whole output rows"
     return f"leaves too few waves on a CU, with {instance.lds_bytes / KIB:.1f} KiB of LDS"

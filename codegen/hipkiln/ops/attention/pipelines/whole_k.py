@@ -1,6 +1,6 @@
 """The tiles, LDS and registers of attention/whole_k.h."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hipkiln.arches import Arch
@@ -37,10 +37,12 @@ class WholeKInstance(SpecialisedInstance):
 def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> WholeKInstance:
     require_plain(variant)
     require(variant, "waves", wishes.waves, _WAVES)
-    return first_that_fits(
+    instance = first_that_fits(
         WholeKInstance(arch, variant, tile_q, tile_kv, _WAVES, waves_per_eu, instruction, 1, False)
         for tile_q in require(variant, "tile.q", wishes.tile_q, 64, 128)[:1]
         for tile_kv in require(variant, "tile.kv", wishes.tile_kv, 64, 32, 128)[:2]
         for waves_per_eu in require(variant, "waves_per_eu", wishes.waves_per_eu, 2, 1)
         if (instruction := fastest_instruction(arch, variant, tile_q // _WAVES, tile_kv))
     )
+    by_lds = arch.waves_per_simd_for_lds(_WAVES, instance.lds_bytes)
+    return replace(instance, waves_per_eu=wishes.waves_per_eu or min(instance.waves_per_eu, by_lds))
