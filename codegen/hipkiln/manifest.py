@@ -91,9 +91,10 @@ class Manifest:
         except LibraryError:
             raise
         except OSError as error:
-            raise LibraryError(
-                f"cannot read {file}: {error.strerror}; `hipkiln build -o DIR` makes a library"
-            ) from None
+            remedy = "`hipkiln build -o DIR` makes a library"
+            if inner := next(library.glob(f"[!.]*/{FILE_NAME}"), None):
+                remedy = f"name one of the libraries in the folder, such as {inner.parent}"
+            raise LibraryError(f"cannot read {file}: {error.strerror}; {remedy}") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise LibraryError(
                 f"{file} is damaged ({error}); rebuild the library with `hipkiln build`"

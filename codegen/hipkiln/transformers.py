@@ -3,11 +3,13 @@
 Models get the very masks that `sdpa` would give them, so those that work on a mask still can.
 """
 
+import sys
+from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.masking_utils import sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
@@ -108,5 +110,35 @@ def _refuse_others(others: dict[str, Any]) -> None:
         raise InputError(f'hipkiln cannot serve {refused[0]}; use attn_implementation="eager"')
 
 
+def _has_own_attention(model_class: type) -> bool:
+    """Whether its source defines attention layers, but never looks up an attention function."""
+    bases = [base for base in model_class.__mro__ if base not in PreTrainedModel.__mro__]
+    sources = [
+        vars(sys.modules[base.__module__]) for base in bases if base.__module__ in sys.modules
+    ]
+    return not any("ALL_ATTENTION_FUNCTIONS" in names for names in sources) and any(
+        "Attention" in name and isinstance(value, type) and issubclass(value, torch.nn.Module)
+        for names in sources
+        for name, value in names.items()
+    )
+
+
+_settle = PreTrainedModel.get_correct_attn_implementation
+
+
+@wraps(_settle)
+def _settle_or_refuse(model: Any, *arguments: Any, **keywords: Any) -> Any:
+    """transformers takes a registered name for any model. One with its own attention would get our
+    masks but not our function, and silently lose its causality and padding."""
+    chosen = _settle(model, *arguments, **keywords)
+    if chosen == "hipkiln" and _has_own_attention(type(model)):
+        raise InputError(
+            f"{type(model).__name__} computes attention itself, so hipkiln cannot serve it; "
+            'use attn_implementation="eager"'
+        )
+    return chosen
+
+
+PreTrainedModel.get_correct_attn_implementation = _settle_or_refuse
 AttentionInterface.register("hipkiln", _attention)
 AttentionMaskInterface.register("hipkiln", _mask)

@@ -213,3 +213,13 @@ def test_the_logits_of_vit(emulator):
     )
     image = torch.nn.functional.interpolate(torch.randn(1, 3, 7, 7), 224, mode="bicubic")
     assert_as_good_as("sdpa", model, lambda model: model(image.to(model.dtype)).logits)
+
+
+@pytest.mark.parametrize("kind", ["bloom", "xglm", "mpt", "mpnet"])
+def test_a_model_that_computes_attention_itself_is_refused(kind):
+    """It would get the masks and not the function, and so attend to the future and to padding."""
+    config = transformers.AutoConfig.for_model(kind)
+    with torch.device("meta"):
+        assert transformers.AutoModel.from_config(config, attn_implementation="eager") is not None
+        with pytest.raises(InputError, match="computes attention itself"):
+            transformers.AutoModel.from_config(config, attn_implementation="hipkiln")

@@ -43,10 +43,10 @@ def prepare(launcher: Command, scripts: Iterable[str], work: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
         file.chmod(0o755)
-    # A server that a compile step started would inherit the folder's lock, and keep it. This fails
-    # if one is running; any other failure comes again in the first step, which reports it.
+    # A server that a compile step started would inherit the folder's lock, and keep it. This query
+    # starts one only if none runs, unlike --start-server. A failure comes again in the first step.
     quiet = subprocess.DEVNULL
-    subprocess.run((*launcher, "--start-server"), stdin=quiet, stdout=quiet, stderr=quiet)
+    subprocess.run((*launcher, "--dist-status"), stdin=quiet, stdout=quiet, stderr=quiet)
 
 
 def _path(script: str) -> str:
