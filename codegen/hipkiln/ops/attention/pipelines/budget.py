@@ -121,10 +121,9 @@ def _choices(
 
 
 def _budget(instance: StagedInstance) -> int:
-    """CDNA's upper 256 registers suit only accumulators. Prefill spills if it counts on them."""
+    """CDNA's upper 256 registers suit only accumulators. This schedule spills if it needs them."""
     budget = instance.arch.registers_at(instance.waves_per_eu)
-    two_classes = instance.arch.wave_size == 64 and not instance.variant.splits_keys
-    return min(budget, 256) if two_classes else budget
+    return min(budget, 256) if instance.arch.wave_size == 64 else budget
 
 
 def _excess_registers(instance: StagedInstance) -> int:
