@@ -77,7 +77,7 @@ class StagedInstance(AttentionInstance):
         if rule and arch.replicated_operands:
             rule += 48
         if variant.kv_dtype != variant.dtype and arch.platform == "amd":
-            operands += 8  # A chunk of FP8, widened.
+            operands += 8 if arch.wave_size == 64 else 48  # FP8 chunks, while they are widened.
         if arch.platform == "nvidia":
             # ptxas loads operands far ahead, and widens FP8 operands to fp16 in registers.
             rule = max(rule, 36) + 48 * (variant.dtype == "fp8") + 16 * (variant.loads == "narrow")
