@@ -72,7 +72,10 @@ def small():
         (paged(seqlens_k=tensor(5, "int32", 3)), r"seqlens_k has shape \[3\]"),
         (paged(block_table=tensor(6, "fp32", 2, 9)), "block_table is fp32"),
         (paged(num_splits=4, workspace=tensor(9, "uint8", 64)), "workspace is too small"),
-        (call("gfx942", BF16, (64, 64), "dense", (1 << 14, 1 << 10, 1, 512)), "split the batch"),
+        (
+            call("gfx942", BF16, (64, 64), "dense", (1 << 14, 1 << 10, 1, 512), True),
+            "split the batch",
+        ),
     ],
 )
 def test_a_bad_call_is_refused_by_name(arguments, message):
