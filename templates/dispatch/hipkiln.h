@@ -1,8 +1,12 @@
 /* The hipkiln dispatcher: from a problem and a device's facts to a list of kernel launches.
  *
  * These functions are pure. They call no driver, read no tensor's contents, keep no state and may
- * be called from any thread. Zero each struct, then set `size` to its sizeof: later versions only
- * append fields, and a field that the caller's struct lacks counts as zero.
+ * be called from any thread. Zero each struct, then set `size` to its sizeof. Later versions only
+ * append fields to the structs that have a `size`, past any padding, and change no other. A field
+ * that the caller's struct lacks counts as zero, and one that the library lacks must be zero.
+ *
+ * Stable: every name and number here. Not stable: the text of messages, the names of instances and
+ * kernels, the layout of `kernarg`, and how many launches or bytes of workspace a problem gets.
  *
  * Python reads its struct layouts and constants from this file, so keep to one field a line.
  */

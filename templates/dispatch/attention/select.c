@@ -2,6 +2,7 @@
 
 #include "attention/splits.h"
 #include "tensor.h"
+#include "verdicts.h"
 
 /* In the order in which they are tested, so a row that fails a later one is a nearer miss. */
 typedef enum condition {
@@ -46,11 +47,8 @@ static condition match(const attention_row* row, const attention_call* call, boo
 static void describe(char* text, condition failed, const attention_row* row,
                      const attention_call* call) {
   switch (failed) {
-    case WRONG_ARCH:
-      append(text, "is for %s, not %s", ARCHES[row->arch].name, ARCHES[call->on.arch].name);
-      break;
     case NOT_THE_NAMED_ONE:
-      append(text, "is not the instance that the call names");
+      append(text, NOT_NAMED_VERDICT);
       break;
     case WRONG_DTYPE:
       append(text, "has dtype %s and kv_dtype %s, not %s and %s", MATRIX_DTYPE_NAMES[row->dtype],
@@ -80,6 +78,7 @@ static void describe(char* text, condition failed, const attention_row* row,
     case CANNOT_SPLIT:
       append(text, "cannot split the keys, as num_splits asks; only split_kv can");
       break;
+    case WRONG_ARCH: /* Rows of other arches are never mentioned. */
     case SERVES:
       break;
   }
@@ -143,9 +142,10 @@ static attention_choice best_of_each_kind(const attention_call* call) {
   return all.best;
 }
 
-static void suggest_entry(char* text, const attention_call* call, bool decode) {
-  append(text, "\n    - {op: attention, arches: [%s], dtype: %s", ARCHES[call->on.arch].name,
-         MATRIX_DTYPE_NAMES[call->dtype]);
+static void suggest_entry(miss* missed, const attention_call* call, bool decode) {
+  char* text = missed->entries;
+  begin_entry(missed);
+  append(text, ", dtype: %s", MATRIX_DTYPE_NAMES[call->dtype]);
   if (call->kv_dtype != call->dtype) append(text, ", kv_dtype: fp8");
   append(text, ", head_dim: %lld", call->head_dim);
   if (call->head_dim_v != call->head_dim) append(text, ", head_dim_v: %lld", call->head_dim_v);
@@ -155,9 +155,8 @@ static void suggest_entry(char* text, const attention_call* call, bool decode) {
   append(text, "%s}", decode ? ", pipeline: split_kv" : "");
 }
 
-static hipkiln_status refuse_miss(hipkiln_plan* plan, const attention_call* call) {
+static hipkiln_status refuse_call(hipkiln_plan* plan, const attention_call* call) {
   const hipkiln_attention_problem* p = &call->problem;
-  const char* arch = ARCHES[call->on.arch].name;
   if (p->num_splits > 1 && !may_decode(call)) {
     return refuse(plan, HIPKILN_UNSUPPORTED,
                   "num_splits is for up to %d queries a sequence, not %lld", MAX_DECODE_QUERIES,
@@ -171,27 +170,12 @@ static hipkiln_status refuse_miss(hipkiln_plan* plan, const attention_call* call
     const bool is_wider = own == failed && nearest && row->head_dim > nearest->head_dim;
     if (own > failed || (is_wider && own == HEAD_DIM_TOO_LARGE)) nearest = row, failed = own;
   }
-  if (p->instance && !nearest) {
-    return refuse(plan, HIPKILN_UNSUPPORTED, "this library has no attention instance %.200s for %s",
-                  p->instance, arch);
-  }
-  if (p->instance) {
-    append(plan->message, "%s ", nearest->name);
-  } else if (nearest) {
-    append(plan->message, "no instance serves this attention call. The nearest, %s, ",
-           nearest->name);
-  } else {
-    append(plan->message, "this library has no attention instance for %s", arch);
-  }
-  if (nearest) describe(plan->message, failed, nearest, call);
-  if (!p->instance) {
-    append(plan->message, ".\nTo serve the call, add this to a set in the matrix and build again:");
-    if (call->max_seqlen_q > MAX_DECODE_QUERIES) suggest_entry(plan->message, call, false);
-    if (call->max_seqlen_q <= MAX_DECODE_QUERIES || p->num_splits > 1) {
-      suggest_entry(plan->message, call, true);
-    }
-  }
-  return HIPKILN_UNSUPPORTED;
+  miss missed = {"attention", call->on.arch, p->instance, nearest ? nearest->name : NULL, "", ""};
+  if (nearest) describe(missed.reason, failed, nearest, call);
+  const bool few_queries = call->max_seqlen_q <= MAX_DECODE_QUERIES;
+  if (!few_queries) suggest_entry(&missed, call, false);
+  if (few_queries || p->num_splits > 1) suggest_entry(&missed, call, true);
+  return refuse_miss(plan, &missed);
 }
 
 hipkiln_status choose_attention(hipkiln_plan* plan, const attention_call* call,
@@ -200,7 +184,7 @@ hipkiln_status choose_attention(hipkiln_plan* plan, const attention_call* call,
   if (best.decode && match(best.decode, call, false) == SERVES) best.prefill = NULL;
   const attention_row* only = !best.decode ? best.prefill : !best.prefill ? best.decode : NULL;
   if ((!best.prefill && !best.decode) || (only && match(only, call, false) != SERVES)) {
-    return refuse_miss(plan, call);
+    return refuse_call(plan, call);
   }
   *choice = best;
   return HIPKILN_OK;
@@ -219,17 +203,12 @@ void report_attention(const attention_call* call, attention_choice choice, hipki
     } else if (choice.tuned && row == rival) {
       describe_tuned(reason, choice.tuned);
     } else if (choice.tuned) {
-      append(reason, "would serve, but a tuning table decided");
+      append(reason, OUTTUNED_VERDICT);
     } else if (row == rival && shared) {
       append(reason, "takes the sequences of %s %d queries", is_decode(row) ? "up to" : "more than",
              MAX_DECODE_QUERIES);
-    } else if (row == rival) {
-      append(reason, "serves the call at the least estimated cost");
-    } else if (rival && cost(row, call) < cost(rival, call)) {
-      append(reason, "would serve, but the heuristics do not rank it: see docs/tuning.md");
     } else if (rival) {
-      append(reason, "would serve, at %.2f times the estimated cost",
-             cost(row, call) / cost(rival, call));
+      describe_rank(reason, row == rival, cost(row, call), cost(rival, call));
     } else {
       append(reason, "would serve, but split_kv is made for so few queries");
     }

@@ -1,6 +1,7 @@
 #include "gemm_fp8/select.h"
 
 #include "gemm_fp8/cost.h"
+#include "verdicts.h"
 
 enum { MOST_CHOSEN_SPLITS = 32 };
 
@@ -33,11 +34,8 @@ static condition match(const gemm_row* row, const gemm_call* call, count splits)
 
 static void describe(char* text, condition failed, const gemm_row* row, const gemm_call* call) {
   switch (failed) {
-    case WRONG_ARCH:
-      append(text, "is for %s, not %s", ARCHES[row->arch].name, ARCHES[call->on.arch].name);
-      break;
     case NOT_THE_NAMED_ONE:
-      append(text, "is not the instance that the call names");
+      append(text, NOT_NAMED_VERDICT);
       break;
     case WRONG_SCALES:
       append(text, "has `scales: %s`, and the call needs `scales: %s`", SCALES_NAMES[row->scales],
@@ -56,6 +54,7 @@ static void describe(char* text, condition failed, const gemm_row* row, const ge
     case COUNTERS_NOT_ZEROED:
       append(text, "splits K only with a workspace whose counters are known to be zero");
       break;
+    case WRONG_ARCH: /* Rows of other arches are never mentioned. */
     case SERVES:
       break;
   }
@@ -79,33 +78,19 @@ static gemm_choice with_best_splits(const gemm_row* row, const gemm_call* call) 
   return best;
 }
 
-static hipkiln_status refuse_miss(hipkiln_plan* plan, const gemm_call* call) {
+static hipkiln_status refuse_call(hipkiln_plan* plan, const gemm_call* call) {
   const hipkiln_gemm_fp8_problem* p = &call->problem;
-  const char* arch = ARCHES[call->on.arch].name;
   const gemm_row* nearest = NULL;
   condition failed = NOT_THE_NAMED_ONE;
   for (const gemm_row* row = gemm_rows; row->name; ++row) {
     const condition own = match(row, call, p->split_k);
     if (own > failed) nearest = row, failed = own;
   }
-  if (p->instance && !nearest) {
-    return refuse(plan, HIPKILN_UNSUPPORTED, "this library has no gemm_fp8 instance %.200s for %s",
-                  p->instance, arch);
-  }
-  if (p->instance) {
-    append(plan->message, "%s ", nearest->name);
-  } else if (nearest) {
-    append(plan->message, "no instance serves this gemm_fp8 call. The nearest, %s, ",
-           nearest->name);
-  } else {
-    append(plan->message, "this library has no gemm_fp8 instance for %s", arch);
-  }
-  if (nearest) describe(plan->message, failed, nearest, call);
-  if (p->instance) return HIPKILN_UNSUPPORTED;
-  return refuse(plan, HIPKILN_UNSUPPORTED,
-                ".\nTo serve the call, add this to a set in the matrix and build again:"
-                "\n  - {op: gemm_fp8, arches: [%s], scales: %s}",
-                arch, SCALES_NAMES[call->scales]);
+  miss missed = {"gemm_fp8", call->on.arch, p->instance, nearest ? nearest->name : NULL, "", ""};
+  if (nearest) describe(missed.reason, failed, nearest, call);
+  begin_entry(&missed);
+  append(missed.entries, ", scales: %s}", SCALES_NAMES[call->scales]);
+  return refuse_miss(plan, &missed);
 }
 
 typedef struct ranking {
@@ -136,7 +121,7 @@ static gemm_choice best_choice(const gemm_call* call) {
 
 hipkiln_status choose_gemm(hipkiln_plan* plan, const gemm_call* call, gemm_choice* choice) {
   *choice = best_choice(call);
-  return choice->row ? HIPKILN_OK : refuse_miss(plan, call);
+  return choice->row ? HIPKILN_OK : refuse_call(plan, call);
 }
 
 void report_gemm(const gemm_call* call, gemm_choice choice, hipkiln_verdict verdict,
@@ -149,18 +134,10 @@ void report_gemm(const gemm_call* call, gemm_choice choice, hipkiln_verdict verd
       describe_tuned(reason, choice.tuned);
       if (choice.splits > 1) append(reason, ", with %lld splits of K", choice.splits);
     } else if (choice.tuned && failed == SERVES) {
-      append(reason, "would serve, but a tuning table decided");
+      append(reason, OUTTUNED_VERDICT);
     } else if (failed == SERVES) {
       const gemm_choice own = with_best_splits(row, call);
-      if (row == choice.row) {
-        append(reason, "serves the call at the least estimated cost");
-      } else if (own.ns < choice.ns) {
-        append(reason, "would serve, but the heuristics do not rank it: see docs/tuning.md");
-      } else if (own.ns == choice.ns) { /* Both are 0 if the problem is empty. */
-        append(reason, "would serve, at the same estimated cost");
-      } else {
-        append(reason, "would serve, at %.2f times the estimated cost", own.ns / choice.ns);
-      }
+      describe_rank(reason, row == choice.row, own.ns, choice.ns);
       if (own.splits > 1) append(reason, ", with %lld splits of K", own.splits);
     }
     describe(reason, failed, row, call);
