@@ -55,6 +55,7 @@ class Arch:
     accumulator_run: int  # How many consecutive rows of D a lane holds.
     replicated_operands: bool = False  # Both halves of a wave hold all of A and of B.
     fp8: Literal["fnuz", "ocp"] | None = None
+    fp8_sum_bits: int = 24  # What the matrix unit keeps of a sum of FP8 products.
     buffer_flags: int = 0  # The last word of a buffer descriptor.
     has_bf16_convert: bool = False
     transposed_read_bytes: int = 0  # Per lane, of a transposing LDS read of 16-bit elements.
@@ -253,6 +254,7 @@ _SM_90 = Arch(
     transposed_read_bytes=16,
     direct_to_lds_bytes=16,
     has_warpgroup_multiply=True,
+    fp8_sum_bits=14,
     platform="nvidia",
 )
 

@@ -78,6 +78,8 @@ class Manifest:
         try:
             fields = json.loads(file.read_bytes())
             version = fields.pop("format_version")
+            if type(version) is not int or version < 1:
+                raise ValueError(f"its format is {version!r}")
             if version > FORMAT_VERSION:
                 raise LibraryError(
                     f"{file} has format {version}, and this hipkiln reads up to {FORMAT_VERSION}; "

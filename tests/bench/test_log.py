@@ -13,8 +13,8 @@ from hipkiln.arches import ARCHES
 from hipkiln.cli import main
 from hipkiln.matrix import make_instance
 from hipkiln.ops.flags import read_problem
-from hipkiln.runtime.dispatcher import Planned, PlannedLaunch
 from hipkiln.runtime.recorder import Recorder
+from hipkiln.runtime.structs import Planned, PlannedLaunch
 from hipkiln.tools.bench.suites import named
 from hipkiln.tools.explain import fields_of
 from hipkiln.tools.trial import arguments

@@ -4,12 +4,14 @@ import numpy as np
 from hypothesis import strategies as st
 
 from hipkiln.arches import find_arch
+from hipkiln.manifest import Manifest
 from hipkiln.matrix import make_instance, select
 from hipkiln.ops.arrays import numpy_dtype
 from hipkiln.ops.gemm_fp8.problem import OUT_DTYPES, SCALE_MODES, GemmProblem
 from hipkiln.tools import trial
 
 EMULATED = ["gfx942", "gfx950", "gfx1201", "gfx1250"]
+COUNTER_BYTES = 16384
 SPLITTING = ["separate", "last_arriver"]
 
 
@@ -39,7 +41,7 @@ def named(lib, scales, reduction, pipeline="baseline"):
     }
     return next(
         each.name
-        for each in lib.manifest.instances
+        for each in Manifest.read(lib.folder).instances
         if each.arch == lib.device.arch and wanted.items() <= each.axes.items()
     )
 
@@ -74,7 +76,7 @@ def problems(draw, lib, longest_side):
     }
     fitting = [
         each
-        for each in lib.manifest.instances
+        for each in Manifest.read(lib.folder).instances
         if each.arch == lib.device.arch
         and each.axes["scales"] == fields["scales"].replace("tensor", "row")
         and (fields["k"] or each.axes["pipeline"] == "baseline")

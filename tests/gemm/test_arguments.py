@@ -12,8 +12,6 @@ from gemm.helpers import arguments, fp8, named
 from hipkiln import InputError, UnsupportedError
 from hipkiln.cli import main
 from hipkiln.ops.gemm_fp8.trial import judge
-from hipkiln.runtime.gemm_fp8 import COUNTER_BYTES
-from hipkiln.runtime.header import Header
 from support.needs import needs
 
 
@@ -109,11 +107,6 @@ def test_torch_tensors_give_a_torch_tensor(lib):
     a, a_scale = hipkiln.quantize(torch.full((2, 32), 3.0), "row", "a")
     b, b_scale = hipkiln.quantize(torch.full((4, 32), 0.5), "tensor", "b")
     assert torch.equal(lib.gemm_fp8(a, b, a_scale, b_scale), torch.full((2, 4), 48.0).bfloat16())
-
-
-def test_python_zeroes_as_many_counters_as_the_header_has(lib):
-    header = Header(lib.manifest.sources["dispatch/hipkiln.h"].read(lib.folder).decode())
-    assert header.constants["HIPKILN_GEMM_COUNTER_BYTES"] == COUNTER_BYTES
 
 
 def test_the_run_command(built):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import hipkiln
 from gemm.helpers import (
+    COUNTER_BYTES,
     SPLITTING,
     assert_right,
     check_cancelling_partials,
@@ -18,9 +19,9 @@ from gemm.helpers import (
 )
 from hipkiln import toolchain
 from hipkiln.arches import ARCHES
+from hipkiln.manifest import Manifest
 from hipkiln.matrix import make_instance
 from hipkiln.runtime.drivers import gpus
-from hipkiln.runtime.gemm_fp8 import COUNTER_BYTES
 
 pytestmark = pytest.mark.gpu
 
@@ -64,7 +65,7 @@ def test_partials_that_cancel(on_gpu, scales, reduction):
 def test_a_large_first_product_does_not_swallow_the_rest(on_gpu):
     largest = 448 if ARCHES[on_gpu.device.arch].fp8 == "ocp" else 240
     row = fp8(on_gpu, [[largest] + [1] * 16383])
-    for each in on_gpu.manifest.instances:
+    for each in Manifest.read(on_gpu.folder).instances:
         scale = np.ones((1, 128), np.float32) if each.axes["scales"] == "block" else 1.0
         out = on_gpu.gemm_fp8(row, row, scale, scale, out_dtype="fp32", instance=each.name)
         assert out.item() == pytest.approx(largest**2 + 16383, rel=0.005), each.name
@@ -74,7 +75,7 @@ def test_a_large_first_product_does_not_swallow_the_rest(on_gpu):
 def test_a_thousand_graph_replays_on_one_workspace_give_the_same_bits(on_gpu, scales):
     torch, inputs = torch_call(on_gpu, scales)
     workspace = torch.zeros(4 << 20, dtype=torch.uint8, device=inputs[0].device)
-    for each in on_gpu.manifest.instances:
+    for each in Manifest.read(on_gpu.folder).instances:
         if each.axes["scales"] != scales or each.axes["reduction"] == "none":
             continue
         options = {"instance": each.name, "split_k": 5, "out_dtype": "fp32"}

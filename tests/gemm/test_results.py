@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemm.helpers import (
+    COUNTER_BYTES,
     SPLITTING,
     arguments,
     assert_right,
@@ -16,15 +17,17 @@ from gemm.helpers import (
     named,
     problems,
 )
+from hipkiln.arches import ARCHES
+from hipkiln.manifest import Manifest
 from hipkiln.ops.gemm_fp8.cases import edge_cases
 from hipkiln.ops.gemm_fp8.reference import dequantized
 from hipkiln.ops.gemm_fp8.trial import judge
-from hipkiln.runtime.gemm_fp8 import COUNTER_BYTES
+from hipkiln.runtime.library import target_of
 from hipkiln.tools.trial import attempt
 
 
 def test_each_instance_at_its_edges(each_lib):
-    for instance in each_lib.manifest.instances:
+    for instance in Manifest.read(each_lib.folder).instances:
         if instance.arch == each_lib.device.arch:
             for case in edge_cases(instance.name, instance.axes):
                 assert attempt(each_lib, case).passed, case.flags
@@ -38,7 +41,6 @@ def test_any_shape_mode_reduction_and_split(each_lib, data):
 
 @pytest.mark.parametrize("scales", ["row", "block"])
 def test_sums_keep_the_precision_of_fp32(each_lib, scales):
-    """The judge must allow for Hopper's short sums. These arches have no such excuse."""
     call = arguments(each_lib, m=5, n=33, k=2064, scales=scales, out_dtype="fp32", split_k=3)
     inputs = [call[name] for name in ("a", "b", "a_scale", "b_scale")]
     left, right = dequantized(*inputs, np.arange(5), np.arange(33))
@@ -46,14 +48,14 @@ def test_sums_keep_the_precision_of_fp32(each_lib, scales):
     assert (error <= 2.0**-19 * np.sqrt(left**2 @ (right**2).T)).all()
 
 
-def test_the_judge_allows_what_an_h100_gave(lib):
+def test_the_judge_allows_what_an_h100_gave_on_no_other_arch(lib):
     call = arguments(
         lib, m=1, n=125, k=128, scales="tensor", out_dtype="fp32", views="strided", seed=1
     )
     out = lib.gemm_fp8(**call)
     assert out[0, 124] == pytest.approx(-156.5417, abs=1e-3)
     out[0, 124] = -156.474
-    assert judge(call, out)[0].passed
+    assert [n for n, arch in ARCHES.items() if judge(call, out, arch=arch)[0].passed] == ["sm_90"]
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -92,7 +94,7 @@ def test_any_order_of_arrival_and_either_reduction_give_the_same_bits(each_lib, 
         plan = each_lib.plan_gemm_fp8(**call, instance=named(each_lib, "row", reduction))
         assert len(plan.launches) == (2 if reduction == "separate" else 1)
         for seed in range(4):
-            monkeypatch.setattr(each_lib._target.driver, "seed", seed)
+            monkeypatch.setattr(target_of(each_lib).driver, "seed", seed)
             call["out"].fill(np.nan)
             results.add(plan.run().tobytes())
     assert len(results) == 1

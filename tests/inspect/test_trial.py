@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hipkiln
+from hipkiln.manifest import Manifest
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.runtime.drivers.emulator import Emulator
 from hipkiln.tools.trial import attempt
@@ -37,7 +38,7 @@ def test_a_named_persistent_instance_gets_fewer_workgroups_than_tiles(library, m
     grids = []
     monkeypatch.setattr(Emulator, "_run", lambda _, launches, __: grids.append(launches[0][1].grid))
     eight_tiles = replace(PROBLEM, heads=8, seqlen_q=40)
-    attempt(library, replace(eight_tiles, instance=library.manifest.instances[0].name))
+    attempt(library, replace(eight_tiles, instance=Manifest.read(library.folder).instances[0].name))
     attempt(library, eight_tiles)
     assert grids[0][0] <= 2
     assert grids[1][0] == 8

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from hipkiln.manifest import Manifest
 from hipkiln.ops.attention import reference
 from hipkiln.runtime.header import Header
 from support.needs import needs
@@ -87,7 +88,7 @@ def with_stand_in_dispatcher(built, folder):
 
 def last_problem(library):
     """The struct that the stand-in dispatcher last received, in plain Python values."""
-    dispatcher = ctypes.CDLL(library.folder / library.manifest.dispatcher.path)
+    dispatcher = ctypes.CDLL(library.folder / Manifest.read(library.folder).dispatcher.path)
     layout = Header(HEADER_TEXT).structs["hipkiln_attention_problem"]
     problem = layout.ctype.in_dll(dispatcher, "last_problem")
     seen = {name: _plain(getattr(problem, name)) for name in layout.fields if name != "instance"}

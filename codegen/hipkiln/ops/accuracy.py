@@ -1,5 +1,6 @@
-"""How far a result may be from the float64 reference. Every tolerance is in `tolerance`."""
+"""How far a result may be from the float64 reference. Every tolerance is here."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +11,12 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 
-def tolerance(exact: Floats, plain: Floats | None, dtype: Any, terms: Floats | float = 0) -> Floats:
+def tolerance(exact: Floats, plain: Floats | None, dtype: Any) -> Floats:
     """The error allowed in each element.
 
     `plain` is the straightforward computation in `dtype`, the narrowest type on the way to the
     result. As in flash-attention's tests, a kernel may have twice its error, plus one unit in the
     last place. Both are taken row by row, so that rows of large values excuse no others.
-
-    Where `plain` rounds only its result, `terms` is the 2-norm of what each element sums. The sum
-    may be off by 2^-8 of that. Hopper's FP8 matrix unit cuts every term down to the 14 leading bits
-    of the largest, which over 128 Gaussian terms costs up to 2^-9 in one sum of a million.
 
     Without `plain` the result is an fp32 statistic such as the LSE, which is good to 2^-15 of its
     size or of 1: its inputs are long fp32 sums, and it passes through approximate exp2 and log2.
@@ -33,7 +30,16 @@ def tolerance(exact: Floats, plain: Floats | None, dtype: Any, terms: Floats | f
     # FP8 is always scaled into range, so only its precision matters.
     floor = 2.0**-126 if info.bits == 8 else float(info.smallest_normal)
     ulp = 2.0 ** (np.floor(np.log2(np.maximum(largest, floor))) - info.nmant)
-    return np.broadcast_to(2 * plain_error + ulp + terms * 2.0**-8, exact.shape)
+    return np.broadcast_to(2 * plain_error + ulp, exact.shape)
+
+
+def sum_tolerance(norm: Floats, count: int, bits: int) -> Floats:
+    """The further error allowed in a sum of `count` products, whose 2-norm is `norm`.
+
+    Roundings in fp32 add up as a random walk. A matrix unit that keeps fewer `bits` cuts every term
+    down to those of the largest: Hopper's 14 cost up to 2^-9 in one sum of a million.
+    """
+    return norm * max(math.sqrt(count) * 2.0**-21, 2.0 ** (6 - bits))
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any, TypedDict
 
 from hipkiln.errors import InputError, suggest
 from hipkiln.runtime import arguments
-from hipkiln.runtime.call import Call, Operands, Unbacked
-from hipkiln.runtime.dispatcher import Fields
-from hipkiln.runtime.plan import Plan
+from hipkiln.runtime.call import Call, Operands, Prepared, Unbacked
 from hipkiln.runtime.sequences import INDEX_TENSORS, check_sequences
+from hipkiln.runtime.structs import Fields
 from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import Tensor
+from hipkiln.runtime.tensors.base import Wanted
 
 
 class AttentionKeywords(TypedDict, total=False):
@@ -62,7 +62,7 @@ _PLAIN = {
 }
 
 
-def plan_attention(target: Target, q: Any, k: Any, v: Any, keywords: Mapping[str, Any]) -> Plan:
+def plan_attention(target: Target, q: Any, k: Any, v: Any, keywords: Mapping[str, Any]) -> Prepared:
     call = Call(target, keywords.get("stream"))
     fields = _fields(call, q, k, v, keywords)
     if not INDEX_TENSORS.isdisjoint(fields):
@@ -108,11 +108,11 @@ def _fields(operands: Operands, q: Any, k: Any, v: Any, keywords: Mapping[str, A
     if "out" not in fields:
         dtype = "bf16" if q.dtype.startswith("fp8") else q.dtype
         shape = (*q.shape,)[:-1] + (*v.shape,)[-1:]
-        fields["out"] = operands.result("out", q, shape, dtype, zeroed=packed)
+        fields["out"] = operands.result(Wanted("out", q, shape, dtype, packed))
     if return_lse:
         rows = (*q.shape,)[:-1]
         shape = rows[:-2] + rows[-2:][::-1]
-        fields["lse"] = operands.result("lse", q, shape, "fp32", zeroed=packed)
+        fields["lse"] = operands.result(Wanted("lse", q, shape, "fp32", packed))
     return fields
 
 

@@ -3,25 +3,39 @@
 import os
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hipkiln.errors import InputError
 from hipkiln.runtime.arguments import stream_handle
-from hipkiln.runtime.dispatcher import Fields, Planned
 from hipkiln.runtime.drivers.base import Region
 from hipkiln.runtime.drivers.gpu import GpuDriver
-from hipkiln.runtime.plan import Plan, Request
+from hipkiln.runtime.plan import Plan
 from hipkiln.runtime.staging import Staging, download
+from hipkiln.runtime.structs import Fields, Planned
 from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import HOST, Tensor, contiguous_strides, framework_of, unbacked_address
-from hipkiln.runtime.tensors.base import StreamedFramework
+from hipkiln.runtime.tensors.base import StreamedFramework, Wanted
 from hipkiln.runtime.tensors.numpy_arrays import as_array
 
 Launcher = Callable[[int], None]  # Given a stream.
 Check = Callable[[Mapping[str, NDArray[np.int64]]], None]
+
+
+class Request(NamedTuple):
+    """What was planned, where allocating the results and launching is all there is to a call."""
+
+    op: str
+    fields: Fields
+    tensors: dict[str, Tensor]
+    framework: StreamedFramework
+    has_indices: bool
+
+
+Prepared = tuple[Plan, Request | None]
+Planner = Callable[..., Prepared]  # Given a Target, an op's operands and its keywords.
 
 
 class Operands(Protocol):
@@ -29,9 +43,7 @@ class Operands(Protocol):
 
     def output(self, name: str, value: Any) -> Tensor: ...
 
-    def result(
-        self, name: str, like: Tensor, shape: tuple[int, ...], dtype: str, zeroed: bool
-    ) -> Tensor: ...
+    def result(self, wanted: Wanted) -> Tensor: ...
 
 
 class Unbacked:
@@ -44,9 +56,8 @@ class Unbacked:
 
     output = input
 
-    def result(
-        self, name: str, like: Tensor, shape: tuple[int, ...], dtype: str, zeroed: bool
-    ) -> Tensor:
+    def result(self, wanted: Wanted) -> Tensor:
+        name, _, shape, dtype, _ = wanted
         return Tensor(unbacked_address(name), dtype, shape, contiguous_strides(shape))
 
 
@@ -92,11 +103,9 @@ class Call:
         self._written += (name,)
         return tensor
 
-    def result(
-        self, name: str, like: Tensor, shape: tuple[int, ...], dtype: str, zeroed: bool
-    ) -> Tensor:
-        framework = framework_of(name, like.value)
-        tensor = framework.new(name, like, shape, dtype, zeroed, self._stream, self._allocate)
+    def result(self, wanted: Wanted) -> Tensor:
+        name = wanted.name
+        tensor = framework_of(name, wanted.like.value).new(wanted, self._stream, self._allocate)
         self._tensors[name] = tensor
         self._written += (name,)
         if tensor.device != self._target.memory:
@@ -107,7 +116,7 @@ class Call:
         """Has each run begin with a check of those of these tensors that may be read."""
         self._check = names, check
 
-    def plan(self, op: str, fields: Fields) -> Plan:
+    def plan(self, op: str, fields: Fields) -> Prepared:
         target, stream, staging = self._target, self._stream_source(), None
         if self._staged:
             assert target.gpu
@@ -134,8 +143,8 @@ class Call:
                 launch = partial(_share_and_launch, share, {stream()}, launch)
         plan = Plan(target, planned, self._tensors, launch, stream)
         if self._streamed and self._stream is None and not staging:
-            plan._request = Request(op, fields, self._tensors, self._streamed, bool(self._check))
-        return plan
+            return plan, Request(op, fields, self._tensors, self._streamed, bool(self._check))
+        return plan, None
 
     def _stream_source(self) -> Callable[[], int]:
         if self._streamed and self._stream is None:
@@ -144,7 +153,7 @@ class Call:
 
     def _new_workspace(self, size_bytes: int) -> int:
         if self._streamed and self._first:
-            self.result("workspace", self._first, (size_bytes,), "uint8", zeroed=False)
+            self.result(Wanted("workspace", self._first, (size_bytes,), "uint8"))
         else:
             self._tensors["workspace"] = self._allocate(size_bytes)
         return self._tensors["workspace"].address

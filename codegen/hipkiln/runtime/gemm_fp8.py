@@ -6,13 +6,12 @@ from typing import Any, TypedDict
 
 from hipkiln.errors import InputError, suggest
 from hipkiln.runtime import arguments
-from hipkiln.runtime.call import Call, Operands, Unbacked
-from hipkiln.runtime.dispatcher import Fields
-from hipkiln.runtime.plan import Plan
+from hipkiln.runtime.call import Call, Operands, Prepared, Unbacked
+from hipkiln.runtime.structs import Fields
 from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import Tensor
+from hipkiln.runtime.tensors.base import Wanted
 
-COUNTER_BYTES = 16384  # HIPKILN_GEMM_COUNTER_BYTES
 _OUT_DTYPES = ("bf16", "fp16", "fp32")
 
 
@@ -34,30 +33,31 @@ _KEYWORDS = GemmKeywords.__annotations__
 class _GemmCall(Call):
     def zero_counters(self) -> None:
         """Those of the plan's own workspace, once: every run leaves them zero."""
-        workspace = self._tensors["workspace"]
+        target, workspace = self._target, self._tensors["workspace"]
+        size_bytes = target.dispatcher.constants["HIPKILN_GEMM_COUNTER_BYTES"]
         if self._streamed and self._stream is None:
-            workspace.value[:COUNTER_BYTES].zero_()  # In the order of torch's current stream.
+            workspace.value[:size_bytes].zero_()  # In the order of torch's current stream.
             return
-        target, stream = self._target, self._stream_source()()
+        stream = self._stream_source()()
         if target.gpu and target.gpu.is_capturing(stream):
             raise InputError(
                 "cannot zero last_arriver's counters under graph capture; "
                 "plan before the capture, or pass a zeroed workspace="
             )
-        zeros = ctypes.create_string_buffer(COUNTER_BYTES)
-        target.driver.upload(workspace.address, ctypes.addressof(zeros), COUNTER_BYTES, stream)
+        zeros = ctypes.create_string_buffer(size_bytes)
+        target.driver.upload(workspace.address, ctypes.addressof(zeros), size_bytes, stream)
 
 
 def plan_gemm_fp8(
     target: Target, a: Any, b: Any, a_scale: Any, b_scale: Any, keywords: Mapping[str, Any]
-) -> Plan:
+) -> Prepared:
     call = _GemmCall(target, keywords.get("stream"))
     fields = _fields(call, a, b, a_scale, b_scale, keywords)
-    plan = call.plan("gemm_fp8", fields)
+    plan, request = call.plan("gemm_fp8", fields)
     if plan.workspace_bytes and "workspace" not in fields and len(plan.launches) == 1:
         call.zero_counters()
-        plan._request = None  # Each such call has more to do than to launch.
-    return plan
+        return plan, None  # Each such call has more to do than to launch.
+    return plan, request
 
 
 def gemm_fp8_fields(a: Tensor, b: Tensor, a_scale: Any, b_scale: Any, **keywords: Any) -> Fields:
@@ -97,7 +97,7 @@ def _fields(
     if "out" not in fields:
         # Ranks are the dispatcher's to judge, so this shape is made in a way that cannot fail.
         shape = (*a.shape,)[:1] + (*b.shape,)[:1]
-        fields["out"] = operands.result("out", a, shape, out_dtype or "bf16", zeroed=False)
+        fields["out"] = operands.result(Wanted("out", a, shape, out_dtype or "bf16"))
     elif out_dtype not in (None, fields["out"].dtype):
         raise InputError(f"out_dtype is {out_dtype}, but out is {fields['out'].dtype}")
     # To name a last_arriver instance is to vouch for the workspace that comes with it.

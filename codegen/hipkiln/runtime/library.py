@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,6 +11,7 @@ from hipkiln.arches import ARCHES
 from hipkiln.errors import InputError, LibraryError
 from hipkiln.manifest import Manifest, host_platform
 from hipkiln.runtime.attention import AttentionKeywords, plan_attention
+from hipkiln.runtime.call import Planner, Prepared
 from hipkiln.runtime.drivers import open_driver
 from hipkiln.runtime.drivers.base import Device
 from hipkiln.runtime.gemm_fp8 import GemmKeywords, plan_gemm_fp8
@@ -20,7 +21,7 @@ from hipkiln.runtime.target import Target
 
 
 class Library:
-    """A built library on one device. Threads may share it."""
+    """A built library on one device, as `load` returns it. Threads may share it."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -28,17 +29,13 @@ class Library:
         self.folder = target.folder
         self.device = target.device
 
-    @property
-    def manifest(self) -> Manifest:
-        return self._target.manifest
-
     def attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Any:
         """Attention over `[batch, seq, heads, dim]`: `out`, or `(out, lse)` with `return_lse`."""
         return self._repeats.run(self._plan, plan_attention, (q, k, v), keywords)
 
     def plan_attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Plan:
         """Does all that `attention` does, short of launching."""
-        return self._plan(plan_attention, (q, k, v), keywords)
+        return self._plan(plan_attention, (q, k, v), keywords)[0]
 
     def gemm_fp8(
         self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
@@ -50,15 +47,20 @@ class Library:
         self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
     ) -> Plan:
         """Does all that `gemm_fp8` does, short of launching."""
-        return self._plan(plan_gemm_fp8, (a, b, a_scale, b_scale), keywords)
+        return self._plan(plan_gemm_fp8, (a, b, a_scale, b_scale), keywords)[0]
 
     def _plan(
-        self, plan: Callable[..., Plan], operands: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> Plan:
+        self, plan: Planner, operands: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Prepared:
         return plan(self._target, *operands, keywords)
 
     def __repr__(self) -> str:
         return f"<Library {self.folder} on {self.device}>"
+
+
+def target_of(library: Library) -> Target:
+    """For hipkiln's own tools. It is no attribute, since those of a Library are public."""
+    return library._target
 
 
 def load(folder: str | os.PathLike[str] | None = None, device: str | None = None) -> Library:

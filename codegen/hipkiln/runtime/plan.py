@@ -1,23 +1,12 @@
 """A call that is ready to launch."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from hipkiln.runtime.dispatcher import Fields, Planned
 from hipkiln.runtime.drivers.base import Launch
+from hipkiln.runtime.structs import Planned
 from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import Tensor
-from hipkiln.runtime.tensors.base import StreamedFramework
-
-
-class Request(NamedTuple):
-    """What was planned, where allocating the results and launching is all there is to a call."""
-
-    op: str
-    fields: Fields
-    tensors: dict[str, Tensor]
-    framework: StreamedFramework
-    has_indices: bool
 
 
 class Plan:
@@ -25,8 +14,6 @@ class Plan:
 
     Runs share the results and the workspace: they must not overlap in time.
     """
-
-    _request: Request | None = None
 
     def __init__(
         self,

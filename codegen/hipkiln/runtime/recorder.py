@@ -15,7 +15,7 @@ from hipkiln.ops.gemm_fp8.instance import PANEL
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
 from hipkiln.ops.layout import ceil_div
 from hipkiln.ops.problem import Numbers, Problem
-from hipkiln.runtime.dispatcher import Fields, Planned
+from hipkiln.runtime.structs import Fields, Planned
 from hipkiln.runtime.tensors import Tensor
 
 

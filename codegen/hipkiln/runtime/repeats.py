@@ -9,16 +9,13 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from hipkiln.runtime.call import reads_device_indices
-from hipkiln.runtime.plan import Plan, Request
+from hipkiln.runtime.call import Planner, Prepared, Request, reads_device_indices
 from hipkiln.runtime.target import Target
 
 MOST_SIGNATURES = 512
 
 _CONSTANTS = frozenset({bool, int, str, type(None)})
 _RESULTS = ("out", "lse")
-
-Planner = Callable[..., Plan]
 
 
 class Repeats:
@@ -31,7 +28,7 @@ class Repeats:
 
     def run(
         self,
-        long_way: Callable[[Planner, Sequence[Any], Mapping[str, Any]], Plan],
+        long_way: Callable[[Planner, Sequence[Any], Mapping[str, Any]], Prepared],
         planner: Planner,
         operands: Sequence[Any],
         keywords: Mapping[str, Any],
@@ -50,15 +47,18 @@ class Repeats:
             else:
                 fact = _exactly(value)
             if fact is None:
-                return self._learn_types(long_way(planner, operands, keywords)).run()
+                plan, request = long_way(planner, operands, keywords)
+                if request:
+                    self._learn_types(request)
+                return plan.run()
             facts.append(fact)
 
         signature, given_count = tuple(facts), len(tensors)
         repeat = self._known.get(signature)
         if repeat and (result := repeat.run(tensors, addresses)) is not None:
             return result
-        plan = long_way(planner, operands, keywords)
-        if request := plan._request:
+        plan, request = long_way(planner, operands, keywords)
+        if request:
             if len(self._known) >= MOST_SIGNATURES:
                 self._known.clear()
             # Shapes that change with every call should not pay for what they will never use.
@@ -67,12 +67,10 @@ class Repeats:
             self._known[signature] = repeat
         return plan.run()
 
-    def _learn_types(self, plan: Plan) -> Plan:
-        if request := plan._request:
-            for tensor in request.tensors.values():
-                if request.framework.owns(tensor.value):
-                    self._glances[type(tensor.value)] = request.framework.glance
-        return plan
+    def _learn_types(self, request: Request) -> None:
+        for tensor in request.tensors.values():
+            if request.framework.owns(tensor.value):
+                self._glances[type(tensor.value)] = request.framework.glance
 
 
 def _exactly(value: Any) -> Hashable:

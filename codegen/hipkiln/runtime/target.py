@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from hipkiln.errors import LibraryError
 from hipkiln.manifest import FILE_NAME, Manifest
-from hipkiln.runtime.dispatcher import Dispatcher, PlannedLaunch
+from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Driver, Launch
 from hipkiln.runtime.drivers.gpu import GpuDriver
+from hipkiln.runtime.structs import PlannedLaunch
 from hipkiln.runtime.tensors import HOST
 
 if TYPE_CHECKING:

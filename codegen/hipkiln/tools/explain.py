@@ -8,7 +8,8 @@ from hipkiln.arches import Arch
 from hipkiln.matrix.tables import UNTUNED, Tuning
 from hipkiln.ops.base import Instance
 from hipkiln.ops.problem import Problem
-from hipkiln.runtime.dispatcher import Dispatcher, Explanation, Fields
+from hipkiln.runtime.dispatcher import Dispatcher, Explanation
+from hipkiln.runtime.structs import Fields
 from hipkiln.toolchain import build_dispatcher
 from hipkiln.tools.trial import arguments
 

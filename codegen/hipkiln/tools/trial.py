@@ -1,7 +1,7 @@
 """Runs a problem on random inputs, and judges the result against the op's reference."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -15,7 +15,7 @@ from hipkiln.ops.accuracy import Comparison
 from hipkiln.ops.arrays import Arrays
 from hipkiln.ops.problem import Problem
 from hipkiln.runtime.drivers.emulator import Emulator
-from hipkiln.runtime.library import Library
+from hipkiln.runtime.library import Library, target_of
 from hipkiln.runtime.target import Target
 
 
@@ -39,27 +39,31 @@ def arguments(problem: Problem, arch: Arch, filled: bool = True) -> dict[str, An
 
 
 def attempt(library: Library, problem: Problem) -> Outcome:
-    given = arguments(problem, find_arch(library.device.arch))
-    with _made_harder(library._target, problem):
+    arch, trial = find_arch(library.device.arch), _trial_of(problem)
+    given = arguments(problem, arch)
+    with _made_harder(target_of(library), problem, trial.written(given)):
         plan = getattr(library, f"plan_{problem.op}")(**given)
-    if plan.lse is not None:
-        plan.lse.fill(np.nan)  # As `out` is, so that an element which nothing writes is wrong.
-    comparisons = _trial_of(problem).judge(given, plan.run())
-    return Outcome([launch.kernel for launch in plan.launches], comparisons)
+        if plan.lse is not None:
+            plan.lse.fill(np.nan)  # As `out` is: on a GPU, that is what shows an unwritten element.
+        result = plan.run()
+    kernels = [launch.kernel for launch in plan.launches]
+    return Outcome(kernels, trial.judge(given, result, arch=arch))
 
 
 @contextmanager
-def _made_harder(target: Target, problem: Problem) -> Iterator[None]:
+def _made_harder(target: Target, problem: Problem, written: Mapping[str, Any]) -> Iterator[None]:
     """Sets up an emulator from the problem alone, so that `hipkiln run` repeats what failed."""
-    device = target.device
-    if isinstance(target.driver, Emulator):
-        target.driver.seed = zlib.crc32(ascii(problem.flags).encode())
-        if problem.instance:  # Even on a small problem, a persistent workgroup takes several tiles.
-            target.device = replace(device, compute_units=1)
+    device, driver = target.device, target.driver
+    if not isinstance(driver, Emulator):
+        yield
+        return
+    driver.seed, driver.must_write = zlib.crc32(ascii(problem.flags).encode()), written
+    if problem.instance:  # Even on a small problem, a persistent workgroup takes several tiles.
+        target.device = replace(device, compute_units=1)
     try:
         yield
     finally:
-        target.device = device
+        target.device, driver.must_write = device, {}
 
 
 def _trial_of(problem: Problem) -> Any:

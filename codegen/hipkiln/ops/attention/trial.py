@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hipkiln.arches import Arch
 from hipkiln.ops.accuracy import Comparison, Floats, compare, tolerance
 from hipkiln.ops.arrays import Arrays
 from hipkiln.ops.attention import reference
@@ -98,10 +99,22 @@ def _lay_out_keys(
     return (len(pages), size), [(table[b, j // size], j % size) for b, j in enumerate(seen)]
 
 
-def judge(given: Mapping[str, Any], result: Any, sampled: bool = False) -> list[Comparison]:
+def written(given: Mapping[str, Any]) -> dict[str, Any]:
+    """By result, the elements that the call must write."""
+    if "cu_seqlens_q" not in given:
+        return {"out": True, "lse": True}
+    tokens, boundaries = np.arange(len(given["q"])), given["cu_seqlens_q"]
+    in_a_sequence = (boundaries[0] <= tokens) & (tokens < boundaries[-1])
+    return {"out": in_a_sequence[:, None, None], "lse": in_a_sequence}
+
+
+def judge(
+    given: Mapping[str, Any], result: Any, sampled: bool = False, arch: Arch | None = None
+) -> list[Comparison]:
     """Compares what `attention(**given)` returned, as NumPy arrays, with the reference.
 
-    If `sampled`, only some rows are compared, which is quick at any size.
+    If `sampled`, only some rows are compared, which is quick at any size. Every `arch` is
+    held to the same tolerance.
     """
     out, lse = result if given.get("return_lse") else (result, None)
     inputs = {name: value for name, value in given.items() if name not in _NOT_FOR_THE_REFERENCE}

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hipkiln.ops.accuracy import Comparison, Floats, compare, tolerance
+from hipkiln.arches import Arch
+from hipkiln.ops.accuracy import Comparison, Floats, compare, sum_tolerance, tolerance
 from hipkiln.ops.arrays import Arrays
 from hipkiln.ops.gemm_fp8 import reference
 from hipkiln.ops.gemm_fp8.instance import PANEL
@@ -55,10 +56,18 @@ def arguments(problem: GemmProblem, arrays: Arrays) -> dict[str, Any]:
     return given | {name: getattr(p, name) for name in options if getattr(p, name) is not None}
 
 
-def judge(given: Mapping[str, Any], result: Any, sampled: bool = False) -> list[Comparison]:
+def written(given: Mapping[str, Any]) -> dict[str, Any]:
+    """By result, the elements that the call must write."""
+    return {"out": True}
+
+
+def judge(
+    given: Mapping[str, Any], result: Any, sampled: bool = False, arch: Arch | None = None
+) -> list[Comparison]:
     """Compares what `gemm_fp8(**given)` returned, as a NumPy array, with the reference.
 
-    If `sampled`, only some rows and columns are compared, which is quick at any size.
+    If `sampled`, only some rows and columns are compared, which is quick at any size. Sums must
+    be as good as fp32's, unless `arch` is one that keeps fewer bits.
     """
     m, n = len(given["a"]), len(given["b"])
     if result.shape != (m, n):
@@ -76,7 +85,8 @@ def judge(given: Mapping[str, Any], result: Any, sampled: bool = False) -> list[
         plain = exact.astype(result.dtype).astype(np.float64)
     if _are_small_halves(left) and _are_small_halves(right) and left.shape[1] <= _LONGEST_EXACT_K:
         return [compare("out", result, plain, np.full_like(plain, 2.0**-126))]
-    allowed = tolerance(exact, plain, result.dtype, np.sqrt(left**2 @ (right**2).T))
+    norm, bits = np.sqrt(left**2 @ (right**2).T), (arch or Arch).fp8_sum_bits
+    allowed = tolerance(exact, plain, result.dtype) + sum_tolerance(norm, left.shape[1], bits)
     return [compare("out", result, np.where(np.isinf(plain), plain, exact), allowed)]
 
 

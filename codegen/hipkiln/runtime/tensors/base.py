@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from hipkiln.errors import InputError
 
@@ -55,6 +55,19 @@ class Tensor:
         return 0 in self.shape or all(size == 1 or a == b for size, a, b in dimensions)
 
 
+class Wanted(NamedTuple):
+    """A contiguous result, of the kind and on the device of `like`."""
+
+    name: str
+    like: Tensor
+    shape: tuple[int, ...]
+    dtype: str
+    zeroed: bool = False  # Only host memory ever is.
+
+
+Allocator = Callable[[int], Tensor]
+
+
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -78,20 +91,8 @@ class Framework(ABC):
         """The caller's argument `name`, which is about to be used on `stream`."""
 
     @abstractmethod
-    def new(
-        self,
-        name: str,
-        like: Tensor,
-        shape: tuple[int, ...],
-        dtype: str,
-        zeroed: bool,
-        stream: int | None,
-        allocate: Callable[[int], Tensor],
-    ) -> Tensor:
-        """A contiguous tensor of the kind and on the device of `like`.
-
-        Only host memory is ever `zeroed`. `allocate(bytes)` gives memory from the driver.
-        """
+    def new(self, wanted: Wanted, stream: int | None, allocate: Allocator) -> Tensor:
+        """`allocate(bytes)` gives memory from the driver, for a framework with no allocator."""
 
 
 class StreamedFramework(Framework):

@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -11,8 +10,10 @@ import numpy as np
 from hipkiln.errors import InputError
 from hipkiln.runtime.tensors.base import (
     HOST,
+    Allocator,
     Framework,
     Tensor,
+    Wanted,
     contiguous_strides,
     unsupported_dtype,
 )
@@ -108,16 +109,8 @@ class DLPack(Framework):
         address, writable = tensor.data + tensor.byte_offset, not flags & (_READ_ONLY | _COPIED)
         return Tensor(address, dtype, shape, tuple(strides), device, value, writable, capsule)
 
-    def new(
-        self,
-        name: str,
-        like: Tensor,
-        shape: tuple[int, ...],
-        dtype: str,
-        zeroed: bool,
-        stream: int | None,
-        allocate: Callable[[int], Tensor],
-    ) -> Tensor:
+    def new(self, wanted: Wanted, stream: int | None, allocate: Allocator) -> Tensor:
+        name, like, shape, dtype, _ = wanted
         from_dlpack = getattr(_namespace(like.value), "from_dlpack", None)
         if from_dlpack is None:
             remedy = "pass out=" if name == "out" else "pass NumPy arrays or torch tensors"

@@ -1,6 +1,5 @@
 """NumPy arrays, and NumPy views of any tensor in host memory."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hipkiln.errors import InputError
-from hipkiln.runtime.tensors.base import DTYPES, HOST, Framework, Tensor, unsupported_dtype
+from hipkiln.runtime.tensors.base import (
+    DTYPES,
+    HOST,
+    Allocator,
+    Framework,
+    Tensor,
+    Wanted,
+    unsupported_dtype,
+)
 
 NUMPY_DTYPES = {ours: np.dtype(getattr(ml_dtypes, name, name)) for ours, name in DTYPES.items()}
 _OUR_DTYPES = {dtype: ours for ours, dtype in NUMPY_DTYPES.items()}
@@ -29,16 +36,8 @@ class NumPy(Framework):
         dtype = _OUR_DTYPES[value.dtype]
         return Tensor(address, dtype, value.shape, strides, HOST, value, not read_only)
 
-    def new(
-        self,
-        name: str,
-        like: Tensor,
-        shape: tuple[int, ...],
-        dtype: str,
-        zeroed: bool,
-        stream: int | None,
-        allocate: Callable[[int], Tensor],
-    ) -> Tensor:
+    def new(self, wanted: Wanted, stream: int | None, allocate: Allocator) -> Tensor:
+        name, _, shape, dtype, zeroed = wanted
         try:
             array = (np.zeros if zeroed else np.empty)(shape, NUMPY_DTYPES[dtype])
         except (MemoryError, ValueError):

@@ -11,8 +11,10 @@ from hipkiln.errors import InputError
 from hipkiln.runtime.tensors.base import (
     DTYPES,
     HOST,
+    Allocator,
     StreamedFramework,
     Tensor,
+    Wanted,
     unsupported_dtype,
 )
 
@@ -44,16 +46,8 @@ class Torch(StreamedFramework):
         except RuntimeError as error:
             raise InputError(f"{name} is not a plain strided tensor: {error}") from None
 
-    def new(
-        self,
-        name: str,
-        like: Tensor,
-        shape: tuple[int, ...],
-        dtype: str,
-        zeroed: bool,
-        stream: int | None,
-        allocate: Callable[[int], Tensor],
-    ) -> Tensor:
+    def new(self, wanted: Wanted, stream: int | None, allocate: Allocator) -> Tensor:
+        _, like, shape, dtype, zeroed = wanted
         if like.device == HOST:
             make = like.value.new_zeros if zeroed else like.value.new_empty
             value = make(shape, dtype=_TORCH_DTYPES[dtype])

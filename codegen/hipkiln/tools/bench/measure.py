@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hipkiln.arches import find_arch
+from hipkiln.arches import Arch, find_arch
 from hipkiln.errors import InputError
 from hipkiln.ops.layout import ceil_div
 from hipkiln.ops.problem import Problem
@@ -54,7 +54,7 @@ def measure(
 
     with torch.cuda.device(library.device.index), torch.no_grad():
         copies = [{key: _on_device(value) for key, value in layout.items()} for _ in range(count)]
-        checker = _Checker(problem, copies[0])
+        checker = _Checker(problem, copies[0], arch)
         timings: list[Timing] = []
         replays: list[tuple[Timing, Callable[[], float]]] = []
         fastest_us = inf
@@ -108,8 +108,8 @@ def _call(function: Callable[..., Any], extra: Given, given: Given) -> Any:
 class _Checker:
     """Judges a sample of our first result against float64, and all of any other against that."""
 
-    def __init__(self, problem: Problem, given: Given) -> None:
-        self._judge = import_module(f"hipkiln.ops.{problem.op}.trial").judge
+    def __init__(self, problem: Problem, given: Given, arch: Arch) -> None:
+        self._judge = partial(import_module(f"hipkiln.ops.{problem.op}.trial").judge, arch=arch)
         self._given = given
         self._trusted: Any = None
         # FP8 attention rounds its weights to three bits, and each tiling rounds them differently.

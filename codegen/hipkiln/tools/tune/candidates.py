@@ -9,8 +9,9 @@ from hipkiln.arches import find_arch
 from hipkiln.errors import InputError, UnsupportedError
 from hipkiln.ops.base import Instance
 from hipkiln.ops.problem import Problem
-from hipkiln.runtime.dispatcher import Dispatcher, Planned
+from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Device
+from hipkiln.runtime.structs import Planned
 from hipkiln.tools.explain import fields_of
 
 _SPLITS = (2, 3, 4, 6, 8, 16, 32)
