@@ -62,7 +62,7 @@ def test_winners_join_the_default_set_of_their_arch(matrix):
 def test_the_last_table_counts(matrix):
     path = matrix(ROW)
     path.write_text(MATRIX.replace('.jsonl"', '.jsonl", b.jsonl'))
-    path.with_name("b.jsonl").write_text(table_text([finding(FLAGS, None)]))
+    path.with_name("b.jsonl").write_text(table_text([finding(f"{FLAGS} --batch=1", None)]))
     assert [each.instance for each in select(path).tuning.findings] == [None]
 
 
@@ -102,7 +102,10 @@ def row(**change):
         (row()[:-9], ":2: "),
         (row(splits=0), ":2: splits must be from 1 to 1024"),
         (row(splits="1); x("), ":2: splits cannot be"),
-        (row(extra=1), ":2: a row has the keys"),
+        (row(extra=1), ":2: unknown key 'extra'"),
+        (row().replace('"splits": 1, ', ""), ":2: this row lacks splits"),
+        ("# Tuned on Monday", ":1: each line must be one JSON object"),
+        ('{"format_version": 0}', ":1: a tuning table starts with"),
         ("[" * 100_000, ":1: "),
         (" " * (17 << 20), "over the limit"),
     ],

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
 from hipkiln.arches import ARCHES, Arch
-from hipkiln.errors import InputError
+from hipkiln.errors import InputError, suggest
 from hipkiln.matrix.expand import make_instance
 from hipkiln.ops import OPS
 from hipkiln.ops.base import Axis, Instance, Unworkable
@@ -102,8 +102,11 @@ def read_table(path: Path) -> dict[int, Finding]:
                 _check_version(json.loads(line))
             else:
                 findings[number] = _finding(json.loads(line))
+        except json.JSONDecodeError as error:
+            cause = f"each line must be one JSON object; at column {error.colno}: {error.msg}"
+            raise InputError(f"{path}:{number}: {cause}") from None
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}:{number}: {getattr(error, 'msg', error)}") from None
+            raise InputError(f"{path}:{number}: {error}") from None
     return findings
 
 
@@ -127,7 +130,8 @@ def winners(paths: Iterable[Path], arches: Iterable[Arch]) -> tuple[list[Winner]
         try:
             if row.instance and (row.device, row.instance) in wrong:
                 raise Unworkable("it gave a wrong result for another problem")
-            usable[row.device, row.flags] = Winner(row, row.resolve(), place)
+            instance = row.resolve()
+            usable[row.device, row.problem] = Winner(row, instance, place)
         except Unworkable as reason:
             warnings.append(f"{place}: ignoring the row of {row.instance}: {reason}; tune again")
     return list(usable.values()), warnings
@@ -135,7 +139,7 @@ def winners(paths: Iterable[Path], arches: Iterable[Arch]) -> tuple[list[Winner]
 
 def _check_version(header: Any) -> None:
     version = header.get("format_version") if isinstance(header, dict) else None
-    if type(version) is not int:
+    if type(version) is not int or version < 1:
         raise ValueError(f'a tuning table starts with {{"format_version": {FORMAT_VERSION}}}')
     if version > FORMAT_VERSION:
         raise ValueError(
@@ -145,8 +149,13 @@ def _check_version(header: Any) -> None:
 
 
 def _finding(values: Any) -> Finding:
-    if not isinstance(values, dict) or values.keys() != _TYPES.keys():
+    if not isinstance(values, dict):
         raise ValueError(f"a row has the keys {', '.join(_TYPES)}")
+    for key in values:
+        if key not in _TYPES:
+            raise ValueError(f"unknown key {key!r}; {suggest(key, _TYPES)}")
+    if missing := [key for key in _TYPES if key not in values]:
+        raise ValueError(f"this row lacks {', '.join(missing)}")
     if type(values["median_us"]) is int:
         values["median_us"] = float(str(values["median_us"]))
     for field in fields(Finding):
