@@ -1,18 +1,26 @@
 """Where libraries are: in a folder, in a folder of folders, or in a wheel from `hipkiln pack`."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from hipkiln.manifest import FILE_NAME, Manifest
+from hipkiln.errors import LibraryError
+from hipkiln.manifest import FILE_NAME, BuiltInstance, Manifest
 
 GROUP = "hipkiln.libraries"  # The entry point that marks a wheel, and names its package.
 FOLDER = "library"  # Within that package.
 
 
+class Found(NamedTuple):
+    folder: Path
+    manifest: Manifest
+
+
 def locate(folder_or_name: str | os.PathLike[str]) -> Path:
     """A string with no slash names an installed wheel, unless it leads to a library itself."""
     folder = Path(folder_or_name).absolute()
-    if not isinstance(folder_or_name, str) or "/" in folder_or_name or _library_folders(folder):
+    if not isinstance(folder_or_name, str) or "/" in folder_or_name or library_folders(folder):
         return folder
     from importlib.metadata import distributions  # Slow to import.
 
@@ -24,10 +32,33 @@ def locate(folder_or_name: str | os.PathLike[str]) -> Path:
 
 def manifests(folder: Path) -> dict[Path, Manifest]:
     """Of the library in the folder, or else of each library directly inside it."""
-    return {path: Manifest.read(path) for path in _library_folders(folder) or [folder]}
+    return {path: Manifest.read(path) for path in library_folders(folder) or [folder]}
 
 
-def _library_folders(folder: Path) -> list[Path]:
+def by_arch(folder: Path) -> dict[str, Found]:
+    """The one library for each arch, in a library or a folder of them."""
+    found: dict[str, Found] = {}
+    for path, manifest in manifests(folder).items():
+        for arch in manifest.arches:
+            if arch in found:
+                raise LibraryError(
+                    f"{folder} holds several libraries for {arch}: {found[arch].folder.name} and "
+                    f"{path.name}; name one of them, or keep only one"
+                )
+            found[arch] = Found(path, manifest)
+    return found
+
+
+def instances(libraries: Mapping[str, Found]) -> list[BuiltInstance]:
+    return [
+        instance
+        for arch, library in libraries.items()
+        for instance in library.manifest.instances
+        if instance.arch == arch
+    ]
+
+
+def library_folders(folder: Path) -> list[Path]:
     if (folder / FILE_NAME).exists():
         return [folder]
     return [file.parent for file in sorted(folder.glob(f"[!.]*/{FILE_NAME}"))]

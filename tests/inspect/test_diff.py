@@ -76,7 +76,7 @@ def test_generated_folders_plan_with_their_own_dispatchers(hipkiln, make):
     rows.write_text(rows.read_text().replace("DTYPE_BF16", "DTYPE_FP16"))
     assert re.search(r"llama70b +attn_\w+ +not served", hipkiln("diff", before, after))
     rows.write_text("not C")
-    assert "does not compile" in hipkiln("diff", before, after, status=1)
+    assert "rows.c failed to compile" in hipkiln("diff", before, after, status=1)
 
 
 def test_bad_input(hipkiln, make, old, tmp_path):

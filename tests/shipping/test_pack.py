@@ -3,6 +3,7 @@
 import base64
 import csv
 import hashlib
+import json
 import sys
 import zipfile
 from dataclasses import replace
@@ -49,6 +50,24 @@ def test_a_folder_of_libraries_packs_as_one(site, monkeypatch):
     assert Path(folder.strip(), "gfx950/hipkiln-config.cmake").exists()
 
 
+def test_commands_take_a_wheels_name_or_a_folder_of_libraries(site, farm, monkeypatch):
+    monkeypatch.syspath_prepend(site)
+
+    def report(*arguments):
+        return json.loads(hipkiln(*arguments, "--json"))
+
+    assert [each["arch"] for each in report("inspect", "acme-kernels")] == ["gfx942", "gfx950"]
+    verified = report("verify", "acme-kernels")["instances"]
+    assert [each["device"] for each in verified] == ["emulator:gfx942", "emulator:gfx950"]
+    assert report("diff", farm, "acme-kernels")["unchanged"] == 2
+    [added] = report("diff", "hipkiln-kernels", farm)["instances"]
+    assert added["status"] == "added" and added["name"].endswith("gfx950")
+    problem = ("attention", "--head-dim=64", "--seqlen-q=20", "--library=acme-kernels")
+    assert report("run", *problem)["passed"]
+    assert report("explain", *problem, "--arch=gfx950")["launches"][0]["kernel"] == added["name"]
+    assert "for gfx1151" in hipkiln("explain", *problem, "--arch=gfx1151", status=1)
+
+
 def test_a_library_of_the_same_name_comes_first_but_no_other_folder(
     site, farm, tmp_path, monkeypatch
 ):
@@ -93,7 +112,8 @@ def test_what_would_not_load_is_not_packed(farm, tmp_path):
 
     assert "cannot read" in refusal(tmp_path)
     a, b = (shipped_copy(farm / "gfx942", tmp_path / name) for name in "ab")
-    assert "several libraries for gfx942" in refusal(tmp_path)
+    assert "several libraries for gfx942: a and b" in refusal(tmp_path)
+    assert "several libraries for gfx942" in hipkiln("verify", tmp_path, status=2)
     manifest = Manifest.read(b)
     (b / "manifest.json").write_text(replace(manifest, host_platform="linux-s390x").to_json())
     assert "built on linux-s390x and on" in refusal(tmp_path)

@@ -1,17 +1,15 @@
 """The selectors that every command which reads a matrix shares."""
 
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from hipkiln.arches import ARCHES, find_arch
+from hipkiln.arches import ARCHES
 from hipkiln.errors import InputError
 
 if TYPE_CHECKING:
-    from hipkiln.manifest import BuiltInstance
     from hipkiln.matrix import Selection
     from hipkiln.overlay import Overlay
 
@@ -105,21 +103,3 @@ def native_arches() -> list[str]:
     for name in sorted(present - ARCHES.keys()):
         click.echo(f"warning: hipkiln has no kernels for this machine's {name}", err=True)
     return sorted(present & ARCHES.keys())
-
-
-def narrow(
-    instances: list["BuiltInstance"], arches: tuple[str, ...], filters: tuple[str, ...]
-) -> list["BuiltInstance"]:
-    """Those of a library's instances that `--arch` and `--filter` keep."""
-    words = {name.lower() for name in arches}
-    wanted = {find_arch(name).name for name in words - {"all", "native"}}
-    wanted.update(native_arches() if "native" in words else ())
-    kept = [
-        instance
-        for instance in instances
-        if not words or "all" in words or instance.arch in wanted
-        if not filters or any(fnmatchcase(instance.name, pattern) for pattern in filters)
-    ]
-    if not kept:
-        raise InputError("no instance of the library matches --arch and --filter")
-    return kept

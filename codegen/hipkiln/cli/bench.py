@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from hipkiln.cli._libraries import LIBRARY_OPTION
 from hipkiln.cli._workloads import over_workloads
 from hipkiln.errors import InputError
 from hipkiln.ops.problem import Problem
@@ -61,14 +62,7 @@ command = over_workloads(
     "bench",
     _bench,
     [
-        click.Option(
-            ["-l", "--library", "folder"],
-            type=click.Path(path_type=Path),
-            default="lib",
-            envvar="HIPKILN_LIBRARY",
-            metavar="DIR",
-            help="A built library; by default $HIPKILN_LIBRARY, else ./lib.",
-        ),
+        LIBRARY_OPTION,
         click.Option(["--device"], envvar="HIPKILN_DEVICE", help="hip:0 or cuda:0."),
         click.Option(["--no-peers"], is_flag=True, help="Time hipkiln alone."),
         click.Option(

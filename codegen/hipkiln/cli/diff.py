@@ -5,12 +5,13 @@ from pathlib import Path
 
 import click
 
+from hipkiln.cli._libraries import LIBRARY
 from hipkiln.errors import InputError
 
 
 @click.command("diff")
-@click.argument("old", type=click.Path(path_type=Path))
-@click.argument("new", type=click.Path(path_type=Path))
+@click.argument("old", type=LIBRARY)
+@click.argument("new", type=LIBRARY)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
 def command(old: Path, new: Path, as_json: bool, markdown: bool) -> None:
@@ -18,7 +19,8 @@ def command(old: Path, new: Path, as_json: bool, markdown: bool) -> None:
 
     Shows the instances added, removed and changed, and the standard shapes that now go to another
     instance. For libraries it also shows registers, spills and loop lengths. It runs both sides'
-    dispatchers, so compare only folders that you trust.
+    dispatchers, so compare only folders that you trust. A folder of libraries, or an installed
+    wheel's name, counts as one library.
 
     \b
     Example:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hipkiln.arches import Arch, find_arch
+from hipkiln.cli._libraries import LIBRARY
 from hipkiln.cli._options import native_arches, select
 from hipkiln.cli._workloads import over_workloads
 from hipkiln.errors import InputError
@@ -41,7 +42,7 @@ def _explain(
       hipkiln explain gemm --arch gfx942 --m 16 --n 7168 --k 2048
       hipkiln explain --library lib --log calls.log
     """
-    from hipkiln.manifest import Manifest
+    from hipkiln import installed
     from hipkiln.runtime.drivers import gpus
     from hipkiln.runtime.target import open_dispatcher
     from hipkiln.tools.explain import dispatcher_for, explain
@@ -50,9 +51,11 @@ def _explain(
     if folder and (matrix or sets):
         raise InputError("--library does not go with --matrix or --set")
     if folder:
-        manifest = Manifest.read(folder)
-        arch = _choose_arch(arch_name, manifest.arches)
-        dispatcher = open_dispatcher(folder, manifest)
+        libraries = installed.by_arch(folder)
+        arch = _choose_arch(arch_name, list(libraries))
+        # For an arch that none was built for, any of them says so.
+        library = libraries.get(arch.name) or next(iter(libraries.values()))
+        dispatcher = open_dispatcher(*library)
     else:
         selection = select(matrix, sets, [arch_name] if arch_name else [], [])
         instances = selection.instances
@@ -137,17 +140,20 @@ def _report(explanation: "Explanation", arch: Arch, compute_units: int) -> dict[
     }
 
 
-_PATH = click.Path(path_type=Path)
-
 command = over_workloads(
     "explain",
     _explain,
     [
         click.Option(
-            ["-l", "--library", "folder"], type=_PATH, metavar="DIR", help="Ask a library."
+            ["-l", "--library", "folder"],
+            type=LIBRARY,
+            metavar="DIR",
+            help="Ask a library, a folder of them, or an installed wheel by its name.",
         ),
         click.Option(
-            ["--matrix"], type=_PATH, help="By default ./instances.yaml, else the shipped one."
+            ["--matrix"],
+            type=click.Path(path_type=Path),
+            help="By default ./instances.yaml, else the shipped one.",
         ),
         click.Option(["--set", "sets"], multiple=True, metavar="NAME", help="A set of the matrix."),
         click.Option(["--arch", "arch_name"], help="By default the only one, or that of the GPU."),

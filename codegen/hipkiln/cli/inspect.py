@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from hipkiln.cli._options import narrow
+from hipkiln.cli._libraries import LIBRARY, narrow
 from hipkiln.cli._progress import progress_bar
 from hipkiln.errors import InputError
 
 
 @click.command("inspect")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=LIBRARY)
 @click.option("--arch", "arches", multiple=True, metavar="ARCH", help="Only this arch. Repeatable.")
 @click.option("--filter", "filters", multiple=True, metavar="GLOB", help="Only these. Repeatable.")
 @click.option("--listing", is_flag=True, help="List the hot loop of one instance.")
@@ -33,25 +33,26 @@ def command(
 
     Shows registers, spills, LDS, occupancy and the hot loop's instructions: counts, not speeds. For
     a single instance it draws that loop. The exit status is 1 if a barrier can be reached with an
-    LDS store pending.
+    LDS store pending. DIR may also be a folder of libraries, or an installed wheel's name.
 
     \b
     Example:
       hipkiln inspect lib --filter '*bf16_d128*gfx942' --listing
     """
-    from hipkiln.manifest import Manifest
+    from hipkiln import installed
     from hipkiln.tools.inspect import inspect, text
 
-    manifest = Manifest.read(folder)
-    instances = narrow(manifest.instances, arches, filters)
+    libraries = installed.by_arch(folder)
+    instances = narrow(installed.instances(libraries), arches, filters)
     single = len(instances) == 1
     if listing and not single:
         raise InputError(f"--listing is for one instance, not {len(instances)}; add --filter")
 
+    with_banks = single if banks is None else banks
     reports = []
     with progress_bar("inspecting") as progress:
         for instance in instances:
-            reports.append(inspect(folder, manifest, instance, single if banks is None else banks))
+            reports.append(inspect(*libraries[instance.arch], instance, with_banks))
             progress(len(reports), len(instances))
     if as_json:
         click.echo(json.dumps([report.to_json(listing) for report in reports], indent=2))

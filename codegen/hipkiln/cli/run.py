@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from hipkiln.cli._devices import DEVICE_HELP, default_device, evidence
+from hipkiln.cli._libraries import LIBRARY_OPTION
 from hipkiln.cli._problems import per_op
 from hipkiln.ops.problem import Problem
 
@@ -20,11 +21,12 @@ def _run(problem: Problem, folder: Path, device: str | None, as_json: bool) -> N
       hipkiln run attention --library lib --seqlen-q 300 --causal
       hipkiln run gemm --library lib --m 16 --n 512 --k 1024
     """
-    from hipkiln.manifest import Manifest
+    from hipkiln.installed import manifests
     from hipkiln.runtime.library import load
     from hipkiln.tools.trial import attempt
 
-    library = load(folder, device or default_device(Manifest.read(folder).arches))
+    arches = [arch for manifest in manifests(folder).values() for arch in manifest.arches]
+    library = load(folder, device or default_device(arches))
     outcome = attempt(library, problem)
     where = str(library.device)
     if as_json:
@@ -52,14 +54,7 @@ command = per_op(
     "run",
     _run,
     [
-        click.Option(
-            ["-l", "--library", "folder"],
-            type=click.Path(path_type=Path),
-            default="lib",
-            envvar="HIPKILN_LIBRARY",
-            metavar="DIR",
-            help="A built library; by default $HIPKILN_LIBRARY, else ./lib.",
-        ),
+        LIBRARY_OPTION,
         click.Option(["--device"], envvar="HIPKILN_DEVICE", help=DEVICE_HELP),
         click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
     ],

@@ -2,13 +2,14 @@
 
 import json
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from hipkiln.cli._devices import DEVICE_HELP, default_device, evidence
-from hipkiln.cli._options import narrow
+from hipkiln.cli._libraries import LIBRARY, narrow
 from hipkiln.cli._progress import progress_bar
 from hipkiln.errors import InputError
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @click.command("verify")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=LIBRARY)
 @click.option("--device", envvar="HIPKILN_DEVICE", help=DEVICE_HELP)
 @click.option("--arch", "arches", multiple=True, metavar="ARCH", help="Only this arch. Repeatable.")
 @click.option("--filter", "filters", multiple=True, metavar="GLOB", help="Only these. Repeatable.")
@@ -39,23 +40,28 @@ def command(
     """Check every instance of a library against float64.
 
     Each is tried at its own tile edges, with each layout and feature that it serves. A failing case
-    is printed as a command that runs it again, and the exit status is then 1.
+    is printed as a command that runs it again, and the exit status is then 1. DIR may also be a
+    folder of libraries, or an installed wheel's name.
 
     \b
     Example:
       hipkiln verify lib --filter '*bf16*'
     """
-    from hipkiln.manifest import Manifest
+    from hipkiln import installed
     from hipkiln.tools.verify import verify
 
-    manifest = Manifest.read(folder)
-    instances = narrow(manifest.instances, arches, filters)
+    libraries = installed.by_arch(folder)
+    instances = narrow(installed.instances(libraries), arches, filters)
     devices, unchecked = _place(folder, instances, device)
     placed = [(each, devices[each.arch]) for each in instances if each.arch in devices]
+    runs = [
+        verify(*libraries[arch], [pair for pair in placed if pair[0].arch == arch], jobs, resume)
+        for arch in devices
+    ]
 
     verdicts: list[Verdict] = []
     with progress_bar("verifying") as progress:
-        for verdict in verify(folder, manifest, placed, jobs, resume):
+        for verdict in chain.from_iterable(runs):
             verdicts.append(verdict)
             progress(len(verdicts), len(placed))
             for failure in [] if as_json else verdict.failures:

@@ -35,21 +35,22 @@ def build(
     origins: Mapping[str, str] | None = None,
     jobs: int | None = None,
     toolchain: str = "auto",
+    compilers: Compilers | None = None,
     launcher: Sequence[str] = (),
     progress: runner.Progress | None = None,
     on_wait: Callable[[], None] | None = None,
 ) -> BuildResult:
     """Makes `folder` a library of these instances. If that fails, it stays the library it was.
 
-    `origins` gives each instance's matrix line, for errors. `on_wait` is called if another build
-    holds the folder.
+    `origins` gives each instance's matrix line, for errors. `compilers` saves looking for them
+    again. `on_wait` is called if another build holds the folder.
     """
-    compilers = Compilers()
+    compilers = compilers or Compilers()
     arches = {instance.arch.name: instance.arch for instance in instances}
     choices = {name: compilers.choose(arch, toolchain) for name, arch in arches.items()}
     sources = _sources(instances, tuning, overlay)
     includes = Includes(sources)
-    dispatcher_steps = dispatcher_steps_of(sources, compilers.host)
+    dispatcher_steps = _dispatcher_steps(sources, compilers.host)
     kernel_steps = {}
     for instance in instances:
         source = render.instance_source(instance)
@@ -73,7 +74,7 @@ def build(
             used = {i.name: choices[i.arch.name].compiler for i in instances}
             raise _failure(report, origins or {}, used)
         source_root, stored_sources = _add_sources(publisher, sources)
-        dispatcher = _add_dispatcher(publisher, work / dispatcher_steps[-1].output)
+        dispatcher = _add_dispatcher(publisher, (work / dispatcher_steps[-1].output).read_bytes())
         built = [
             _add_instance(publisher, i, kernel_steps[i.name], choices[i.arch.name].compiler)
             for i in instances
@@ -96,21 +97,37 @@ def build(
     )
 
 
-def build_dispatcher(instances: Sequence[Instance], folder: Path, tuning: Tuning = UNTUNED) -> Path:
-    """Compiles no kernel, only the shared library that plans for them, with hipkiln.h beside it."""
+def build_dispatcher(
+    instances: Sequence[Instance],
+    folder: Path,
+    tuning: Tuning = UNTUNED,
+    *,
+    ahead_of: Path | None = None,
+) -> Path:
+    """Compiles no kernel, only the shared library that plans for them, with hipkiln.h beside it.
+
+    `ahead_of` is a library whose next build then has only its own rows left to compile.
+    """
     sources = _sources(instances, tuning)
-    all_steps = dispatcher_steps_of(sources, Compilers().host)
-    needed = {path: sources[path] for s in all_steps[:-1] for path in s.inputs}
-    with publishing(folder) as publisher, TemporaryDirectory(dir=publisher.private) as temporary:
+    with TemporaryDirectory() as temporary:
+        content = compile_dispatcher(sources, ahead_of or Path(temporary))
+    with publishing(folder) as publisher:
         publisher.add_unhashed(HEADER, sources[HEADER_SOURCE].encode())
-        work = Path(temporary)
-        tree.sync(work, needed)
-        report = runner.run(all_steps, work, publisher.lock, jobs=None, progress=None)
-        if not report.succeeded:
-            raise _failure(report, {}, {})
-        dispatcher = _add_dispatcher(publisher, work / all_steps[-1].output)
+        dispatcher = _add_dispatcher(publisher, content)
         publisher.publish()
     return folder / dispatcher.path
+
+
+def compile_dispatcher(sources: Mapping[str, str], library: Path) -> bytes:
+    """Works in the library's private folder, and publishes nothing."""
+    all_steps = _dispatcher_steps(sources, Compilers().host)
+    needed = {path: sources[path] for step in all_steps[:-1] for path in step.inputs}
+    with publishing(library) as publisher:
+        tree.sync(publisher.private, needed)
+        report = runner.run(all_steps, publisher.private, publisher.lock, jobs=None, progress=None)
+        if not report.succeeded:
+            raise _failure(report, {}, {})
+        return (publisher.private / all_steps[-1].output).read_bytes()
 
 
 def _sources(
@@ -120,7 +137,7 @@ def _sources(
     return dict(sorted(sources.items()))
 
 
-def dispatcher_steps_of(sources: Mapping[str, str], host: HostCompiler) -> list[Step]:
+def _dispatcher_steps(sources: Mapping[str, str], host: HostCompiler) -> list[Step]:
     includes = Includes(sources)
     files = [path for path in sources if path.startswith("dispatch/") and path.endswith(".c")]
     return steps.dispatcher([[path, *includes.of(path)] for path in files], host)
@@ -149,8 +166,8 @@ def _add_sources(
     }
 
 
-def _add_dispatcher(publisher: Publisher, file: Path) -> StoredFile:
-    return publisher.add_hashed("libhipkiln", ".so", file.read_bytes())
+def _add_dispatcher(publisher: Publisher, content: bytes) -> StoredFile:
+    return publisher.add_hashed("libhipkiln", ".so", content)
 
 
 def _add_instance(

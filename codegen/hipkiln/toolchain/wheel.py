@@ -6,7 +6,6 @@ import hashlib
 import io
 import re
 import zipfile
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -42,7 +41,7 @@ def pack(folder: Path, output: Path, name: str, version: str) -> Path:
         raise InputError(f"{version!r} is not a version such as 1.2, 1.2rc1 or 1.2+gfx942")
     libraries = installed.manifests(folder)
     tag = f"py3-none-{re.sub('[-.]', '_', _platform(folder, libraries))}"
-    arches = ", ".join(_arches(folder, libraries))
+    arches = ", ".join(sorted(installed.by_arch(folder)))
     about = f"{module}-{version}.dist-info"
     texts = {
         f"{module}/__init__.py": _MODULE.format(name=name),
@@ -79,13 +78,6 @@ def _platform(folder: Path, libraries: Mapping[Path, Manifest]) -> str:
             f"{folder} holds libraries built on {first} and on {others[0]}; a wheel serves one"
         )
     return first
-
-
-def _arches(folder: Path, libraries: Mapping[Path, Manifest]) -> list[str]:
-    counts = Counter(arch for manifest in libraries.values() for arch in manifest.arches)
-    if repeated := [arch for arch, count in counts.items() if count > 1]:
-        raise LibraryError(f"{folder} holds several libraries for {repeated[0]}; keep one of them")
-    return sorted(counts)
 
 
 def _contents(library: Path, manifest: Manifest) -> Iterator[tuple[str, bytes]]:

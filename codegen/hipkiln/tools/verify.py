@@ -33,9 +33,7 @@ class Verdict:
     device: str
     cases: int
     failures: list[Failure]
-    resumed: bool = (
-        False  # It passed in an earlier run, and nothing that it depends on has changed.
-    )
+    resumed: bool = False  # It passed in an earlier run, and nothing has changed since.
 
 
 def verify(
@@ -59,9 +57,7 @@ def verify(
         for instance, device in placed:
             cases = list(OPS[instance.op].edge_cases(instance.name, instance.axes))
             own = instance.code_object.sha256, manifest.sources[instance.source].sha256
-            record = (
-                passed / hashlib.sha256(repr((shared, own, device, cases)).encode()).hexdigest()
-            )
+            record = passed / _digest(shared, own, device, cases)
             instance.code_object.read(folder)
             if resume and record.exists():
                 yield Verdict(instance.name, device, len(cases), [], resumed=True)
@@ -81,7 +77,11 @@ def verify(
 def _digest_of_shared_files(manifest: Manifest) -> str:
     own = {instance.source for instance in manifest.instances}
     shared = [file.sha256 for path, file in manifest.sources.items() if path not in own]
-    return hashlib.sha256(repr((__version__, shared)).encode()).hexdigest()
+    return _digest(__version__, shared)
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 @cache

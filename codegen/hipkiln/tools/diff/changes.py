@@ -86,10 +86,11 @@ def _changes(old: Side, new: Side) -> Iterator[Change]:
 
 def _reroutes(old: Side, new: Side) -> Iterator[Reroute]:
     for arch in map(find_arch, sorted(old.arches & new.arches)):
+        dispatchers = [side.dispatcher(arch.name) for side in (old, new)]
         for op in OPS:
             for suite in import_module(f"hipkiln.ops.{op}.workloads").SUITES.values():
                 for shape, problem in suite.items():
-                    before, after = (_route(s.dispatcher, problem, arch) for s in (old, new))
+                    before, after = (_route(each, problem, arch) for each in dispatchers)
                     if before != after:
                         yield Reroute(arch.name, op, shape, before, after)
 

@@ -4,19 +4,17 @@ import hashlib
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from hipkiln import tree
+from hipkiln import installed, tree
 from hipkiln.errors import BuildError, InputError
-from hipkiln.manifest import FILE_NAME, Manifest
 from hipkiln.render import shipped_sources
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.target import open_dispatcher
-from hipkiln.toolchain import runner
-from hipkiln.toolchain.builder import dispatcher_steps_of
-from hipkiln.toolchain.compilers import Compilers
+from hipkiln.toolchain.builder import compile_dispatcher
 from hipkiln.toolchain.includes import Includes
+from hipkiln.toolchain.publisher import HEADER_SOURCE
 from hipkiln.tools.inspect import inspect
 
 _SOURCE_FOLDERS = ("instances", "include", "dispatch")
@@ -41,16 +39,16 @@ class Side(ABC):
     def figures(self, name: str) -> Figures | None:
         """None if nothing was compiled."""
 
-    @property
     @abstractmethod
-    def dispatcher(self) -> Dispatcher: ...
+    def dispatcher(self, arch: str) -> Dispatcher: ...
 
 
 def open_side(folder: Path) -> Side:
-    if (folder / FILE_NAME).exists():
-        return _Library(folder)
-    if (folder / tree.LEDGER_NAME).exists():
+    libraries = installed.library_folders(folder)
+    if (folder / tree.LEDGER_NAME).exists() and libraries != [folder]:
         return _Generated(folder)
+    if libraries:
+        return _Library(folder)
     raise InputError(
         f"{folder} is neither a library nor a generated folder; "
         "`hipkiln build -o DIR` makes the one, and `hipkiln generate -o DIR` the other"
@@ -58,16 +56,19 @@ def open_side(folder: Path) -> Side:
 
 
 class _Library(Side):
+    """Or a folder of libraries."""
+
     kind = "library"
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._manifest = folder, Manifest.read(folder)
-        self._instances = {each.name: each for each in self._manifest.instances}
-        self.arches = set(self._manifest.arches)
+        self._libraries = installed.by_arch(folder)
+        self._instances = {each.name: each for each in installed.instances(self._libraries)}
+        self.arches = set(self._libraries)
         self.digests = {name: each.code_object.sha256 for name, each in self._instances.items()}
 
     def figures(self, name: str) -> Figures:
-        report = inspect(self._folder, self._manifest, self._instances[name])
+        instance = self._instances[name]
+        report = inspect(*self._libraries[instance.arch], instance)
         loop = report.loop
         return Figures(
             report.vector_registers,
@@ -78,9 +79,8 @@ class _Library(Side):
             round(loop.non_matrix_per_mflop) if loop else None,
         )
 
-    @cached_property
-    def dispatcher(self) -> Dispatcher:
-        return open_dispatcher(self._folder, self._manifest)
+    def dispatcher(self, arch: str) -> Dispatcher:
+        return open_dispatcher(*self._libraries[arch])
 
 
 class _Generated(Side):
@@ -94,7 +94,7 @@ class _Generated(Side):
             for file in sorted((folder / name).rglob("[!.]*"))
             if file.suffix in _SOURCE_SUFFIXES
         }
-        if "dispatch/hipkiln.h" not in self._sources:  # It was generated with --no-headers.
+        if HEADER_SOURCE not in self._sources:  # It was generated with --no-headers.
             self._sources = shipped_sources() | self._sources
         includes = Includes(self._sources)
         hashes = {path: _digest(text) for path, text in self._sources.items()}
@@ -108,19 +108,19 @@ class _Generated(Side):
     def figures(self, name: str) -> None:
         return None
 
+    def dispatcher(self, arch: str) -> Dispatcher:
+        return self._dispatcher
+
     @cached_property
-    def dispatcher(self) -> Dispatcher:
+    def _dispatcher(self) -> Dispatcher:
         """Compiled from the folder's own sources, so that a change of rules shows too."""
-        steps = dispatcher_steps_of(self._sources, Compilers().host)
-        needed = {path: self._sources[path] for step in steps[:-1] for path in step.inputs}
-        with TemporaryDirectory() as temporary, TemporaryFile() as lock:
-            work = Path(temporary)
-            tree.sync(work, needed)
-            report = runner.run(steps, work, lock.fileno(), jobs=None, progress=None)
-            if not report.succeeded:
-                printed = "".join(report.printed[name] for name in report.failed)
-                raise BuildError(f"the dispatcher of {self._folder} does not compile:\n{printed}")
-            return Dispatcher(work / steps[-1].output, self._sources["dispatch/hipkiln.h"])
+        with TemporaryDirectory() as temporary:
+            file = Path(temporary, "dispatcher.so")
+            try:
+                file.write_bytes(compile_dispatcher(self._sources, Path(temporary)))
+            except BuildError as error:
+                raise BuildError(f"in {self._folder}, {error}") from None
+            return Dispatcher(file, self._sources[HEADER_SOURCE])
 
 
 def _digest(text: str) -> str:

@@ -1,0 +1,53 @@
+"""How commands name a built library: its folder, a folder of libraries, or a wheel's name."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hipkiln.arches import find_arch
+from hipkiln.cli._options import native_arches
+from hipkiln.errors import InputError
+
+if TYPE_CHECKING:
+    from hipkiln.manifest import BuiltInstance
+
+
+class _LibraryType(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        from hipkiln.installed import locate
+
+        given, found = Path(value), locate(value)
+        return given if found == given.absolute() else found
+
+
+LIBRARY = _LibraryType()
+
+LIBRARY_OPTION = click.Option(
+    ["-l", "--library", "folder"],
+    type=LIBRARY,
+    default="lib",
+    envvar="HIPKILN_LIBRARY",
+    metavar="DIR",
+    help="A library, a folder of them, or a wheel's name; by default $HIPKILN_LIBRARY, else ./lib.",
+)
+
+
+def narrow(
+    instances: Sequence["BuiltInstance"], arches: Sequence[str], filters: Sequence[str]
+) -> list["BuiltInstance"]:
+    """Those of a library's instances that `--arch` and `--filter` keep."""
+    words = {name.lower() for name in arches}
+    wanted = {find_arch(name).name for name in words - {"all", "native"}}
+    wanted.update(native_arches() if "native" in words else ())
+    kept = [
+        instance
+        for instance in instances
+        if not words or "all" in words or instance.arch in wanted
+        if not filters or any(fnmatchcase(instance.name, pattern) for pattern in filters)
+    ]
+    if not kept:
+        raise InputError("no instance of the library matches --arch and --filter")
+    return kept
