@@ -9,6 +9,7 @@ import pytest
 
 import hipkiln
 from hipkiln import InputError, UnsupportedError
+from hipkiln.manifest import Manifest
 from integrations.helpers import EXAMPLES, assert_right
 
 NOTICE = "compiling kernels on first use"
@@ -63,7 +64,7 @@ def test_processes_that_start_together_compile_once_after_one_was_killed(own_cac
 
     said = [finish(process)[1] for process in [start("-c", DECODE) for _ in range(3)]]
     assert sorted(text.count(NOTICE) for text in said) == [0, 0, 1]
-    [instance] = hipkiln.load().manifest.instances
+    [instance] = Manifest.read(hipkiln.load().folder).instances
     assert instance.axes["pipeline"] == "split_kv"
     log = (own_cache / ".hipkiln-build/.ninja_log").read_text()
     assert log.count(f"{instance.name}.co") == 1
@@ -72,6 +73,21 @@ def test_processes_that_start_together_compile_once_after_one_was_killed(own_cac
     (own_cache / instance.code_object.path).write_bytes(b"")
     next(own_cache.parent.glob("planner/*.so")).unlink()
     assert_right(hipkiln.load().attention(*qkv()), *qkv())
+
+
+def test_the_cache_may_be_deleted_under_a_running_process(own_cache, tmp_path):
+    lib = hipkiln.load()
+    plan = lib.plan_attention(*qkv())
+    shutil.rmtree(tmp_path / "hipkiln")
+    assert_right(plan.run(), *qkv())
+    for queries in (2, 20):
+        assert_right(lib.attention(*qkv(queries)), *qkv(queries))
+
+    # A new planner leaves its objects to the first kernel's build, which compiles only its rows.
+    shutil.rmtree(tmp_path / "hipkiln/on-demand")
+    assert_right(hipkiln.load().attention(*qkv()), *qkv())
+    log = (own_cache / ".hipkiln-build/.ninja_log").read_text()
+    assert (log.count("planner.c.o"), log.count("attention/rows.c.o")) == (1, 2)
 
 
 def test_a_warm_cache_needs_no_jinja_yaml_or_framework(warm):
@@ -84,7 +100,7 @@ def test_the_cache_holds_an_ordinary_library_that_grows(warm, tmp_path, environm
     (tmp_path / "instances.yaml").write_text("This plays no part.")
     plans = [warm.plan_attention(*qkv(queries)) for queries in (1, 20)]
     names = {plan.launches[0].kernel for plan in plans}
-    assert len(names) == 2 and names <= {each.name for each in warm.manifest.instances}
+    assert len(names) == 2 and names <= {each.name for each in Manifest.read(warm.folder).instances}
     assert all(plan.launches[0].code_object.is_file() for plan in plans)
     assert_right(plans[1].run(), *qkv(20))
 

@@ -8,7 +8,7 @@ Jinja and YAML are imported only to compile.
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
@@ -18,20 +18,23 @@ from typing import Any
 from filelock import FileLock
 
 from hipkiln import __version__, toolchain
-from hipkiln.arches import Arch, find_arch
+from hipkiln.arches import find_arch
 from hipkiln.cache import cache_folder
 from hipkiln.errors import BuildError, InputError, LibraryError
 from hipkiln.manifest import Manifest, StoredFile, host_platform
 from hipkiln.runtime.arguments import stream_handle
-from hipkiln.runtime.dispatcher import Dispatcher, Planned
+from hipkiln.runtime.call import Planner, Prepared
+from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Driver
 from hipkiln.runtime.library import Library
-from hipkiln.runtime.plan import Plan
+from hipkiln.runtime.structs import Planned
 from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import framework_of
 from hipkiln.runtime.tensors.base import StreamedFramework
-from hipkiln.toolchain.compilers import Compilers
+from hipkiln.toolchain.compilers import Compiler, Compilers
 from hipkiln.toolchain.publisher import HEADER, name_hash
+
+_CACHE = "on-demand"
 
 
 class _NotLoaded(Exception):
@@ -54,10 +57,12 @@ class _Planner(Dispatcher):
 class _GrowingTarget(Target):
     def __init__(self, driver: Driver) -> None:
         self._arch = find_arch(driver.device.arch)
-        self._root = cache_folder("on-demand") / f"{self._arch}-{_fingerprint(self._arch)}"
-        with self._locked():
-            self._planner = self._open_planner()
+        self._compilers = Compilers()
+        fingerprint = _fingerprint(self._compilers.choose(self._arch).compiler)
+        self._root = cache_folder(_CACHE) / f"{self._arch}-{fingerprint}"
         folder = self._root / "library"
+        with self._locked():
+            self._planner = self._open_planner(folder)
         super().__init__(folder, _manifest_so_far(folder), driver, self._planner)
 
     def provide(self, names: Collection[str], may_compile: bool) -> None:
@@ -83,21 +88,24 @@ class _GrowingTarget(Target):
 
         _announce(self._root.parent)
         instances = default_instances(self._arch.name)
-        return toolchain.build([instances[name] for name in sorted(names)], self.folder).manifest
+        wanted = [instances[name] for name in sorted(names)]
+        return toolchain.build(wanted, self.folder, compilers=self._compilers).manifest
 
-    def _open_planner(self) -> _Planner:
+    def _open_planner(self, library: Path) -> _Planner:
         folder = self._root / "planner"
         whole = [file for file in folder.glob("*.so") if name_hash(file.read_bytes()) in file.name]
         if not whole or not (folder / HEADER).exists():
             from hipkiln.integrations.shipped import default_set
 
-            shipped = default_set(self._arch.name)
-            whole = [toolchain.build_dispatcher(shipped.instances, folder, shipped.tuning)]
+            rows = default_set(self._arch.name)
+            file = toolchain.build_dispatcher(rows.instances, folder, rows.tuning, ahead_of=library)
+            whole = [file]
         return _Planner(whole[0], (folder / HEADER).read_text())
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
         """Against threads and processes alike. The kernel frees the lock of one that is killed."""
+        cache_folder(_CACHE)  # The user may have deleted it since.
         try:
             self._root.mkdir(exist_ok=True)
             with FileLock(self._root / "lock"):
@@ -107,7 +115,7 @@ class _GrowingTarget(Target):
 
 
 class OnDemandLibrary(Library):
-    """Its `folder` and `manifest` are those of the instances compiled so far."""
+    """Its `folder` holds the instances compiled so far."""
 
     _target: _GrowingTarget
 
@@ -115,8 +123,8 @@ class OnDemandLibrary(Library):
         super().__init__(_GrowingTarget(driver))
 
     def _plan(
-        self, plan: Callable[..., Plan], operands: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> Plan:
+        self, plan: Planner, operands: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Prepared:
         while True:
             try:
                 return plan(self._target, *operands, keywords)
@@ -161,9 +169,8 @@ def _announce(folder: Path) -> None:
     )
 
 
-def _fingerprint(arch: Arch) -> str:
+def _fingerprint(compiler: Compiler) -> str:
     """Of all that shapes the binaries."""
-    compiler = Compilers().choose(arch).compiler
     return name_hash(ascii([_package_hash(), compiler.identity, host_platform()]).encode())
 
 
