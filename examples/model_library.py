@@ -3,6 +3,7 @@
 Without a GPU: HIPKILN_DEVICE=emulator:gfx942 python examples/model_library.py
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -28,4 +29,5 @@ with TemporaryDirectory() as folder:
     prompts = torch.arange(40, device=device).view(2, 20)  # The first begins with padding.
     for ids in (prompts, prompts[1:]):
         model.generate(ids, attention_mask=ids > 0, min_new_tokens=2, max_new_tokens=2)
-    print(f"{len(hipkiln.load().manifest.instances)} instances served the model")
+    manifest = json.loads((hipkiln.load().folder / "manifest.json").read_text())
+    print("the model ran on", *(each["name"] for each in manifest["instances"]))

@@ -3,10 +3,12 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from hipkiln.arches import ARCHES
 from hipkiln.cli import main
 from hipkiln.integrations.model_config import calls_of
 from hipkiln.integrations.shipped import default_instances
 from hipkiln.matrix import select
+from hipkiln.tools.explain import dispatcher_for, explain
 
 LLAMA = {
     "architectures": ["LlamaForCausalLM"],
@@ -34,6 +36,7 @@ LATENT = LLAMA | {
     "v_head_dim": 128,
     "kv_lora_rank": 512,
 }
+BLOCK_FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 GPT2 = {"architectures": ["GPT2LMHeadModel"], "n_embd": 768, "n_head": 12}
 
 
@@ -62,30 +65,52 @@ def init(*arguments, status=0):
 def test_the_calls_of_a_model(file, config, prefill, decode):
     file.write_text(json.dumps(config))
     found = {True: set(), False: set()}
-    for _, call in calls_of(file):
+    for _, call, _ in calls_of(file):
         found[call.seqlen_q[0] == 1].add((call.dtype, call.head_dim, call.head_dim_v))
     assert found == {False: prefill, True: decode}
 
 
-def test_a_matrix_holds_instances_of_default_and_few(file):
-    file.write_text(json.dumps(LLAMA))
-    init("--model", ".", "--arch", "gfx942", "--arch", "sm_90")
-    for arch in ("gfx942", "sm_90"):
-        instances = select(None, arches=[arch]).instances
-        assert set(instances) <= set(default_instances(arch).values())
-        assert {(i.axes["dtype"], i.axes["head_dim"]) for i in instances} == {("bf16", 128)}
-        kinds = sorted((i.axes["pipeline"] == "split_kv", i.axes["scores"]) for i in instances)
-        assert kinds == [(False, "general"), (False, "plain"), (True, "general")]
-
-
-def test_softcap_leaves_no_plain_instance_and_fp8_weights_add_gemm(file):
-    quantization = {"quant_method": "fp8", "weight_block_size": [128, 128]}
-    config = LLAMA | {"attn_logit_softcapping": 50.0, "quantization_config": quantization}
+@pytest.mark.parametrize(
+    ("config", "arches", "count"),
+    [
+        (LLAMA, ["gfx942", "sm_90"], 1),
+        (MULTIMODAL, ["gfx1151"], 1),
+        (LATENT | {"quantization_config": BLOCK_FP8}, ["gfx950"], 2),
+    ],
+)
+def test_the_instances_suffice_and_each_is_needed(file, config, arches, count):
     file.write_text(json.dumps(config))
-    init("--model", "config.json", "--arch", "gfx950")
+    init("--model", ".", *(f"--arch={arch}" for arch in arches))
     instances = select(None).instances
-    assert [i.axes["scores"] for i in instances if i.op == "attention"] == ["general"] * 2
-    assert {i.axes["scales"] for i in instances if i.op == "gemm_fp8"} == {"block"}
+    dispatcher = dispatcher_for(instances, file.parent / "planner")
+    for arch in arches:
+        servers = []
+        for _, problem, optional in calls_of(file):
+            verdicts = explain(dispatcher, problem, ARCHES[arch]).verdicts
+            if not optional:
+                servers.append([v.instance for v in verdicts if v.chosen or "would" in v.reason])
+        assert all(len(names) == 1 for names in servers)
+        own = {each.name for each in instances if each.arch.name == arch}
+        assert {name for [name] in servers} == own and len(own) == count
+
+
+def test_uncommented_it_also_has_what_default_would_pick(file):
+    file.write_text(json.dumps(LLAMA | {"head_dim": 96, "quantization_config": BLOCK_FP8}))
+    init("--model", "config.json", "--arch=gfx942", "--arch=gfx1100")
+    fewest = set(select(None).instances)
+    assert sorted((i.op, i.arch.name, i.axes.get("head_dim")) for i in fewest) == [
+        ("attention", "gfx1100", 96),
+        ("attention", "gfx942", 96),
+        ("gemm_fp8", "gfx942", None),  # gfx1100 has no FP8.
+    ]
+    matrix = file.with_name("instances.yaml")
+    matrix.write_text(matrix.read_text().replace("# - {", "- {"))
+    for arch in ("gfx942", "gfx1100"):
+        added = set(select(None, arches=[arch]).instances) - fewest
+        assert added <= set(default_instances(arch).values())
+        attention = [i.axes for i in added if i.op == "attention"]
+        kinds = {(axes["pipeline"] == "split_kv", axes["scores"]) for axes in attention}
+        assert kinds == {(False, "plain"), (False, "general"), (True, "general")}
 
 
 @pytest.mark.parametrize(
@@ -97,7 +122,7 @@ def test_softcap_leaves_no_plain_instance_and_fp8_weights_add_gemm(file):
         ('{"hidden_size": 64}', "describes no attention"),
         ('{"num_heads": [3, 6]}', "num_heads must be one whole number"),
         ('{"num_heads": 3}', "none of head_dim"),
-        ('{"num_heads": 3, "head_dim": 1024}', "cannot serve this model's prefill on gfx942"),
+        ('{"num_heads": 3, "head_dim": 1024}', "cannot serve this model's attention on gfx942"),
     ],
 )
 def test_a_bad_config_writes_nothing(file, text, message):

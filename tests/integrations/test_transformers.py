@@ -204,7 +204,8 @@ def test_the_example_generates_what_sdpa_does(emulator, capsys):
 
 def test_the_library_of_init_serves_its_model(emulator, capsys):
     run_example("model_library", emulator)
-    assert "3 instances served the model" in capsys.readouterr().out
+    [name] = capsys.readouterr().out.partition("the model ran on")[2].split()
+    assert name.startswith("attn_bf16_d64_")
 
 
 def test_the_logits_of_vit(emulator):

@@ -27,7 +27,7 @@ sets:
     "--model",
     type=click.Path(path_type=Path),
     metavar="CONFIG",
-    help="A Hugging Face model's config.json, or its folder: write just what that model needs.",
+    help="A Hugging Face model's config.json, or its folder: write the least that serves it.",
 )
 @click.option(
     "--arch",
@@ -62,7 +62,8 @@ def command(matrix: Path, model: Path | None, names: tuple[str, ...], force: boo
         raise InputError(f"{matrix} exists; pass --force to overwrite it") from None
     except FileNotFoundError:
         raise InputError(f"there is no folder {matrix.parent}") from None
-    click.echo(f"wrote {matrix} for {', '.join(arches)}")
+    hint = "; its comments list further instances, for speed" if model else ""
+    click.echo(f"wrote {matrix} for {', '.join(arches)}{hint}")
 
 
 def _arches(name: str) -> list[str]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hipkiln.errors import InputError
 from hipkiln.ops.attention.problem import AttentionProblem
@@ -14,8 +14,15 @@ from hipkiln.ops.problem import Numbers, Problem
 
 MAX_CONFIG_BYTES = 16 << 20
 
+
+class Call(NamedTuple):
+    purpose: str
+    problem: Problem
+    optional: bool = False  # A serving engine may make it, but transformers does not.
+
+
 Config = Mapping[str, Any]
-Calls = Iterator[tuple[str, Problem]]  # Each with its purpose.
+Calls = Iterator[Call]
 
 # What model families call the same thing, the likeliest first.
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads")
@@ -31,7 +38,7 @@ _DECODE_BATCH = 16
 _LARGEST_NUMBER = 1 << 20
 
 
-def calls_of(file: Path) -> list[tuple[str, Problem]]:
+def calls_of(file: Path) -> list[Call]:
     try:
         if file.stat().st_size > MAX_CONFIG_BYTES:
             raise InputError(f"it is over {MAX_CONFIG_BYTES >> 20} MiB")
@@ -83,15 +90,16 @@ def _attention(config: Config, heads: int, dtype: str, decodes: bool) -> Calls:
             alibi=bool(config.get("alibi")) or config.get("model_type") == "bloom",
         )
         masked = replace(prefill, bias="bf16")
-        yield "prefill", prefill
-        yield "prefill with a mask, as in a padded batch", masked
+        yield Call("prefill", prefill)
+        yield Call("prefill with a mask, as in a padded batch", masked)
         if not decodes:
             continue
         decode = replace(masked, seqlen_q=Numbers([1] * _DECODE_BATCH), seqlen_k=prefill.seqlen_q)
-        yield "decode", decode
+        yield Call("decode", decode)
         if latent := _number(config, "kv_lora_rank"):
             width = latent + _number(config, "qk_rope_head_dim")
-            yield "latent decode", replace(decode, kv_heads=1, head_dim=width, head_dim_v=latent)
+            absorbed = replace(decode, kv_heads=1, head_dim=width, head_dim_v=latent)
+            yield Call("latent decode", absorbed, optional=True)
 
 
 def _head_dims(config: Config, heads: int) -> list[tuple[int, int]]:
@@ -125,7 +133,8 @@ def _projections(config: Config, scales: str) -> Calls:
     """Every GEMM instance serves every shape, so one projection stands for all."""
     width = round_up(_number(config, *_WIDTH), 128) or 4096
     for purpose, rows in (("prefill", _PROMPT_TOKENS), ("decode", _DECODE_BATCH)):
-        yield f"FP8 projections in {purpose}", GemmProblem(m=rows, n=width, k=width, scales=scales)
+        problem = GemmProblem(m=rows, n=width, k=width, scales=scales)
+        yield Call(f"FP8 projections in {purpose}", problem)
 
 
 def _number(config: Config, *names: str) -> int:

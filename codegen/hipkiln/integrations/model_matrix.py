@@ -1,4 +1,8 @@
-"""The matrix for a model: just the instances of `default` that its calls are planned on."""
+"""The matrix for a model: the fewest instances that serve its calls.
+
+A paged instance with general scores serves any call of its dtype, up to its head dims. The faster
+ones that `default` would pick follow as comments.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,15 +14,16 @@ import yaml
 
 from hipkiln.arches import find_arch
 from hipkiln.errors import InputError
-from hipkiln.integrations.model_config import calls_of
+from hipkiln.integrations.model_config import Call, calls_of
 from hipkiln.integrations.shipped import default_instances
 from hipkiln.matrix import make_instance
+from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.base import Instance, Unworkable
-from hipkiln.ops.problem import Problem
+from hipkiln.ops.gemm_fp8.problem import GemmProblem
 from hipkiln.tools.explain import dispatcher_for, explain
 
 _HEAD = """\
-# The kernels that one model needs. `hipkiln build -o lib` compiles them.
+# The fewest kernels that serve one model. `hipkiln build -o lib` compiles them.
 version: 1
 arches: [{arches}]
 sets:
@@ -29,34 +34,70 @@ _LINE_COLUMNS = 1000
 
 def matrix_for(config: Path, arches: Sequence[str]) -> str:
     calls = calls_of(config)
+    lines, needed = [], set()
+    for op, axes, where in _covering([call for call in calls if not call.optional], arches):
+        needed |= {_instance(op, arch, axes) for arch in where}
+        lines.append(_entry(op, axes, where, arches))
+
     purposes: dict[Instance, list[str]] = {}
     for arch in arches:
-        for purpose, instance in _chosen(calls, arch):
-            purposes.setdefault(instance, []).append(purpose)
+        for purpose, instance in _fastest(calls, arch):
+            if instance not in needed:
+                purposes.setdefault(instance, []).append(purpose)
+    if purposes:
+        lines += ["", "# Optional, for speed. Uncomment the entries that you want."]
+    for each, served in purposes.items():
+        lines.append(f"# For {'; '.join(dict.fromkeys(served))}:")
+        lines.append(f"# {_entry(each.op, _fewest_axes(each), [each.arch.name], arches)}")
+    body = "".join(f"    {line}".rstrip() + "\n" for line in lines)
+    return _HEAD.format(arches=", ".join(arches)) + body
 
-    lines = []
-    for instance, served in purposes.items():
-        entry = {"op": instance.op, "arches": [instance.arch.name], **_fewest_axes(instance)}
-        if len(arches) == 1:
-            del entry["arches"]
-        text = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=_LINE_COLUMNS)
-        lines += [f"    # For {'; '.join(dict.fromkeys(served))}.\n", f"    - {text}"]
-    return _HEAD.format(arches=", ".join(arches)) + "".join(lines)
+
+def _covering(
+    calls: Sequence[Call], arches: Sequence[str]
+) -> Iterator[tuple[str, dict[str, Any], Sequence[str]]]:
+    """Entries, as an op, its axes and its arches: one for each dtype and each scale mode."""
+    attention = [call.problem for call in calls if isinstance(call.problem, AttentionProblem)]
+    for dtype in sorted({problem.dtype for problem in attention}):
+        alike = [problem for problem in attention if problem.dtype == dtype]
+        head_dim = max(problem.head_dim for problem in alike)
+        head_dim_v = max(problem.head_dim_v or problem.head_dim for problem in alike)
+        axes = {"dtype": dtype, "head_dim": head_dim}
+        if head_dim_v != head_dim:
+            axes["head_dim_v"] = head_dim_v
+        yield "attention", axes | {"kv_layout": "paged", "scores": "general"}, arches
+    if with_fp8 := [name for name in arches if find_arch(name).fp8]:
+        gemms = [call.problem for call in calls if isinstance(call.problem, GemmProblem)]
+        for scales in sorted({problem.scales for problem in gemms}):
+            yield "gemm_fp8", {"scales": scales}, with_fp8
 
 
-def _chosen(calls: Sequence[tuple[str, Problem]], arch: str) -> Iterator[tuple[str, Instance]]:
+def _instance(op: str, arch: str, axes: dict[str, Any]) -> Instance:
+    try:
+        return make_instance(op, arch, **axes)
+    except (InputError, Unworkable) as error:
+        raise InputError(f"cannot serve this model's {op} on {arch}: {error}") from None
+
+
+def _entry(op: str, axes: dict[str, Any], where: Sequence[str], arches: Sequence[str]) -> str:
+    entry = {"op": op, **({} if where == arches else {"arches": list(where)}), **axes}
+    text = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=_LINE_COLUMNS)
+    return f"- {text.strip()}"
+
+
+def _fastest(calls: Sequence[Call], arch: str) -> Iterator[tuple[str, Instance]]:
     instances = default_instances(arch)
     with TemporaryDirectory() as folder:
         dispatcher = dispatcher_for(list(instances.values()), Path(folder))
-    for purpose, problem in calls:
+    for call in calls:
+        if isinstance(call.problem, GemmProblem) and not find_arch(arch).fp8:
+            continue
         try:
-            explanation = explain(dispatcher, problem, find_arch(arch))
-            if explanation.planned is None:
-                raise InputError(explanation.message.partition("\n")[0])
+            planned = explain(dispatcher, call.problem, find_arch(arch)).planned
         except InputError as error:
-            raise InputError(f"cannot serve this model's {purpose} on {arch}: {error}") from None
-        for launch in explanation.planned.launches:
-            yield purpose, instances[launch.instance]
+            raise InputError(f"cannot serve this model's {call.purpose}: {error}") from None
+        for launch in planned.launches if planned else ():
+            yield call.purpose, instances[launch.instance]
 
 
 def _fewest_axes(instance: Instance) -> dict[str, Any]:
