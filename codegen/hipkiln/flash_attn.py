@@ -24,6 +24,8 @@ __all__ = [
     "flash_attn_with_kvcache",
 ]
 
+_MAX_DECODE_QUERIES = 16
+
 
 def flash_attn_func(
     q: Tensor,
@@ -181,7 +183,8 @@ def flash_attn_with_kvcache(
     """Writes any k and v into the cache at `cache_seqlens`, then attends to the cache.
 
     `cache_seqlens` and rotary positions count `cache_leftpad` in. Without `causal` or a window,
-    all of a sequence's queries are rotated as its first one is.
+    all of a sequence's queries are rotated as its first one is. With more than 16 queries a
+    sequence, any `num_splits` but 1 lets hipkiln choose.
     """
     refuse_gradients(q=q, k_cache=k_cache, v_cache=v_cache, k=k, v=v)
     _require_with("k", k, v=v, cache_seqlens=cache_seqlens)
@@ -214,7 +217,7 @@ def flash_attn_with_kvcache(
 
     scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
     layout: dict[str, Any] = {"seqlens_k": ends, "block_table": cache.table}
-    splits = num_splits or None
+    splits = _splits(num_splits, q.shape[1])
     return _attend(q, cache.k, cache.v, *scores, return_softmax_lse, num_splits=splits, **layout)
 
 
@@ -246,6 +249,12 @@ def _attend(
         return result
     out, lse = result
     return out, lse.masked_fill(lse == -math.inf, math.inf)  # flash-attn's mark of no keys.
+
+
+def _splits(num_splits: int, queries: int) -> int | None:
+    """None leaves them to the planner. Only decode takes a count, which changes only rounding."""
+    is_decode = queries <= _MAX_DECODE_QUERIES
+    return num_splits if num_splits == 1 or (num_splits > 1 and is_decode) else None
 
 
 def _cache(

@@ -172,6 +172,14 @@ def test_kvcache_without_appending(device):
     assert_right(attend(q, k, v, cache_leftpad=ints(device, [6, 6])), q, k[:, 6:], v[:, 6:])
 
 
+@pytest.mark.parametrize("num_splits", [-1, 1, 4, 128])
+@pytest.mark.parametrize("queries", [16, 17])
+def test_any_num_splits_goes_with_any_number_of_queries(device, queries, num_splits):
+    q, k, v = normal(device, (1, queries, 2, 64), (1, 40, 1, 64), (1, 40, 1, 64))
+    out = flash.flash_attn_with_kvcache(q, k, v, causal=True, num_splits=num_splits)
+    assert_right(out, q, k, v, causal=True)
+
+
 NEW, COS = torch.ones(2, 1, 2, 64).bfloat16(), torch.ones(4, 8).bfloat16()
 APPEND = {"k": NEW, "v": NEW, "cache_seqlens": 5}
 
