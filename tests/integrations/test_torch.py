@@ -1,5 +1,7 @@
 import inspect
+from functools import partial
 from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 
@@ -62,21 +64,35 @@ def test_attention_passes_opcheck(device):
         assert set(torch.library.opcheck(op.default, arguments, keywords).values()) == {"SUCCESS"}
 
 
-def test_gemm_passes_opcheck(device, monkeypatch):
+def test_opcheck_cannot_compare_the_fp8_inputs_even_of_torchs_own_ops():
+    """When this fails, the patch in the next test can go."""
+    one = torch.ones(1).to(torch.float8_e4m3fn)
+    with pytest.raises(Exception, match="not implemented for 'Float8_e4m3fn'"):
+        torch.library.opcheck(torch.ops.aten.clone.default, (one,), test_utils="test_schema")
+
+
+def test_gemm_passes_opcheck(device):
     def allclose(left, right, real=torch.allclose, **keywords):
-        """opcheck looks for mutated inputs with this, and torch's own cannot take FP8."""
+        """torch/_subclasses/schema_check_mode.py looks for mutated inputs with this.
+
+        torch's own multiplies an input by `rtol`, and FP8 has no multiplication.
+        """
         if left.element_size() == 1:
             return torch.equal(left.view(torch.uint8), right.view(torch.uint8))
         return real(left, right, **keywords)
 
-    monkeypatch.setattr(torch, "allclose", allclose)
     a, b = fp8(device, (5, 128), (48, 128))
     keywords = {"a_scale": torch.ones(5, 1, device=device), "b_scale_value": 0.5}
     for op, arguments, dtype in [
         (torch.ops.hipkiln.gemm_fp8, (a, b), "fp32"),
         (torch.ops.hipkiln.gemm_fp8_into, (torch.zeros(5, 48, device=device), a, b), None),
     ]:
-        verdicts = torch.library.opcheck(op.default, arguments, keywords | {"out_dtype": dtype})
+        check = partial(
+            torch.library.opcheck, op.default, arguments, keywords | {"out_dtype": dtype}
+        )
+        verdicts = check(raise_exception=False)
+        with patch("torch.allclose", allclose):
+            verdicts |= check(test_utils="test_schema")
         assert set(verdicts.values()) == {"SUCCESS"}
 
 
