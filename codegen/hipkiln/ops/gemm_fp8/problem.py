@@ -25,3 +25,8 @@ class GemmProblem(Problem):
     bias: str | None = option(None, "Add a bias.", str, choices=OUT_DTYPES)
     split_k: int | None = option(None, "Force the number of splits of K.", int, least=1)
     exact: bool = option(False, "Use small integers and powers of two, which leave no rounding.")
+    views: str = option(
+        "contiguous",
+        "How tensors lie in memory: `strided` pads their rows.",
+        choices=("contiguous", "strided"),  # No instance loads less than 16 aligned bytes.
+    )
