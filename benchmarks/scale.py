@@ -3,20 +3,19 @@
 python benchmarks/scale.py [LIBRARY]
 
 It gives the time and memory of `generate`, and the time of a plan in C, without and then with a
-table of as many rows. With a library of `default`, it also times `load`.
+table of as many rows. With a library of `default`, it also times `load` in a new process,
+with every import but NumPy's.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
 from functools import partial
 from pathlib import Path
 from random import Random
 
-import hipkiln
 from hipkiln.arches import ARCHES
 from hipkiln.manifest import Manifest
 from hipkiln.matrix import select
@@ -69,6 +68,13 @@ CALLS = {
     "mixed": "attention --heads=32 --kv-heads=8 --seqlen-q=2048,1x63 --seqlen-k=4096",
     "gemm": "gemm --n=7168 --k=2048",
 }
+LOAD = """
+import sys, time, numpy
+start = time.thread_time()
+import hipkiln
+hipkiln.load(*sys.argv[1:])
+print(time.thread_time() - start)
+"""
 
 
 def generate(matrix, folder):
@@ -124,9 +130,9 @@ def main(library=None):
                 print(f"  plan with {label}, in us: {', '.join(times)}")
     if library:
         manifest = Manifest.read(Path(library))
-        start = time.perf_counter()
-        hipkiln.load(library, f"emulator:{manifest.arches[0]}")
-        print(f"load of {len(manifest.instances)} instances: {time.perf_counter() - start:.3f} s")
+        command = [sys.executable, "-c", LOAD, library, f"emulator:{manifest.arches[0]}"]
+        seconds = min(float(subprocess.check_output(command)) for _ in range(3))
+        print(f"load of {len(manifest.instances)} instances: {seconds:.2f} CPU s")
 
 
 if __name__ == "__main__":

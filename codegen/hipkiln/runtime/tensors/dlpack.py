@@ -17,7 +17,7 @@ from hipkiln.runtime.tensors.base import (
     contiguous_strides,
     unsupported_dtype,
 )
-from hipkiln.runtime.tensors.numpy_arrays import NUMPY_DTYPES, as_array
+from hipkiln.runtime.tensors.numpy_arrays import as_array
 
 # The numbers and structs are those of dlpack.h, version 1.1.
 _CODES = {  # The type code, and the bits.
@@ -118,7 +118,7 @@ class DLPack(Framework):
                 f"cannot make {name} as a {type(like.value).__name__}, "
                 f"whose library has no from_dlpack; {remedy}"
             )
-        size_bytes = prod(shape) * NUMPY_DTYPES[dtype].itemsize
+        size_bytes = prod(shape) * _CODES[dtype][1] // 8
         if like.device == HOST:
             memory: object = (host := np.zeros(size_bytes, np.uint8))
             address = host.ctypes.data

@@ -1,9 +1,10 @@
 """NumPy arrays, and NumPy views of any tensor in host memory."""
 
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,13 +19,25 @@ from hipkiln.runtime.tensors.base import (
     unsupported_dtype,
 )
 
-NUMPY_DTYPES = {ours: np.dtype(getattr(ml_dtypes, name, name)) for ours, name in DTYPES.items()}
-_OUR_DTYPES = {dtype: ours for ours, dtype in NUMPY_DTYPES.items()}
+
+@cache
+def _numpy_dtype(ours: str) -> np.dtype[Any]:
+    """ml_dtypes takes longer to import than a library does to load, so it waits until needed."""
+    name = DTYPES[ours]
+    module = np if hasattr(np, name) else import_module("ml_dtypes")
+    dtype: np.dtype[Any] = np.dtype(getattr(module, name))
+    return dtype
+
+
+@cache
+def _our_dtype(dtype: np.dtype[Any]) -> str | None:
+    namesakes = (ours for ours, name in DTYPES.items() if name == dtype.name)
+    return next((ours for ours in namesakes if _numpy_dtype(ours) == dtype), None)
 
 
 class NumPy(Framework):
     def describe(self, name: str, value: Any, stream: int | None) -> Tensor:
-        if value.dtype not in _OUR_DTYPES:
+        if not (dtype := _our_dtype(value.dtype)):
             raise unsupported_dtype(name, value.dtype)
         if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
             raise InputError(f"{name} is a masked array, and its mask would be ignored")
@@ -33,13 +46,12 @@ class NumPy(Framework):
             raise InputError(f"{name} has strides of {value.strides} bytes: not whole elements")
         strides = tuple(step // size for step in value.strides)
         address, read_only = value.__array_interface__["data"]
-        dtype = _OUR_DTYPES[value.dtype]
         return Tensor(address, dtype, value.shape, strides, HOST, value, not read_only)
 
     def new(self, wanted: Wanted, stream: int | None, allocate: Allocator) -> Tensor:
         name, _, shape, dtype, zeroed = wanted
         try:
-            array = (np.zeros if zeroed else np.empty)(shape, NUMPY_DTYPES[dtype])
+            array = (np.zeros if zeroed else np.empty)(shape, _numpy_dtype(dtype))
         except (MemoryError, ValueError):
             raise InputError(f"{name} would have shape {shape}, too large to allocate") from None
         return self.describe(name, array, stream)
