@@ -1,0 +1,64 @@
+"""A library that hipkiln 0.1.0 built must keep working. Never build the archive again.
+
+It holds the library, and the matrix and the tuning table that it was built from.
+"""
+
+import json
+import tarfile
+
+import pytest
+from click.testing import CliRunner
+
+import hipkiln
+from hipkiln.cli import main
+from hipkiln.manifest import host_platform
+from hipkiln.matrix import select
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.gemm_fp8.problem import GemmProblem
+from hipkiln.runtime.header import Header
+from hipkiln.tools.trial import attempt
+from runtime.helpers import HEADER_TEXT, HERE
+from support.needs import needs
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    needs(host_platform() == "linux-x86_64", "the stored library is for x86-64 Linux")
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(HERE.parent / "data/formats-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        AttentionProblem(dtype="fp16", head_dim=64, seqlen_q=2, seqlen_k=99, num_splits=2),
+        GemmProblem(m=3, n=40, k=1024, split_k=2),
+    ],
+    ids=lambda problem: problem.op,
+)
+def test_it_computes(stored, problem):
+    assert attempt(hipkiln.load(stored / "lib", "emulator:gfx942"), problem).passed
+
+
+def test_it_is_inspected(stored):
+    result = CliRunner().invoke(main, ["inspect", str(stored / "lib"), "--banks", "--json"])
+    assert result.exit_code == 0, result.output
+    assert [bool(report["banks"]) for report in json.loads(result.stdout)] == [True, True]
+
+
+def test_its_matrix_and_table_are_read(stored):
+    selection = select(stored / "instances.yaml")
+    assert [instance.op for instance in selection.instances] == ["attention", "gemm_fp8"]
+    assert len(selection.tuning.findings) + len(selection.warnings) == 1
+
+
+def test_the_c_api_has_only_grown(stored):
+    then, now = Header((stored / "lib/hipkiln.h").read_text()), Header(HEADER_TEXT)
+    assert then.constants.items() <= now.constants.items()
+    for name, old in then.structs.items():
+        new = now.structs[name]
+        assert old.fields.items() <= new.fields.items()
+        for added in new.fields.keys() - old.fields.keys():
+            assert "size" in old.fields and new.fields[added].offset >= old.size_bytes

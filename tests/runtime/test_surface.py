@@ -1,0 +1,60 @@
+"""What docs/python.md calls stable. Each list here may grow, and nothing in it may change."""
+
+import inspect
+from dataclasses import fields
+
+import hipkiln
+from hipkiln.runtime.attention import AttentionKeywords
+from hipkiln.runtime.gemm_fp8 import GemmKeywords
+from runtime.helpers import qkv
+
+
+def public(value):
+    return {name for name in dir(value) if not name.startswith("_")}
+
+
+def parameters(function):
+    listed = inspect.signature(function).parameters.values()
+    return ", ".join(str(each.replace(annotation=each.empty)) for each in listed)
+
+
+def test_the_modules_names():
+    functions = {
+        "load": "folder=None, device=None",
+        "quantize": "x, scales, operand, encoding='ocp'",
+        "to_fnuz": "x, scale",
+    }
+    bases = {
+        "HipkilnError": ["Exception"],
+        "InputError": ["HipkilnError", "ValueError"],
+        "UnsupportedError": ["InputError"],
+        "LibraryError": ["InputError"],
+        "BuildError": ["HipkilnError"],
+        "DeviceError": ["HipkilnError"],
+    }
+    assert set(hipkiln.__all__) == {*functions, *bases, "Library", "Plan"}
+    assert {name: parameters(getattr(hipkiln, name)) for name in functions} == functions
+    assert {n: [base.__name__ for base in getattr(hipkiln, n).__bases__] for n in bases} == bases
+
+
+def test_a_library_and_its_plans(lib):
+    methods = dict.fromkeys(["attention", "plan_attention"], "q, k, v, **keywords")
+    methods |= dict.fromkeys(["gemm_fp8", "plan_gemm_fp8"], "a, b, a_scale, b_scale, **keywords")
+    assert public(lib) == {*methods, "device", "folder"}
+    assert {name: parameters(getattr(lib, name)) for name in methods} == methods
+    assert public(lib.device) == {"kind", "index", "arch", "product", "compute_units"}
+
+    plan = lib.plan_attention(*qkv())
+    assert public(plan) == {"run", "out", "lse", "launches", "workspace_bytes"}
+    launch = {field.name for field in fields(plan.launches[0])}
+    assert launch == {"kernel", "code_object", "grid", "block", "lds_bytes", "kernarg"}
+
+
+def test_the_keywords():
+    shared = {"bias", "out", "workspace", "stream", "instance"}
+    assert GemmKeywords.__annotations__.keys() == shared | {"out_dtype", "split_k"}
+    assert AttentionKeywords.__annotations__.keys() == shared | {
+        *("scale", "causal", "window", "softcap", "alibi_slopes", "sinks", "return_lse"),
+        *("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "seqlens_k"),
+        *("block_table", "q_descale", "k_descale", "v_descale", "num_splits"),
+    }
