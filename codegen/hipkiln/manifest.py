@@ -25,7 +25,7 @@ class StoredFile:
     def read(self, library: Path) -> bytes:
         """The file's bytes, provided that they are the ones the build wrote."""
         file = library / self.path
-        remedy = "rebuild the library with `hipkiln build`"
+        remedy = "rebuild the library with `hipkiln build` or, if that was done, load it again"
         try:
             content = file.read_bytes()
         except OSError as error:

@@ -12,6 +12,7 @@ from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention.trial import judge
 from hipkiln.tools.trial import arguments
 from support.devices import GPU, arch_of, library_on
+from support.planning import default_instances
 
 # Between them: both wave sizes, both ways to transpose V, and replicated operands.
 ARCHES = ["gfx942", "gfx950", "gfx1151", GPU]
@@ -59,7 +60,9 @@ def test_more_queries_than_keys(lib, queries, keys):
 
 
 def test_empty_splits(lib):
-    checked(lib, inputs(lib, seqlen_q=1, seqlen_k=1, num_splits=8))
+    given = inputs(lib, seqlen_q=1, seqlen_k=1, num_splits=8)
+    assert kernels(lib, given)[-1].endswith("_merge")
+    checked(lib, given)
 
 
 @PREFILL_AND_DECODE
@@ -248,6 +251,25 @@ def test_no_argument_is_dropped(lib, shape, feature):
     checked(lib, given)
     without = {k: v for k, v in given.items() if k not in ("softcap", "sinks", "alibi_slopes")}
     assert not all(each.passed for each in judge(given, lib.attention(**without)))
+
+
+@pytest.mark.parametrize("feature", [{"softcap": 1.0}, {"sinks": True}, {"alibi": True}])
+@pytest.mark.parametrize("arch", ["gfx950", GPU])
+def test_each_pipeline_applies_an_argument_or_turns_the_call_down(arch, feature):
+    lib = library_on(arch)
+    smallest = {
+        (each.axes["pipeline"], each.axes["scores"]): each
+        for each in sorted(default_instances(lib.device.arch), key=lambda i: -i.lds_bytes)
+        if each.axes.get("kv_dtype") == "bf16" and each.axes["loads"] == "wide"
+    }
+    assert {"baseline", "split_kv"} < {pipeline for pipeline, _ in smallest}
+    for (_, scores), instance in smallest.items():
+        given = inputs(lib, seqlen_q=3, seqlen_k=70, instance=instance.name, **feature)
+        if scores == "general" or "sinks" in feature:
+            checked(lib, given)
+        else:
+            with pytest.raises(UnsupportedError, match="needs `scores: general`"):
+                lib.attention(**given)
 
 
 def test_packed_decode(lib):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.tools.trial import attempt
-from support.devices import EMULATED, GPU, arch_of, library_on
+from support.devices import GPU, arch_of, library_on
+from support.emulated import AMD_ARCHES
 
 HEAD_DIMS = [(dim, dim) for dim in range(8, 257, 8)] + [(512, 512), (192, 128), (576, 512)]
 # Compiling is what costs time, so each pair of types and dims is used for several problems.
@@ -96,7 +97,7 @@ def check_kind(library, number):
 
 
 @pytest.mark.parametrize("number", range(KINDS_PER_ARCH))
-@pytest.mark.parametrize("arch", EMULATED)
+@pytest.mark.parametrize("arch", AMD_ARCHES)
 def test_results_match_float64(arch, number):
     check_kind(library_on(arch), number)
 

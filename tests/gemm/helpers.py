@@ -3,14 +3,14 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from hipkiln.arches import find_arch
+from hipkiln.arches import ARCHES, find_arch
 from hipkiln.manifest import Manifest
 from hipkiln.matrix import make_instance, select
 from hipkiln.ops.arrays import numpy_dtype
 from hipkiln.ops.gemm_fp8.problem import OUT_DTYPES, SCALE_MODES, GemmProblem
 from hipkiln.tools import trial
 
-EMULATED = ["gfx942", "gfx950", "gfx1201", "gfx1250"]
+EMULATED = [name for name, arch in ARCHES.items() if arch.emulated and arch.fp8]
 COUNTER_BYTES = 16384
 SPLITTING = ["separate", "last_arriver"]
 

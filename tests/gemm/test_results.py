@@ -85,6 +85,9 @@ def test_splits_that_do_not_divide_the_k_tiles(lib, reduction):
         assert_right(
             lib, m=4, n=20, k=12800, scales="block", split_k=8, instance=instance, exact=exact
         )
+    call = arguments(lib, m=4, n=20, k=12800, scales="block", instance=instance, exact=True)
+    split, whole = (lib.gemm_fp8(**call, split_k=splits).tobytes() for splits in (8, 1))
+    assert split == whole
 
 
 def test_any_order_of_arrival_and_either_reduction_give_the_same_bits(each_lib, monkeypatch):

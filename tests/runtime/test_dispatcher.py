@@ -1,5 +1,6 @@
 """The header's reader, and planning with no device and no memory."""
 
+import ctypes
 import shutil
 import subprocess
 
@@ -10,6 +11,7 @@ from hipkiln.manifest import Manifest
 from hipkiln.runtime.attention import attention_fields
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.header import Header
+from hipkiln.runtime.structs import ProblemWriter
 from hipkiln.runtime.target import open_dispatcher
 from hipkiln.runtime.tensors import Tensor, contiguous_strides
 from runtime.helpers import HEADER_TEXT, compile_c
@@ -70,6 +72,23 @@ def test_a_malformed_problem_is_neither(dispatcher):
         with pytest.raises(InputError, match="softcap") as caught:
             ask(*problem(softcap=float("nan")))
         assert caught.type is InputError
+
+
+@pytest.mark.parametrize(("later_field", "status"), [(0, "OK"), (1, "UNSUPPORTED")])
+def test_a_c_caller_with_a_later_header_is_served_unless_it_sets_a_new_field(
+    built, later_field, status
+):
+    text = HEADER_TEXT.replace("} hipkiln_attention_p", "int64_t later;\n} hipkiln_attention_p")
+    header = Header(text)
+    device, plan = (header.structs[f"hipkiln_{name}"].ctype() for name in ("device", "plan"))
+    device.size[0], device.compute_units[0], device.arch[0] = ctypes.sizeof(device), 304, b"gfx942"
+    plan.size[0] = ctypes.sizeof(plan)
+    writer = ProblemWriter(header, header.structs["hipkiln_attention_problem"])
+    given = writer.problem(problem()[-1] | {"later": later_field})
+    c = ctypes.CDLL(built / Manifest.read(built).dispatcher.path)
+    answer = c.hipkiln_plan_attention(ctypes.byref(device), given, ctypes.byref(plan))
+    assert answer == header.constants[f"HIPKILN_{status}"]
+    assert plan.launch_count[0] == (status == "OK")
 
 
 @pytest.mark.parametrize(

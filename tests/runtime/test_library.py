@@ -1,16 +1,19 @@
 """Loading, plans, damaged libraries, threads and leaks."""
 
 import gc
+import os
 import shlex
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import hipkiln
-from hipkiln import InputError, LibraryError
+from hipkiln import InputError, LibraryError, toolchain
 from hipkiln.manifest import Manifest
+from hipkiln.matrix import make_instance
 from hipkiln.runtime.drivers import gpus
 from runtime.helpers import assert_right, edit_manifest, python, qkv
 
@@ -147,6 +150,7 @@ def test_a_code_object_is_not_read_until_it_is_planned(copied):
     ("edit", "message"),
     [
         (lambda m: m.update(format_version=99), "manifest.json has format 99"),
+        (lambda m: m.update(format_version=0), "manifest.json is damaged"),
         (lambda m: m.update(host_platform="linux-riscv64"), "built on linux-riscv64"),
         (lambda m: m.pop("dispatcher"), "manifest.json is damaged"),
         (lambda m: m["sources"].clear(), "manifest.json is damaged"),
@@ -160,6 +164,29 @@ def test_a_wrong_manifest_is_refused(copied, edit, message):
     edit_manifest(copied, edit)
     with pytest.raises(LibraryError, match=f"{message}.*hipkiln build"):
         hipkiln.load(copied, device=EMULATOR).attention(*qkv())
+
+
+def test_a_truncated_manifest_is_refused(copied):
+    file = copied / "manifest.json"
+    file.write_bytes(file.read_bytes()[:999])
+    with pytest.raises(LibraryError, match=r"manifest\.json is damaged.*hipkiln build"):
+        hipkiln.load(copied, device=EMULATOR)
+
+
+def test_a_loaded_library_outlasts_one_rebuild_and_then_keeps_what_it_has_used(tmp_path):
+    def rebuild(dtype):
+        toolchain.build([make_instance("attention", "gfx942", dtype=dtype, head_dim=64)], tmp_path)
+
+    rebuild("fp16")
+    busy, idle = (hipkiln.load(tmp_path, EMULATOR) for _ in range(2))
+    rebuild("bf16")
+    assert_right(busy.attention(*qkv()), *qkv())
+    rebuild("bf16")
+    assert_right(busy.attention(*qkv(1)), *qkv(1))
+    with pytest.raises(LibraryError, match=r"attn_fp16.*\.co.*load it again"):
+        idle.attention(*qkv())
+    with pytest.raises(hipkiln.UnsupportedError, match="has dtype bf16"):
+        hipkiln.load(tmp_path, EMULATOR).attention(*qkv())
 
 
 def test_what_is_no_library_is_refused(tmp_path):
@@ -189,16 +216,22 @@ def test_eight_threads_share_a_library_from_its_first_call(built):
 
 
 def test_plans_leak_nothing(lib):
+    """LEAK_PLANS=1000000 makes it a long run. Every other plan is refused."""
     q, k, v = qkv(keys=1000)
     name = lib.plan_attention(q, k, v).launches[0].kernel
 
-    def blocks_after(plans):
-        for n in range(plans):
-            lib.plan_attention(q, k[:, : n + 1], v[:, : n + 1], scale=1 / (n + 1), instance=name)
+    def blocks_and_pages_after(plans):
+        for i in range(plans // 2):
+            n = i % 1000
+            lib.plan_attention(q, k[:, : n + 1], v[:, : n + 1], scale=1 / (i + 1), instance=name)
             with pytest.raises(InputError):
                 lib.plan_attention(q, k, v[:, :n])
         gc.collect()
-        return sys.getallocatedblocks()
+        return sys.getallocatedblocks(), int(Path("/proc/self/statm").read_text().split()[1])
 
-    settled = blocks_after(100)
-    assert blocks_after(1000) - settled < 100
+    plans = int(os.environ.get("LEAK_PLANS", 2000))
+    blocks, pages = blocks_and_pages_after(plans // 5)
+    later_blocks, later_pages = blocks_and_pages_after(plans)
+    assert later_blocks - blocks < 100
+    if plans >= 10**6:  # Resident memory moves in steps until some 200,000 plans have passed.
+        assert later_pages - pages < 512

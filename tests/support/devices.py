@@ -5,9 +5,8 @@ from functools import cache
 import pytest
 
 import hipkiln
-from hipkiln.arches import ARCHES, find_arch
+from hipkiln.arches import find_arch
 
-EMULATED = [name for name, arch in ARCHES.items() if arch.emulated]
 GPU = pytest.param(None, marks=pytest.mark.gpu, id="gpu")
 
 

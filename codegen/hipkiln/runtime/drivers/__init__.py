@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 
-from hipkiln.arches import ARCHES, find_arch
+from hipkiln.arches import ARCHES
 from hipkiln.errors import DeviceError, InputError
 from hipkiln.runtime.drivers.base import Device, Driver
 
@@ -52,10 +52,7 @@ def _open_gpu(device: Device) -> Driver:
 def _open_emulator(arch: str, arches: Sequence[str]) -> Driver:
     from hipkiln.runtime.drivers.emulator import Emulator
 
-    chosen = find_arch(arch or _emulated(arches))
-    if not chosen.emulated:
-        raise InputError(f"the emulator covers only AMD arches, not {chosen}")
-    return Emulator(chosen)
+    return Emulator(arch or _emulated(arches))
 
 
 def _emulated(arches: Sequence[str]) -> str:
