@@ -76,7 +76,7 @@ HIPKILN_WMMA(16x16x16_f16_w32, Halves<16>, Format::kFp16, 16, 1)
 HIPKILN_WMMA(16x16x16_bf16_w32, Shorts<16>, Format::kBf16, 16, 1)
 #endif
 
-#ifdef __gfx1201__
+#if defined(__GFX12__) && !defined(__gfx1250__)
 HIPKILN_WMMA(16x16x16_f16_w32_gfx12, Halves<8>, Format::kFp16, 4, 8)
 HIPKILN_WMMA(16x16x16_bf16_w32_gfx12, Shorts<8>, Format::kBf16, 4, 8)
 HIPKILN_WMMA(16x16x16_fp8_fp8_w32_gfx12, Ints<2>, kFp8, 8, 8)
