@@ -57,6 +57,15 @@ def init(*arguments, status=0):
     [
         (LLAMA, {("bf16", 128, 128)}, {("bf16", 128, 128)}),
         (GPT2, {("bf16", 64, 64)}, {("bf16", 64, 64)}),
+        (
+            {"encoder": VIT, "decoder": LLAMA},
+            {("bf16", 64, 64), ("bf16", 128, 128)},
+            {("bf16", 128, 128)},
+        ),
+        (
+            GPT2 | {"per_layer_config": {"05": {"head_dim": 512}}},
+            *[{("bf16", 64, 64), ("bf16", 512, 512)}] * 2,
+        ),
         (VIT, {("bf16", 64, 64)}, set()),
         (MULTIMODAL, {("fp16", 256, 256), ("fp16", 72, 72)}, {("fp16", 256, 256)}),
         (LATENT, {("bf16", 192, 128)}, {("bf16", 192, 128), ("bf16", 576, 512)}),
@@ -117,7 +126,7 @@ def test_uncommented_it_also_has_what_default_would_pick(file):
     ("text", "message"),
     [
         (None, "cannot read config.json"),
-        ("{", "not a model's config.json"),
+        ("{", "not a config.json that hipkiln understands"),
         ("[]", "no JSON object"),
         ('{"hidden_size": 64}', "describes no attention"),
         ('{"num_heads": [3, 6]}', "num_heads must be one whole number"),

@@ -25,9 +25,16 @@ Config = Mapping[str, Any]
 Calls = Iterator[Call]
 
 # What model families call the same thing, the likeliest first.
-_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads")
+_HEADS = (
+    "num_attention_heads",
+    "n_head",
+    "n_heads",
+    "num_heads",
+    "encoder_attention_heads",
+    "attention_heads",
+)
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads")
-_HEAD_DIM = ("head_dim", "d_kv", "kv_channels")
+_HEAD_DIM = ("head_dim", "attention_head_dim", "d_kv", "kv_channels")
 _WIDTH = ("embed_dim", "hidden_size", "n_embd", "n_embed", "d_model", "dim")
 _DECODERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel", "WithLMHead")
 
@@ -45,11 +52,11 @@ def calls_of(file: Path) -> list[Call]:
         config = json.loads(file.read_bytes())
         if not isinstance(config, dict):
             raise InputError("it holds no JSON object")
-        calls = list(_calls(config, dtype="bf16", decodes=None, fp8_scales=None))
+        calls = list(dict.fromkeys(_calls(config, dtype="bf16", decodes=None, fp8_scales=None)))
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not a model's config.json: {error}") from None
+        raise InputError(f"{file} is not a config.json that hipkiln understands: {error}") from None
     if not calls:
         raise InputError(f"{file} describes no attention: it has none of {', '.join(_HEADS)}")
     return calls
@@ -63,15 +70,27 @@ def _calls(config: Config, dtype: str, decodes: bool | None, fp8_scales: str | N
         decodes = any(ending in str(classes) for ending in _DECODERS)
     fp8_scales = _fp8_scales(config.get("quantization_config")) or fp8_scales
     if heads := _number(config, *_HEADS):
-        yield from _attention(config, heads, dtype, decodes is not False)
+        for layer in _kinds_of_layer(config):
+            yield from _attention(
+                layer, _number(layer, *_HEADS) or heads, dtype, decodes is not False
+            )
         if fp8_scales:
             yield from _projections(config, fp8_scales)
     for key, part in config.items():
-        if key.endswith("_config") and isinstance(part, dict):
-            if key in ("vision_config", "audio_config"):
-                yield from _calls(part | {"architectures": None}, dtype, False, None)
-            else:
-                yield from _calls(part, dtype, decodes, fp8_scales)
+        if not isinstance(part, dict):
+            continue
+        if key in ("vision_config", "audio_config"):
+            yield from _calls(part | {"architectures": None}, dtype, False, None)
+        elif key.endswith("_config") or key in ("encoder", "decoder"):
+            yield from _calls(part, dtype, decodes, fp8_scales)
+
+
+def _kinds_of_layer(config: Config) -> Iterator[Config]:
+    yield config
+    per_layer = config.get("per_layer_config")
+    for changes in per_layer.values() if isinstance(per_layer, dict) else ():
+        if isinstance(changes, dict):
+            yield {**config, **changes}
 
 
 def _attention(config: Config, heads: int, dtype: str, decodes: bool) -> Calls:
