@@ -13,7 +13,7 @@ from hipkiln.errors import HipkilnError
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def command(as_json: bool) -> None:
-    """Show the compilers and GPUs found, and what each arch can do here.
+    """Show the compilers, the GPUs, and what each arch can do.
 
     \b
     Example:

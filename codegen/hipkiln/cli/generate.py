@@ -56,6 +56,7 @@ def command(
         click.echo(f"warning: kept {folder / path}: no longer generated, but edited", err=True)
     unchanged = len(files) - len(changes.written)
     click.echo(
-        f"{folder}: {len(instances)} instances; {len(changes.written)} files written, "
-        f"{len(changes.removed)} removed, {unchanged} unchanged"
+        f"{folder}: {len(instances)} instance{'s' * (len(instances) != 1)}; "
+        f"{len(changes.written)} files written, {len(changes.removed)} removed, "
+        f"{unchanged} unchanged"
     )

@@ -20,9 +20,9 @@ import click
 )
 @click.option("--version", default="0.1.0", show_default=True, help="The wheel's version.")
 def command(folder: Path, output: Path, name: str, version: str) -> None:
-    """Turn a library, or a folder of libraries, into a wheel, and print its path.
+    """Turn a library, or a folder of libraries, into a wheel.
 
-    Once the wheel is installed, `hipkiln.load(NAME)` opens it.
+    Prints its path. Once it is installed, `hipkiln.load(NAME)` and `--library NAME` open it.
 
     \b
     Example:
