@@ -1,11 +1,11 @@
 """The data with which the dispatcher finds an op's rows: see dispatch/index.h and tuning.h."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from hipkiln.arches import ARCHES
-from hipkiln.matrix.tables import Finding
+from hipkiln.matrix.tables import UNTUNED, Finding, Tuning
 from hipkiln.ops.base import Instance
 
 _LARGEST_KIND, _LARGEST_SIZE = 2**31 - 1, 2**60
@@ -38,11 +38,13 @@ class Table(NamedTuple):
     shapes: list[Shape]
 
 
-def index(op: str, instances: Sequence[Instance], joined: Collection[str]) -> Index:
-    """`instances` are the op's rows, in order. Those that `joined` crowd no other out."""
+def index(op: str, instances: Sequence[Instance], tuned: Tuning = UNTUNED) -> Index:
+    """`instances` are the op's rows, in order. Those that a table brought crowd no other out."""
     tuning = import_module(f"hipkiln.ops.{op}.tuning")
     families: dict[str, dict[Any, dict[Any, list[int]]]] = {arch: {} for arch in ARCHES}
     for row, instance in enumerate(instances):
+        if instance.name in tuned.unranked:
+            continue
         family = families[instance.arch.name].setdefault(tuning.family(instance), {})
         family.setdefault(tuning.size(instance), []).append(row)
 
@@ -52,7 +54,7 @@ def index(op: str, instances: Sequence[Instance], joined: Collection[str]) -> In
         for family in of_arch.values():
             next_family = len(groups) + len(family)
             for _, rows in sorted(family.items()):
-                own = [row for row in rows if instances[row].name not in joined]
+                own = [row for row in rows if instances[row].name not in tuned.joined]
                 ranked = _thinned(own or rows, tuning.MOST_RANKED)
                 groups.append(Group(ranked, listed, next_family))
                 listed += len(ranked)

@@ -44,7 +44,7 @@ def render(
         sources[f"dispatch/{op}/lookup.c"] = fill(
             "lookup.c.j2",
             op=op,
-            index=lookup.index(op, rows, tuning.joined),
+            index=lookup.index(op, rows, tuning),
             tables=lookup.tables(op, tuning.findings, rows),
         )
     if clashes := sorted(sources.keys() & overlay.keys()):

@@ -56,13 +56,14 @@ def gpu(tmp_path, monkeypatch, dispatchers):
             timings.append(Timing(label, False, [], [] if wrong else [float(rank)], wrong=wrong))
         return Measurement(name, problem.flags, 0, 0, timings)
 
-    def built(instances, *_):
+    def built(instances, _device, _origins, tuning, *_):
+        state.unforced = [each for each in instances if each.name not in tuning.unranked]
         state.built = [instance.name for instance in instances]
         return nullcontext(timer.Built(time, "clang 22"))
 
-    def dispatcher_for(instances, _):
-        key = tuple(instance.name for instance in instances)
-        return dispatchers.get(key) or dispatchers.setdefault(key, dispatcher_of(instances))
+    def dispatcher_for(instances, _, tuning):
+        key = *(instance.name for instance in instances), tuning
+        return dispatchers.get(key) or dispatchers.setdefault(key, dispatcher_of(instances, tuning))
 
     monkeypatch.setattr(device, "timed_device", lambda *_: DEVICE)
     monkeypatch.setattr(timer, "built", built)
@@ -94,6 +95,21 @@ def test_the_winners_reach_the_dispatcher(gpu):
     assert "q32" in prefill[0][0] and prefill[1:] == (1, True)
     assert len(mixed[0]) == 2
     assert "split_kv" in decode[0][0] and decode[1:] == gemm[1:] == (6, True)
+
+
+def test_the_heuristics_that_compete_are_those_of_the_default_set(gpu):
+    cheaper = (
+        "    - {op: attention, dtype: bf16, head_dim: 128, kv_layout: paged, pipeline: persistent}"
+    )
+    Path("instances.yaml").write_text(MATRIX + cheaper)
+    tune("mixed-paged")
+    assert any("persistent" in label for label in gpu.timed["mixed-paged"])
+    assert [each.variant.pipeline for each in gpu.unforced] == ["baseline", "split_kv"]
+
+
+def test_a_problem_that_only_the_tuning_set_serves_is_tuned(gpu):
+    tune("attention --dtype fp16")
+    assert "fp16" in winners()[0]
 
 
 def test_split_counts_include_one_and_those_that_fill_the_device(gpu):

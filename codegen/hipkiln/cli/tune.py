@@ -18,6 +18,7 @@ from hipkiln.ops.problem import Problem
 
 if TYPE_CHECKING:
     from hipkiln.matrix.entries import Matrix
+    from hipkiln.matrix.tables import Tuning
     from hipkiln.runtime.drivers.base import Device
     from hipkiln.tools.tune.candidates import Candidate
     from hipkiln.tools.tune.session import Result
@@ -48,6 +49,7 @@ def _tune(
       hipkiln tune --log calls.log -o tuning/mine.jsonl
     """
     from hipkiln.matrix import open_matrix, select
+    from hipkiln.matrix.tables import UNTUNED, Tuning
     from hipkiln.tools.bench.device import timed_device
     from hipkiln.tools.tune import session, timer
     from hipkiln.tools.tune.candidates import unforced
@@ -66,7 +68,12 @@ def _tune(
 
     sets = sets or [name for name in _SETS if name in matrix.sets] or list(matrix.sets)
     selection = select(matrix_path, sets, [device.arch], filters, with_tables=False)
-    candidates = _candidates(problems, selection.instances, device)
+    tuning = UNTUNED
+    if "default" in sets:  # The heuristics are timed as the user's build will have them.
+        built_set = select(matrix_path, ["default"], [device.arch], with_tables=False)
+        others = selection.origins.keys() - built_set.origins.keys()
+        tuning = Tuning(unranked=frozenset(others))
+    candidates = _candidates(problems, selection.instances, tuning, device)
     served = {name: problems[name] for name in candidates}
     needed = {i.name: i for each in candidates.values() for c in each for i in c.instances}
     click.echo(f"building {len(needed)} candidates")
@@ -75,7 +82,13 @@ def _tune(
         with progress_bar("compiling") as progress:
             built = stack.enter_context(
                 timer.built(
-                    list(needed.values()), device, selection.origins, overlay, jobs, progress
+                    list(needed.values()),
+                    device,
+                    selection.origins,
+                    tuning,
+                    overlay,
+                    jobs,
+                    progress,
                 )
             )
         for result in session.tune(served, candidates, table, built.time, built.compiler, again):
@@ -91,14 +104,17 @@ def _default_table(device: "Device") -> Path:
 
 
 def _candidates(
-    problems: Mapping[str, Problem], instances: Sequence[Instance], device: "Device"
+    problems: Mapping[str, Problem],
+    instances: Sequence[Instance],
+    tuning: "Tuning",
+    device: "Device",
 ) -> dict[str, list["Candidate"]]:
     """Of the problems that some instance serves. If there is none, that is an error."""
     from hipkiln.tools.explain import dispatcher_for
     from hipkiln.tools.tune.candidates import candidates
 
     with TemporaryDirectory() as temporary:
-        dispatcher = dispatcher_for(instances, Path(temporary))
+        dispatcher = dispatcher_for(instances, Path(temporary), tuning)
     found = {}
     for name, problem in problems.items():
         try:

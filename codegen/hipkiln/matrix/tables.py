@@ -79,6 +79,7 @@ class Tuning:
 
     findings: tuple[Finding, ...] = ()
     joined: frozenset[str] = frozenset()  # The instances that are there only because they won.
+    unranked: frozenset[str] = frozenset()  # Those that `tune` times, and no heuristic may pick.
 
 
 UNTUNED = Tuning()

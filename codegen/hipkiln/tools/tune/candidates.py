@@ -58,16 +58,22 @@ def candidates(
     def workgroups(instance: Instance, splits: int) -> int:
         """0 if it does not serve."""
         try:
-            return plan(instance=instance.name, **{tuning.SPLITS: splits}).launches[0].grid[0]
+            launches = plan(instance=instance.name, **{tuning.SPLITS: splits}).launches
         except UnsupportedError:
             return 0
+        if not launches:
+            raise InputError(f"there is nothing to time in `{' '.join(problem.flags)}`")
+        return launches[0].grid[0]
 
-    chosen = {launch.instance for launch in plan().launches}
-    if not chosen:
-        raise InputError(f"there is nothing to time in `{' '.join(problem.flags)}`")
-    own = Candidate(tuple(each for each in instances if each.name in chosen))
     serving = [each for each in instances if each.op == problem.op and workgroups(each, 1)]
-    found = [] if own.forced else [own]
+    try:
+        chosen = {launch.instance for launch in plan().launches}
+    except UnsupportedError:
+        if not serving:
+            raise
+        chosen = set()
+    own = Candidate(tuple(each for each in instances if each.name in chosen))
+    found = [own] if len(own.instances) > 1 else []
     for instance in sorted(_tightest(serving), key=lambda each: each is not own.forced):
         if not workgroups(instance, 2):
             found.append(Candidate((instance,)))

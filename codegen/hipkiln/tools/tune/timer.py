@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from hipkiln import toolchain
 from hipkiln.cache import cache_folder
+from hipkiln.matrix.tables import Tuning
 from hipkiln.ops.base import Instance
 from hipkiln.ops.problem import Problem
 from hipkiln.overlay import Overlay
@@ -30,6 +31,7 @@ def built(
     instances: Sequence[Instance],
     device: Device,
     origins: Mapping[str, str],
+    tuning: Tuning,
     overlay: Overlay,
     jobs: int | None,
     progress: Callable[[int, int], None],
@@ -43,7 +45,13 @@ def built(
     folder = cache_folder("tune") / f"{device.arch}-{device.index}"
     with FileLock(f"{folder}.lock"):
         result = toolchain.build(
-            instances, folder, overlay=overlay, origins=origins, jobs=jobs, progress=progress
+            instances,
+            folder,
+            tuning=tuning,
+            overlay=overlay,
+            origins=origins,
+            jobs=jobs,
+            progress=progress,
         )
         library = load(folder, str(device))
         yield Built(time, result.choices[device.arch].compiler.name)
