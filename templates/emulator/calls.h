@@ -44,7 +44,7 @@ struct MatrixInstruction {
 // Memory. Those that return a pointer say where the bytes are to be read.
 const void* read_global(const void* address, u32 bytes, Site);
 const void* read_constant(const void* address, u32 bytes, Site);
-const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, Site);
+const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, u32 bytes, Site);
 void write_global(void* address, const void* value, u32 bytes, Site);
 u32* atomic_target(u32* address, Site);
 void release_fence();

@@ -25,11 +25,11 @@ KERNEL(misaligned_load, THREADS) {
 }
 
 KERNEL(buffer_offset, THREADS) {
-  load_buffer({args.a, 40}, args.n);  // buffer_offset
+  load_buffer<Words<4>>({args.a, 40}, args.n);  // buffer_offset
 }
 
 KERNEL(buffer_size, THREADS) {
-  load_buffer({args.a, u32(1024 + args.n)}, 1024);  // buffer_size
+  load_buffer<Words<4>>({args.a, u32(1024 + args.n)}, 1024);  // buffer_size
 }
 
 KERNEL(unwritten_workspace, THREADS) {

@@ -6,10 +6,8 @@
 
 _Static_assert(sizeof(hipkiln_attention_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
 
-enum {
-  SECTION_BYTES = 16 << 20, /* Of K and V in use at once: well inside the L2 of current GPUs. */
-  MOST_MERGE_SLICES = 32,
-};
+/* Of K and V in use at once: well inside the L2 of current GPUs. */
+enum { SECTION_BYTES = 16 << 20 };
 
 static kernel kernel_of(const attention_row* row) {
   return (kernel){row->name, row->name, row->threads, row->lds_bytes};
@@ -26,7 +24,7 @@ static hipkiln_status prepare_splits(hipkiln_plan* plan, const attention_call* c
   args->split_totals = args->split_values + slots * call->head_dim_v;
   args->merge_slices = 1;
   while (args->merge_slices <
-         least(ceil_div(args->splits, HIPKILN_MERGE_BATCH), MOST_MERGE_SLICES)) {
+         least(ceil_div(args->splits, HIPKILN_MERGE_BATCH), HIPKILN_MERGE_SLICES)) {
     args->merge_slices *= 2;
   }
   return HIPKILN_OK;

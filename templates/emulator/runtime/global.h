@@ -100,14 +100,16 @@ const void* read_constant(const void* address, u32 bytes, Site site) {
 }
 
 // Refuses the accesses whose result differs between arches, or between their descriptions.
-const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, Site site) {
+const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, u32 bytes, Site site) {
   alignas(16) static constexpr u8 kZeros[16] = {};
   if (buffer_bytes >> 31) fault(site, "oversized buffer: %u bytes is 2 GiB or more", buffer_bytes);
   if (offset >> 31) fault(site, "negative buffer offset: %d", int(offset));
   if (offset >= buffer_bytes) return kZeros;
-  if (offset + 16 > buffer_bytes)
-    fault(site, "straddling buffer load: 16 bytes at %u, in a buffer of %u", offset, buffer_bytes);
-  return read_global(static_cast<const u8*>(base) + offset, 16, site);
+  if (offset + bytes > buffer_bytes) {
+    fault(site, "straddling buffer load: %u bytes at %u, in a buffer of %u", bytes, offset,
+          buffer_bytes);
+  }
+  return read_global(static_cast<const u8*>(base) + offset, bytes, site);
 }
 
 void write_global(void* address, const void* value, u32 bytes, Site site) {

@@ -1,6 +1,7 @@
 """NVIDIA GPUs, through the driver API of cuda-bindings, in the primary context that torch uses."""
 
 import ctypes
+import struct
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -10,6 +11,11 @@ from hipkiln.manifest import BuiltInstance
 from hipkiln.runtime.drivers.base import Device, TensorMap
 from hipkiln.runtime.drivers.gpu import GpuDriver, Rewrite
 from hipkiln.runtime.drivers.tensor_maps import MAP_BYTES, EncodedMap
+
+# A CUlaunchConfig: grid, block, LDS, stream, attributes and their count.
+_CONFIG = struct.Struct("@7I2PI0P")
+# A CUlaunchAttribute that sets PROGRAMMATIC_STREAM_SERIALIZATION: see `await_previous_kernel`.
+_MAY_START_EARLY = (ctypes.c_uint64 * 9)(6, 1)
 
 
 @cache
@@ -63,7 +69,8 @@ class Cuda(GpuDriver):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._cu = cu = _bindings()
-        self._launch_kernel = cu.cuLaunchKernel
+        self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+        self._launch.argtypes = [ctypes.c_void_p] * 4
         handle = self._check("cuDeviceGet", cu.cuDeviceGet(device.index))
         self._context = self._check("cuDevicePrimaryCtxRetain", cu.cuDevicePrimaryCtxRetain(handle))
         self._context_address = int(self._context)
@@ -84,6 +91,12 @@ class Cuda(GpuDriver):
         """An argument aligned to 64 bytes does not start CUDA's buffer, so the driver places it.
         The second word of `extra` serves as the list of one pointer."""
         return extra + 8, 0
+
+    def _launch_kernel(self, *arguments: Any) -> tuple[Any, ...]:
+        """Through ctypes, since cuda-bindings takes longer to fill a config than to launch."""
+        config = _CONFIG.pack(*arguments[1:9], ctypes.addressof(_MAY_START_EARLY), 1)
+        status = self._launch(config, arguments[0], *arguments[9:])
+        return (status and self._cu.CUresult(status),)
 
     def with_tensor_maps(self, kernarg: bytes, maps: Sequence[TensorMap]) -> bytes:
         filled = bytearray(kernarg)
@@ -144,7 +157,7 @@ class Cuda(GpuDriver):
                 limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 raised = cu.cuFuncSetAttribute(function, limit, dynamic_bytes)
                 self._check(f"giving {name} {dynamic_bytes} bytes of LDS", raised)
-        return function
+        return int(function)
 
     def _malloc(self, size_bytes: int) -> int:
         return int(self._check(f"allocating {size_bytes} bytes", self._cu.cuMemAlloc(size_bytes)))

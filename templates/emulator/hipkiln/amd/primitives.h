@@ -59,8 +59,10 @@ struct Buffer {
   u32 bytes;
 };
 
-inline Words<4> load_buffer(Buffer buffer, u32 offset, emulator::Site site = {}) {
-  return emulator::fetch<Words<4>>(emulator::read_buffer(buffer.base, buffer.bytes, offset, site));
+template <class T>
+inline T load_buffer(Buffer buffer, u32 offset, emulator::Site site = {}) {
+  return emulator::fetch<T>(
+      emulator::read_buffer(buffer.base, buffer.bytes, offset, sizeof(T), site));
 }
 
 using emulator::acquire_fence;
@@ -108,7 +110,7 @@ inline void* copy_destination(u8* first, u32 offset) { return first + offset; }
 
 #ifdef __gfx950__
 inline void copy_to_lds(Buffer buffer, u32 offset, void* lds, emulator::Site site = {}) {
-  const void* value = emulator::read_buffer(buffer.base, buffer.bytes, offset, site);
+  const void* value = emulator::read_buffer(buffer.base, buffer.bytes, offset, 16, site);
   emulator::start_copy(value, lds, emulator::kCopiesInLaneOrder, site);
 }
 #endif

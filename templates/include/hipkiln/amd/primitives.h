@@ -47,8 +47,14 @@ HIPKILN_INLINE __amdgpu_buffer_rsrc_t descriptor(Buffer buffer) {
   return __builtin_amdgcn_make_buffer_rsrc((void*)buffer.base, 0, buffer.bytes, arch::kBufferFlags);
 }
 
-HIPKILN_INLINE Words<4> load_buffer(Buffer buffer, u32 offset) {
-  return __builtin_amdgcn_raw_buffer_load_b128(descriptor(buffer), offset, 0, 0);
+// T has 4 or 16 bytes.
+template <class T>
+HIPKILN_INLINE T load_buffer(Buffer buffer, u32 offset) {
+  if constexpr (sizeof(T) == 4) {
+    return __builtin_amdgcn_raw_buffer_load_b32(descriptor(buffer), offset, 0, 0);
+  } else {
+    return __builtin_amdgcn_raw_buffer_load_b128(descriptor(buffer), offset, 0, 0);
+  }
 }
 
 // Handing data to another workgroup: every writing wave releases; barrier; one lane updates a

@@ -61,4 +61,8 @@ HIPKILN_INLINE void end_phase() { __builtin_amdgcn_sched_barrier(0); }
 template <int Priority>
 HIPKILN_INLINE void set_priority() { __builtin_amdgcn_s_setprio(Priority); }
 
+// Kernels of one stream do not overlap here, as they may on Hopper.
+HIPKILN_INLINE void await_previous_kernel() {}
+HIPKILN_INLINE void admit_next_kernel() {}
+
 }  // namespace hipkiln

@@ -5,8 +5,10 @@
 
 enum {
   HIPKILN_MAX_SEQLEN = 1 << 29, /* Also stands for an unbounded window. Sums of three fit an int. */
-  HIPKILN_MERGE_THREADS = 256,
-  HIPKILN_MERGE_BATCH = 4, /* How many splits a thread loads at once. */
+  HIPKILN_MAX_PAGES = 1 << 28,  /* Of one sequence. */
+  HIPKILN_MERGE_THREADS = 64,
+  HIPKILN_MERGE_BATCH = 8,  /* How many splits a thread loads at once. */
+  HIPKILN_MERGE_SLICES = 8, /* The most threads that share one output's splits. */
   HIPKILN_MERGE_LDS_BYTES = HIPKILN_MERGE_THREADS * 32,
 };
 

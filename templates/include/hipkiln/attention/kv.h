@@ -38,7 +38,7 @@ class DenseKv {
   }
 
   HIPKILN_INLINE Chunk load(Row row, u32 offset) const {
-    return load_buffer(row.tile, in_tile(row, offset));
+    return load_buffer<Chunk>(row.tile, in_tile(row, offset));
   }
 
   // Where copies take no Buffer, whatever lies outside repeats the tile's last chunk.
@@ -75,14 +75,17 @@ class PagedKv {
   HIPKILN_INLINE PagedKv(const Args& args, const Work& work, const hipkiln_rows& rows, int head_dim)
       : args_(args),
         rows_(rows),
-        first_row_(row_of(rows, 0, work.sequence.keys.begin, work.kv_head)),
+        first_row_(row_of(rows, has_pages() ? 0 : work.sequence.index, work.sequence.keys.begin,
+                          work.kv_head)),
+        pages_(args.block_table.data + work.sequence.index * args.block_table.batch_stride),
         row_bytes_(head_dim * Element::kBytes),
-        sequence_(work.sequence.index),
         last_key_(work.keys.end - 1) {}
 
+  // Without pages this reads past the Buffer's end, and gets page 0. A branch would cost more, and
+  // make compilers wait for other loads too early.
   HIPKILN_INLINE Location locate(int key) const {
-    if (!args_.block_table.data) return sequence_;
-    return lookup<int>(args_.block_table, sequence_, page_number(least(key, last_key_)));
+    const u32 offset = page_number(least(key, last_key_)) * sizeof(int);
+    return load_buffer<int>({pages_, kTableBytes}, offset + (has_pages() ? 0 : kTableBytes));
   }
 
   HIPKILN_INLINE Row row(int first_key, int row_in_tile, Location page) const {
@@ -105,14 +108,18 @@ class PagedKv {
   }
 
  private:
+  static constexpr u32 kTableBytes = HIPKILN_MAX_PAGES * sizeof(int);
+
+  HIPKILN_INLINE bool has_pages() const { return args_.block_table.data; }
+
   HIPKILN_INLINE u32 page_number(u32 key) const {
     return u32(u64(2 * key) * args_.page_multiplier >> 32) >> args_.page_shift;
   }
 
   const Args& args_;
   const hipkiln_rows& rows_;
-  const u8* first_row_;
-  int row_bytes_, sequence_, last_key_;
+  const u8 *first_row_, *pages_;
+  int row_bytes_, last_key_;
 };
 
 }  // namespace hipkiln::attention

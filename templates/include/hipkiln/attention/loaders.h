@@ -21,7 +21,7 @@ class TensorMapLoader {
   HIPKILN_INLINE static const Args& args_of(const Argument& argument) { return argument.args; }
 
   HIPKILN_INLINE TensorMapLoader(const Argument& maps, const Work& work)
-      : maps_(maps), work_(work) {}
+      : maps_(maps), work_(work), next_key_(work.keys.begin), next_value_(work.keys.begin) {}
 
   template <class Tile>
   HIPKILN_INLINE void queries(Tile& tile, Mbarrier& landed) const {
@@ -29,13 +29,15 @@ class TensorMapLoader {
   }
 
   template <class Tile>
-  HIPKILN_INLINE void keys(Tile& tile, Mbarrier& landed, int first_key) const {
-    copy(tile, landed, maps_.k_map, first_key, work_.kv_head);
+  HIPKILN_INLINE void next_keys(Tile& tile, Mbarrier& landed) {
+    copy(tile, landed, maps_.k_map, next_key_, work_.kv_head);
+    next_key_ += Tile::kRows;
   }
 
   template <class Tile>
-  HIPKILN_INLINE void values(Tile& tile, Mbarrier& landed, int first_key) const {
-    copy(tile, landed, maps_.v_map, first_key, work_.kv_head);
+  HIPKILN_INLINE void next_values(Tile& tile, Mbarrier& landed) {
+    copy(tile, landed, maps_.v_map, next_value_, work_.kv_head);
+    next_value_ += Tile::kRows;
   }
 
  private:
@@ -52,6 +54,7 @@ class TensorMapLoader {
 
   const MappedArgs& maps_;
   const Work& work_;
+  int next_key_, next_value_;
 };
 
 // The whole warpgroup copies chunks, for any layout that PagedKv knows. Eight lanes take a row's
@@ -71,9 +74,8 @@ class ChunkLoader {
   HIPKILN_INLINE ChunkLoader(const Args& args, const Work& work)
       : args_(args),
         work_(work),
-        keys_(args, work, args.k, args.head_dim),
-        values_(args, work, args.v, args.head_dim_v),
-        page_(keys_.locate(work.keys.begin + own_row())) {}
+        keys_({args, work, args.k, args.head_dim}, work.keys.begin),
+        values_({args, work, args.v, args.head_dim_v}, work.keys.begin) {}
 
   template <class Tile>
   HIPKILN_INLINE void queries(Tile& tile, Mbarrier& landed) const {
@@ -87,16 +89,13 @@ class ChunkLoader {
   }
 
   template <class Tile>
-  HIPKILN_INLINE void keys(Tile& tile, Mbarrier& landed, int first_key) const {
-    copy_rows(tile, landed, args_.head_dim, keys_.row(first_key, own_row(), page_));
+  HIPKILN_INLINE void next_keys(Tile& tile, Mbarrier& landed) {
+    copy_rows(tile, landed, args_.head_dim, keys_.next());
   }
 
-  // Follows `keys` for the same tile, and looks up the next one's pages.
   template <class Tile>
-  HIPKILN_INLINE void values(Tile& tile, Mbarrier& landed, int first_key) {
-    const u8* const own = values_.row(first_key, own_row(), page_);
-    page_ = keys_.locate(first_key + Config::kTileKv + own_row());
-    copy_rows(tile, landed, args_.head_dim_v, own);
+  HIPKILN_INLINE void next_values(Tile& tile, Mbarrier& landed) {
+    copy_rows(tile, landed, args_.head_dim_v, values_.next());
   }
 
  private:
@@ -104,7 +103,24 @@ class ChunkLoader {
   HIPKILN_INLINE static u32 row(u32 i) {
     return i * kRowsAtOnce + thread_index() % kWarpgroupThreads / kLanesPerRow;
   }
-  HIPKILN_INLINE static int own_row() { return row(place()); }
+
+  // The row that this thread finds, in one tile after another. Its page is looked up a tile ahead.
+  class OwnRows {
+   public:
+    HIPKILN_INLINE OwnRows(PagedKv<Config> source, int first_key)
+        : source_(source), key_(first_key + row(place())), page_(source.locate(key_)) {}
+
+    HIPKILN_INLINE const u8* next() {
+      const u8* const own = source_.row(key_, 0, page_);
+      key_ += Config::kTileKv;
+      page_ = source_.locate(key_);
+      return own;
+    }
+
+   private:
+    PagedKv<Config> source_;
+    int key_, page_;
+  };
 
   template <class Tile>
   HIPKILN_INLINE static void copy_rows(Tile& tile, Mbarrier& landed, int head_dim, const u8* own) {
@@ -129,8 +145,7 @@ class ChunkLoader {
 
   const Args& args_;
   const Work& work_;
-  PagedKv<Config> keys_, values_;
-  int page_;
+  OwnRows keys_, values_;
 };
 
 }  // namespace hipkiln::attention

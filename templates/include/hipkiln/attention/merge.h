@@ -10,17 +10,39 @@ struct Partial {
   Floats<4> sums = {};
   Total total;
 
-  HIPKILN_INLINE void add(Floats<4> other_sums, Floats<2> other_total) {
-    const Total other = {other_total[0], other_total[1]}, both = total + other;
-    const float own_factor = total.factor_to(both.maximum), factor = other.factor_to(both.maximum);
+  // Adds `load(0)` to `load(count - 1)`, for a count from 1 to Most. This kernel's time is all
+  // latency, so nothing here waits for the part before it.
+  template <int Most, class Load>
+  HIPKILN_INLINE void add(int count, Load load) {
+    Partial parts[Most];
     HIPKILN_UNROLL
-    for (int i = 0; i < 4; ++i) sums[i] = sums[i] * own_factor + other_sums[i] * factor;
-    total = both;
+    for (int i = 0; i < Most; ++i) {
+      if (i < count) parts[i] = load(i);
+    }
+    float top = total.maximum;
+    HIPKILN_UNROLL
+    for (int i = 0; i < Most; ++i) top = larger(top, parts[i].total.maximum);
+
+    Partial all = {.total = {top, 0}};
+    all.add_lower(*this);
+    HIPKILN_UNROLL
+    for (int i = 0; i < Most; ++i) all.add_lower(parts[i]);
+    *this = all;
+  }
+
+ private:
+  HIPKILN_INLINE void add_lower(const Partial& other) {
+    const float factor = other.total.factor_to(total.maximum);
+    total.sum += other.total.sum * factor;
+    HIPKILN_UNROLL
+    for (int i = 0; i < 4; ++i) sums[i] += other.sums[i] * factor;
   }
 };
 
 // `merge_slices` threads share the splits of each four outputs, so that a few queries with many
 // splits still keep many loads in flight. The order of the sums is fixed, and so is the result.
+//
+// It reads the lengths before it awaits the split launch, which has awaited their writer.
 template <class Config>
 HIPKILN_INLINE void merge_splits(const Args& args) {
   constexpr int kBatch = HIPKILN_MERGE_BATCH;
@@ -42,32 +64,31 @@ HIPKILN_INLINE void merge_splits(const Args& args) {
 
   Partial partial;
   const i64 first_slot = first_split_slot(args, index, query);
-  for (int first = slice; exists && first < args.splits; first += kBatch * args.merge_slices) {
-    Floats<4> sums[kBatch];
-    Floats<2> totals[kBatch];
-    HIPKILN_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      const i64 slot = first_slot + least(first + i * args.merge_slices, args.splits - 1);
-      sums[i] = load_global<Floats<4>>(args.split_values + slot * args.head_dim_v + dim);
-      totals[i] = load_global<Floats<2>>(args.split_totals + 2 * slot);
-    }
-    HIPKILN_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i * args.merge_slices < args.splits) partial.add(sums[i], totals[i]);
-    }
+  const float* const values = args.split_values + first_slot * args.head_dim_v + dim;
+  const float* const totals = args.split_totals + 2 * first_slot;
+  admit_next_kernel();
+  await_previous_kernel();
+  _Pragma("unroll 1")
+  for (int first = slice * kBatch; exists && first < args.splits;
+       first += args.merge_slices * kBatch) {
+    partial.add<kBatch>(args.splits - first, [&](int i) {
+      return Partial{load_global<Floats<4>>(values + (first + i) * args.head_dim_v),
+                     bit_cast<Total>(load_global<Floats<2>>(totals + 2 * (first + i)))};
+    });
   }
 
-  for (u32 half = args.merge_slices / 2; half > 0; half /= 2) {
-    if (half <= slice && slice < 2 * half) {
-      store_lds(&partials->sums, partial.sums);
-      store_lds(&partials->total, bit_cast<Floats<2>>(partial.total));
-    }
+  if (args.merge_slices > 1) {
+    store_lds(&partials->sums, partial.sums);
+    store_lds(&partials->total, bit_cast<Floats<2>>(partial.total));
     __syncthreads();
-    const Partial* const theirs = partials + half * width;
-    if (slice < half)
-      partial.add(load_lds<Floats<4>>(&theirs->sums), load_lds<Floats<2>>(&theirs->total));
+    if (slice > 0) return;
+    partial.add<HIPKILN_MERGE_SLICES - 1>(args.merge_slices - 1, [&](int i) {
+      const Partial* const theirs = partials + (1 + i) * width;
+      return Partial{load_lds<Floats<4>>(&theirs->sums),
+                     bit_cast<Total>(load_lds<Floats<2>>(&theirs->total))};
+    });
   }
-  if (!exists || slice != 0) return;
+  if (!exists) return;
 
   const OutputRow<Config> out(args, sequence, query, partial.total);
   if (dim == 0) out.store_lse();

@@ -81,6 +81,9 @@ struct SplitQueryTiles {
 
 // Decode: a tile holds all the heads that share a KV head, so K and V are read once for them, and
 // the keys are split over several workgroups.
+//
+// Every sequence's first tile goes first. In a mixed batch the later ones are mostly empty, and
+// between the others they would leave some CUs with more work than the rest.
 template <class Config>
 struct KeySplits {
   static constexpr bool kSplitsKeys = true;
@@ -93,9 +96,9 @@ struct KeySplits {
     };
     const int head = take(args.kv_heads) * args.group;
     const u32 split = take(args.splits);
-    const int tile = take(args.tiles);
+    const int sequence = take(args.batch), tile = index;
 
-    const Work work = Work::tile(args, Sequence::at(args, index), {head, head + args.group},
+    const Work work = Work::tile(args, Sequence::at(args, sequence), {head, head + args.group},
                                  tile * Config::kTileQ, Config::kTileQ);
     return split_of<Config>(args, work, split);
   }

@@ -126,6 +126,7 @@ HIPKILN_INLINE void store_results(const Args& args, const Work& work,
                                   const typename Tiles<Config>::Output& output) {
   using T = Tiles<Config>;
   using Columns = OutputColumns<Config, Values>;
+  admit_next_kernel();
   HIPKILN_UNROLL
   for (int column = 0; column < T::kColumns; ++column) {
     const auto result = softmax.result(column);

@@ -44,8 +44,8 @@ HIPKILN_INLINE void staged(const Args& args) {
     Staging<Values, typename T::Element, Kv, T::kThreads> values(
         Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
     keys.fetch();
+    const Queries<Config> queries(args, work, lds);  // Loads return in order, and V can wait.
     values.fetch();
-    const Queries<Config> queries(args, work, lds);
 
     for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
       keys.store(lds.keys);

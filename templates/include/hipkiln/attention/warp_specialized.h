@@ -101,13 +101,23 @@ class WarpSpecialized {
     const auto fill_queries = [&] {
       queries_.fill([&](auto& tile, Mbarrier& landed) { loader.queries(tile, landed); });
     };
-    // Queries that stay in LDS are freed later than the first K buffer is.
+    const auto fill_keys = [&] {
+      keys_.fill([&](auto& tile, Mbarrier& landed) { loader.next_keys(tile, landed); });
+    };
+    const auto fill_values = [&] {
+      values_.fill([&](auto& tile, Mbarrier& landed) { loader.next_values(tile, landed); });
+    };
+
+    // Tiles load in the order in which their buffers come free: V a tile behind K, and queries
+    // that stay in LDS after the first K.
     if (!Config::kQueriesInLds) fill_queries();
-    for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
-      keys_.fill([&](auto& tile, Mbarrier& landed) { loader.keys(tile, landed, key); });
-      if (Config::kQueriesInLds && key == work.keys.begin) fill_queries();
-      values_.fill([&](auto& tile, Mbarrier& landed) { loader.values(tile, landed, key); });
+    fill_keys();
+    if (Config::kQueriesInLds) fill_queries();
+    for (int key = work.keys.begin + Config::kTileKv; key < work.keys.end; key += Config::kTileKv) {
+      fill_keys();
+      fill_values();
     }
+    fill_values();
   }
 
   HIPKILN_INLINE void consume(const Args& args, const Work& work, const Turns<kConsumers>& turns) {

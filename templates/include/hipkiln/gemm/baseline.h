@@ -21,6 +21,7 @@ HIPKILN_INLINE void baseline(const Args& args) {
   Lds& lds = allocate_lds<Lds>();
 
   const Work work = Work::mine<Config>(args);
+  await_previous_kernel();
   const Epilogue<Config, Reduction> epilogue(args, work);
   Scales scales(args, work, lds.loop);
   Products products;

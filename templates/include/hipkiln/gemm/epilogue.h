@@ -24,6 +24,7 @@ class Epilogue {
   // `lds` may share its memory with the stages.
   template <class Products>
   HIPKILN_INLINE void finish(const Products& products, Lds& lds) const {
+    admit_next_kernel();
     _Pragma("unroll 1")
     for (u32 first = 0; first < rows(); first += kRows) {
       lds_barrier();

@@ -67,6 +67,8 @@ HIPKILN_INLINE void reduce_splits(const Args& args) {
   const u32 quads = ceil_div<u32>(args.n, 4);
   const u32 quad = workgroup_index() * HIPKILN_REDUCE_THREADS + thread_index();
   const u32 m = quad / quads, n = quad % quads * 4;
+  admit_next_kernel();
+  await_previous_kernel();
   if (m >= args.m) return;
 
   QuadFactors factors = {.row_scale = load_scale(args.row_scale, m, args.m)};

@@ -78,6 +78,7 @@ class WarpSpecialized {
     }
     const Work work = Work::mine<Config>(mapped.args);
     __syncthreads();
+    await_previous_kernel();
 
     const int wave = uniform(wave_index());
     if (wave >= kConsumers) {

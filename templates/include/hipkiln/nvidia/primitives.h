@@ -11,9 +11,10 @@ HIPKILN_INLINE T load_global(const void* address) {
   return *(const T*)address;
 }
 
+// Not `ld.global.nc`, which ptxas is free to move above `await_previous_kernel`.
 template <class T>
 HIPKILN_INLINE T load_constant(const void* address) {
-  return __ldg((const T*)address);
+  return load_global<T>(address);
 }
 
 template <class T>
@@ -27,14 +28,19 @@ struct Buffer {
   u32 bytes;
 };
 
-HIPKILN_INLINE Words<4> load_buffer(Buffer buffer, u32 offset) {
-  Words<4> words = {};
-  asm volatile(
-      "{ .reg .pred inside; setp.lt.u32 inside, %5, %6;\n"
-      "  @inside ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-      : "l"((const u8*)buffer.base + offset), "r"(offset), "r"(buffer.bytes));
-  return words;
+template <class T>
+HIPKILN_INLINE T load_buffer(Buffer buffer, u32 offset) {
+  const u8* const address = (const u8*)buffer.base + offset;
+  if constexpr (sizeof(T) == 4) {
+    return offset < buffer.bytes ? load_global<T>(address) : 0;
+  } else {
+    T words = {};
+    asm volatile("{ .reg .pred inside; setp.lt.u32 inside, %5, %6;\n"
+                 "  @inside ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+                 : "l"(address), "r"(offset), "r"(buffer.bytes));
+    return words;
+  }
 }
 
 HIPKILN_INLINE void release_fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
@@ -113,5 +119,12 @@ HIPKILN_INLINE T opaque(T value) {
   asm volatile("" : "+r"(bits));
   return bit_cast<T>(bits);
 }
+
+// hipkiln's driver lets a kernel start while the one before it in the stream is ending. So every
+// kernel must await that one, and touch no global memory until it has.
+HIPKILN_INLINE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// The next kernel may start once every workgroup has come here, or ended.
+HIPKILN_INLINE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 }  // namespace hipkiln

@@ -80,7 +80,8 @@ class StagedInstance(AttentionInstance):
             operands += 8 if arch.wave_size == 64 else 48  # FP8 chunks, while they are widened.
         if arch.platform == "nvidia":
             # ptxas loads operands far ahead, and widens FP8 operands to fp16 in registers.
-            rule = max(rule, 36) + 48 * (variant.dtype == "fp8") + 16 * (variant.loads == "narrow")
+            rule = max(rule, 24 if variant.splits_keys else 36)
+            rule += 48 * (variant.dtype == "fp8") + 16 * (variant.loads == "narrow")
         total = tiles + addresses + operands + rule + rounded_sums + 8 * columns + 24
         # Past 256, registers come in classes or banks, and not every value may go in each.
         return total if total <= 256 else total * 9 // 8
