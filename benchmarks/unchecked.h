@@ -16,7 +16,7 @@ inline const void* read_global(const void* address, u32, Site) { return address;
 inline const void* read_constant(const void* address, u32, Site) { return address; }
 inline const void* read_lds(const void* address, u32, Site) { return address; }
 
-inline const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, Site) {
+inline const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, u32, Site) {
   return offset < buffer_bytes ? static_cast<const u8*>(base) + offset : kZeros;
 }
 
