@@ -64,13 +64,15 @@ sets:
       kv_layout: paged
 
     # Prefill with softcap, bias or ALiBi; at the largest head dims; or from unaligned views.
-    - &general
-      op: attention
-      dtype: [fp16, bf16, fp8]
-      kv_dtype: [same, fp8]
-      head_dim: [64, 128, 256]
-      kv_layout: paged
-      scores: general
+    - <<: &general
+        op: attention
+        dtype: [fp16, bf16, fp8]
+        kv_dtype: [same, fp8]
+        head_dim: [64, 128, 256]
+        kv_layout: paged
+        scores: general
+      exclude: [{arch: sm_90, dtype: [fp16, bf16], kv_dtype: same}]
+    - {<<: *hopper, head_dim: [64, 128, 256], kv_layout: paged, scores: general}
     - <<: *general
       head_dim: [128, 256]
       loads: narrow
@@ -125,6 +127,7 @@ sets:
       tile: {q: 16, kv: 32}
       waves: [2, 4]
     - {<<: *tuned_decode, tile: {q: 16, kv: 64}, waves: 4}
+    - {<<: *tuned_decode, kv_layout: dense, scores: plain}
     - {<<: *persistent, dtype: bf16, head_dim: 128, tile_order: linear}
     - {<<: *direct_k, dtype: bf16, tile_order: linear}
     - {<<: *whole_k, dtype: bf16, head_dim: 96, tile: [{q: 64, kv: 128}, {q: 128}]}

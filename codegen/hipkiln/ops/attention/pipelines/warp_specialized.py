@@ -1,7 +1,6 @@
 """The tiles, LDS and registers of attention/warp_specialized.h."""
 
 from dataclasses import dataclass, replace
-from itertools import product
 
 from hipkiln.arches import KIB, Arch
 from hipkiln.ops.attention.instance import AttentionInstance, Variant, Wishes
@@ -68,16 +67,15 @@ class WarpSpecializedInstance(AttentionInstance):
     def register_estimate(self) -> int:
         output, scores, weights = self.padded_head_dim_v // 2, self.tile_kv // 2, self.tile_kv // 4
         queries = 0 if self.queries_in_lds else self.padded_head_dim // 4
-        return output + scores + weights + queries + 32
+        rule = scores + 16 if self.variant.scores == "general" else 0
+        return output + scores + weights + queries + rule + 32
 
 
 def resolve(arch: Arch, variant: Variant, wishes: Wishes) -> WarpSpecializedInstance:
     if not arch.has_warpgroup_multiply:
         raise Unworkable(f"{arch} has no warpgroup multiply")
-    if (variant.kv_dtype, variant.scores, variant.loads) not in product(
-        ("fp16", "bf16"), ["plain"], ["wide"]
-    ):
-        raise Unworkable("warp_specialized is for 16-bit K and V, plain scores and wide loads")
+    if variant.kv_dtype == "fp8" or variant.loads != "wide":
+        raise Unworkable("warp_specialized is for 16-bit K and V, and wide loads")
     if max(variant.head_dim, variant.head_dim_v) > _LARGEST:
         raise Unworkable(f"warp_specialized serves head dims up to {_LARGEST}")
     tile_q = wishes.tile_q or (wishes.waves or 8) * _WARPGROUP_ROWS // _WARPGROUP_WAVES
