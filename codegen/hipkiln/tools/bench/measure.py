@@ -7,7 +7,7 @@ GPU at its power limit runs faster for a while after a frugal kernel.
 
 import random
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from math import inf
@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from hipkiln.arches import Arch, find_arch
-from hipkiln.errors import InputError
+from hipkiln.errors import DeviceError, InputError
 from hipkiln.ops.layout import ceil_div
 from hipkiln.ops.problem import Problem
 from hipkiln.runtime.library import Library
@@ -26,7 +26,9 @@ from hipkiln.tools.trial import arguments
 
 Given = Mapping[str, Any]
 
-_CACHE_BYTES = {"amd": 512 << 20, "nvidia": 128 << 20}  # Twice the largest last-level cache.
+# Many times the largest last-level cache. Twice is too little: an H100's L2 keeps some lines in
+# preference to others, which made a decode kernel that prefetches seem 12% faster than it is.
+_ROTATED_BYTES = {"amd": 2 << 30, "nvidia": 1 << 30}
 _MOST_COPIES = 256
 _GRAPH_US = 4000  # Long enough that starting the graph is lost in it.
 _PEER_DISAGREEMENT = 0.05  # Relative to our result, in the 2-norm: beyond any rounding.
@@ -47,13 +49,9 @@ def measure(
     """
     workloads = import_module(f"hipkiln.ops.{problem.op}.workloads")
     arch = find_arch(library.device.arch)
-    size_bytes = workloads.bytes_moved(problem)
-    count = min(_MOST_COPIES, ceil_div(_CACHE_BYTES[arch.platform], max(size_bytes, 1)))
-    layout = arguments(problem, arch, filled=False)
-    torch.manual_seed(problem.seed)
 
     with torch.cuda.device(library.device.index), torch.no_grad():
-        copies = [{key: _on_device(value) for key, value in layout.items()} for _ in range(count)]
+        copies = _copies(problem, arch)
         checker = _Checker(problem, copies[0], arch)
         timings: list[Timing] = []
         replays: list[tuple[Timing, Callable[[], float]]] = []
@@ -94,11 +92,39 @@ def measure(
             except Exception as error:  # Each library has its own ways to refuse a call.
                 timing.refusal = str(error).partition("\n")[0]
 
-        order = random.Random(problem.seed)
-        for _ in range(rounds):
-            for timing, replay in order.sample(replays, len(replays)):
-                timing.samples_us.append(replay())
-    return Measurement(name, problem.flags, workloads.flops(problem), size_bytes, timings)
+        _take_turns(replays, rounds)
+    work = workloads.flops(problem), workloads.bytes_moved(problem)
+    return Measurement(name, problem.flags, *work, timings)
+
+
+def side_by_side(library: Library, problems: Sequence[Problem], rounds: int) -> list[float]:
+    """Our median microseconds on each problem, with the problems taking turns."""
+    arch = find_arch(library.device.arch)
+    with torch.cuda.device(library.device.index), torch.no_grad():
+        inputs = [_copies(problem, arch) for problem in problems]  # A graph does not hold them.
+        replays = []
+        for problem, copies in zip(problems, inputs, strict=True):
+            call = partial(_call, getattr(library, problem.op), {})
+            if fault := _Checker(problem, copies[0], arch).fault_of_ours(partial(call, copies[0])):
+                raise DeviceError(f"wrong result for {' '.join(problem.flags)}: {fault}")
+            replays.append((Timing(OURS, is_peer=False), _capture(call, copies)[0]))
+        _take_turns(replays, rounds)
+    return [timing.median_us for timing, _ in replays]
+
+
+def _copies(problem: Problem, arch: Arch) -> list[dict[str, Any]]:
+    size_bytes = import_module(f"hipkiln.ops.{problem.op}.workloads").bytes_moved(problem)
+    count = min(_MOST_COPIES, ceil_div(_ROTATED_BYTES[arch.platform], max(size_bytes, 1)))
+    layout = arguments(problem, arch, filled=False)
+    torch.manual_seed(problem.seed)
+    return [{key: _on_device(value) for key, value in layout.items()} for _ in range(count)]
+
+
+def _take_turns(replays: list[tuple[Timing, Callable[[], float]]], rounds: int) -> None:
+    order = random.Random(0)
+    for _ in range(rounds):
+        for timing, replay in order.sample(replays, len(replays)):
+            timing.samples_us.append(replay())
 
 
 def _call(function: Callable[..., Any], extra: Given, given: Given) -> Any:

@@ -1,0 +1,45 @@
+"""What serving's features cost, each timed in turns with its plain call: `serving.py LIBRARY`.
+
+`hipkiln bench` times one problem after another. On a GPU at its power limit, two of its rows can
+differ by a tenth for that reason alone.
+"""
+
+import sys
+from dataclasses import replace
+
+import hipkiln
+from hipkiln.ops.attention.workloads import flops
+from hipkiln.tools.bench.measure import side_by_side
+from hipkiln.tools.bench.suites import named
+
+ROUNDS = 21
+
+
+def main(folder):
+    library, shapes = hipkiln.load(folder), named(["standard"])
+    print(f"{library.device.product}: median device time")
+
+    for name in ("d256-4k-causal", "d256-8k-causal", "decode-b64", "decode-b1-32k"):
+        problems = shapes[name], replace(shapes[name], page_size=16)
+        dense, paged = side_by_side(library, problems, ROUNDS)
+        print(f"{name}: {paged:.1f} us paged, {dense:.1f} dense: {paged / dense:.2f} of its time")
+
+    whole = shapes["mixed-paged"]
+    halves = replace(whole, batch=1, seqlen_q=2048), replace(whole, batch=63, seqlen_q=1)
+    both, prefill, decode = side_by_side(library, [whole, *halves], ROUNDS)
+    print(
+        f"mixed-paged: {both:.1f} us, its halves {prefill:.1f} and {decode:.1f}: "
+        f"{both / (prefill + decode):.2f} of their sum"
+    )
+
+    for name, featured, plain in (
+        ("long-16k-window", shapes["long-16k-window"], shapes["long-16k"]),
+        ("llama70b, softcap", replace(shapes["llama70b"], softcap=30.0), shapes["llama70b"]),
+    ):
+        times = side_by_side(library, [featured, plain], ROUNDS)
+        own, best = flops(featured) / times[0] / 1e6, flops(plain) / times[1] / 1e6
+        print(f"{name}: {own:.0f} TFLOP/s, {best:.0f} without: {own / best:.2f} of its speed")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
