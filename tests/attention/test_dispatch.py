@@ -75,6 +75,8 @@ def small():
         (paged(cu_seqlens_k=tensor(9, "int32", 3)), "exclude each other"),
         (paged(seqlens_k=tensor(5, "int32", 3)), r"seqlens_k has shape \[3\]"),
         (paged(block_table=tensor(6, "fp32", 2, 9)), "block_table is fp32"),
+        (paged(block_table=tensor(6, "int32", 2, 9, strides=(1, 2))), "stride of block_table is 2"),
+        (paged(block_table=tensor(6, "int32", 2, (1 << 28) + 1)), "it may have 2\\^28"),
         (paged(num_splits=4, workspace=tensor(9, "uint8", 64)), "workspace is too small"),
         (
             call("gfx942", BF16, (64, 64), "dense", (1 << 14, 1 << 10, 1, 512), True),

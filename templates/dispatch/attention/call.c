@@ -120,7 +120,8 @@ static hipkiln_status read_sequences(hipkiln_plan* plan, attention_call* call) {
   TRY(check_optional(plan, "block_table", &p->block_table, HIPKILN_INT32,
                      (shape){"[batch, pages per sequence]", 2, {batch, pages}}));
   if (paged) TRY(require_last_stride_1(plan, "block_table", &p->block_table));
-  REQUIRE(plan, pages <= HIPKILN_MAX_PAGES, "block_table has %lld columns; it may have 2^28", pages);
+  REQUIRE(plan, pages <= HIPKILN_MAX_PAGES, "block_table has %lld columns; it may have 2^28",
+          pages);
   REQUIRE(plan, packed_k || paged || p->k.shape[0] == batch, "q has a batch of %lld but k has %lld",
           batch, length(&p->k, -4));
 

@@ -24,9 +24,13 @@ static count splits_to_fill(count workgroups, count resident, count worthwhile) 
 count decode_splits(const attention_row* row, const attention_call* call) {
   if (call->problem.num_splits) return call->problem.num_splits;
   const count tiles = ceil_div(expected_decode_rows(call), row->tile_q);
-  return splits_to_fill(times(call->batch * call->kv_heads, tiles),
-                        (count)call->on.compute_units * row->workgroups_per_cu,
-                        keys_in_reach(call, MAX_DECODE_QUERIES) / FEWEST_DECODE_KEYS);
+  const count keys = keys_in_reach(call, MAX_DECODE_QUERIES);
+  const count splits = splits_to_fill(times(call->batch * call->kv_heads, tiles),
+                                      (count)call->on.compute_units * row->workgroups_per_cu,
+                                      keys / FEWEST_DECODE_KEYS);
+  /* The longest share decides the time, so take the fewest splits that keep it as short. */
+  const count steps = most(1, ceil_div(keys, row->tile_kv));
+  return ceil_div(steps, ceil_div(steps, splits));
 }
 
 count prefill_splits(const attention_row* row, const attention_call* call, count queries) {

@@ -30,5 +30,6 @@ using Kv = DenseKv<Config>;
 
 extern "C" __global__ __launch_bounds__(256, 4)
 void attn_bf16_d128_baseline_q128_kv32_w8_eu4_gfx1151(const Args args) {
+  await_previous_kernel();
   staged<Config, Order, Kv, ScoreRule>(args);
 }

@@ -30,5 +30,6 @@ using Kv = DenseKv<Config>;
 
 extern "C" __global__ __launch_bounds__(512, 2)
 void attn_bf16_d128_baseline_q128_kv64_w8_eu2_gfx942(const Args args) {
+  await_previous_kernel();
   staged<Config, Order, Kv, ScoreRule>(args);
 }

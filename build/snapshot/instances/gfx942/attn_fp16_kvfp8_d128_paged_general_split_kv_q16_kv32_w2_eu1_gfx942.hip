@@ -31,6 +31,7 @@ using Kv = PagedKv<Config>;
 
 extern "C" __global__ __launch_bounds__(128, 1)
 void attn_fp16_kvfp8_d128_paged_general_split_kv_q16_kv32_w2_eu1_gfx942(const Args args) {
+  await_previous_kernel();
   staged<Config, Order, Kv, ScoreRule>(args);
 }
 

@@ -35,5 +35,6 @@ using ValueFeed = CopiedFeed<Values, Kv, kThreads, kFrugal>;
 
 extern "C" __global__ __launch_bounds__(512, 2)
 void attn_bf16_d128_persistent_q256_kv64_w8_eu2_gfx950(const Args args) {
+  await_previous_kernel();
   Opposed<Config, Order, Kv, KeyFeed, ValueFeed, ScoreRule>::run(args);
 }

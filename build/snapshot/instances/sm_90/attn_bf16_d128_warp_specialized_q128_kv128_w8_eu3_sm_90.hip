@@ -31,6 +31,7 @@ using Loader = TensorMapLoader<Config>;
 
 extern "C" __global__ __launch_bounds__(384, 1)
 void attn_bf16_d128_warp_specialized_q128_kv128_w8_eu3_sm_90(const __grid_constant__ Loader::Argument argument) {
+  await_previous_kernel();
   WarpSpecialized<Config, Order, Loader, ScoreRule>::run(argument);
 }
 
