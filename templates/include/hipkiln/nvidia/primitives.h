@@ -131,7 +131,7 @@ HIPKILN_INLINE T opaque(T value) {
 }
 
 // hipkiln's driver lets a kernel start while the one before it in the stream is ending. So every
-// kernel must await that one, and touch no global memory until it has.
+// kernel must await that one, before it writes, or reads what that one may have written.
 HIPKILN_INLINE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 // The next kernel may start once every workgroup has come here, or ended.
