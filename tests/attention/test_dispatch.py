@@ -12,8 +12,9 @@ from hipkiln.arches import ARCHES
 from hipkiln.errors import InputError, UnsupportedError
 from hipkiln.matrix import make_instance, select
 from hipkiln.runtime.tensors import Tensor
-from hipkiln.toolchain import build, metadata
+from hipkiln.toolchain import build
 from support import planning
+from support.built import kernels_of
 from support.planning import call, dispatcher_of, plan, tensor
 
 BF16 = ("bf16", "bf16")
@@ -177,7 +178,7 @@ def test_launches_agree_with_their_code_objects(arch, tmp_path):
     ).manifest
     built = {each.name: each for each in manifest.instances}
     for launch in launches:
-        kernel = metadata.of_instance(tmp_path, built[launch.instance])[launch.kernel]
+        kernel = kernels_of(tmp_path, built[launch.instance])[launch.kernel]
         (argument,) = kernel.arguments
         assert argument.size_bytes == len(launch.kernarg)
         if ARCHES[arch].platform == "amd":

@@ -9,6 +9,7 @@ from hipkiln.arches import ARCHES
 from hipkiln.errors import BuildError, InputError
 from hipkiln.toolchain import compilers, metadata
 from hipkiln.toolchain.compilers import Compilers
+from support.built import kernels_of
 from toolchain import toy
 from toolchain.tools import AWKWARD_NAME, give_hipcc_clang, needs_nvcc, script
 from toolchain.toy import Toy
@@ -135,7 +136,7 @@ def test_metadata_gives_the_arguments_and_lds(arch, tmp_path):
         needs_nvcc()
     body = "__attribute__((shared)) volatile int lds[32]; *arguments.out = lds[arguments.count];"
     [built] = toy.build(tmp_path, 0, [Toy(arch, body=body)]).manifest.instances
-    kernel = metadata.of_instance(tmp_path, built)[built.name]
+    kernel = kernels_of(tmp_path, built)[built.name]
     assert kernel.arguments == (metadata.Argument(0, 16, "by_value"),)
     assert (kernel.kernarg_bytes, kernel.lds_bytes) == (16, 128)
     assert (built.spills, built.scratch_bytes) == (0, 0)

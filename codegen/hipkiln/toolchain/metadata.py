@@ -4,14 +4,12 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgpack
 
-from hipkiln.arches import Arch, find_arch
+from hipkiln.arches import Arch
 from hipkiln.errors import BuildError
-from hipkiln.manifest import BuiltInstance
 
 _PT_NOTE = 4
 _NT_AMDGPU_METADATA = 32
@@ -33,12 +31,6 @@ class Kernel:
     lds_bytes: int  # Static LDS only.
     spills: int  # Vector registers spilled to memory.
     scratch_bytes: int
-
-
-def of_instance(library: Path, instance: BuiltInstance) -> dict[str, Kernel]:
-    """The kernels of a built instance, by symbol."""
-    code_object, listing = instance.code_object.read(library), instance.listing.read(library)
-    return read(find_arch(instance.arch), code_object, listing)
 
 
 def read(arch: Arch, code_object: bytes, listing: bytes) -> dict[str, Kernel]:
