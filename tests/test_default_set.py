@@ -1,5 +1,7 @@
 """The shipped `default` set, compiled. `make verify` does every instance; this is CI's share."""
 
+import re
+
 import pytest
 
 from hipkiln.arches import ARCHES
@@ -37,6 +39,21 @@ def spilling(manifest):
     return [each.name for each in manifest.instances if each.spills or each.scratch_bytes]
 
 
+def assert_each_kernel_awaits_the_one_before(ptx):
+    """The CUDA driver starts kernels early, so one that does not wait reads unfinished results.
+
+    A merge may read sequence lengths first: the split launch has awaited their writer.
+    """
+    kernels = ptx.split(".visible .entry ")[1:]
+    assert kernels
+    for kernel in kernels:
+        before, wait, _ = kernel.partition("griddepcontrol.wait")
+        early = set(re.findall(r"\b(?:ld|st|atom|red|cp\.async)\S*\.global\S*", before))
+        lengths = {"ld.global.u32"} if kernel.partition("(")[0].endswith("_merge") else set()
+        assert wait and early <= lengths
+        assert ".global.nc" not in kernel
+
+
 @pytest.mark.parametrize("arch", ARCHES)
 def test_it_compiles_without_spills_and_a_covering_sample_is_right(arch, tmp_path):
     instances = default_instances(arch)
@@ -50,6 +67,9 @@ def test_it_compiles_without_spills_and_a_covering_sample_is_right(arch, tmp_pat
         verdicts = list(verify(tmp_path, manifest, placed))
         assert [failure for each in verdicts for failure in each.failures] == []
         assert len(verdicts) == len(sample)
+    else:
+        for each in manifest.instances:
+            assert_each_kernel_awaits_the_one_before(each.listing.read(tmp_path).decode())
 
 
 def test_gfx942_has_no_spills_through_hipcc(tmp_path):

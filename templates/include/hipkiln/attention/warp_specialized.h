@@ -26,6 +26,8 @@ class WarpSpecialized {
   using KeyTile = SwizzledTile<Config::kTileKv, Config::kHeadDim>;
   using ValueTile = SwizzledTile<Config::kTileKv, Config::kHeadDimV>;
   static constexpr int kConsumers = Config::kTileQ / kWarpgroupRows, kStages = Config::kStages;
+  // With fewer consumers, passing over hidden tiles costs registers and saves no time.
+  static constexpr bool kPassesOverTiles = kConsumers > 2;
   static constexpr int kKeySteps = Config::kHeadDim / kWgmmaDepth;
   static constexpr int kValueSteps = Config::kTileKv / kWgmmaDepth;
 
@@ -126,18 +128,20 @@ class WarpSpecialized {
     Output output = {};
 
     if (work.keys.size() > 0) {
+      const Span own = kPassesOverTiles ? own_keys(args, work) : work.keys;
       const auto queries = acquire_queries();
+      if (kPassesOverTiles) pass_over({work.keys.begin, own.begin}, turns);
       Scores first;
       start_scores(first, queries, acquire(keys_));
       wait_for_multiplies<0>(first);
       keys_.release();
-      rule.apply(first, work.keys.begin);
+      rule.apply(first, own.begin);
       softmax.follow(first, [](int, float) {});
       softmax.exponentiate(first);
       Weights weights = round(first);
 
-      for (int key = work.keys.begin + Config::kTileKv; key < work.keys.end;
-           key += Config::kTileKv) {
+      int key = own.begin + Config::kTileKv;
+      for (; key < own.end; key += Config::kTileKv) {
         const KeyTile& keys = acquire(keys_);
         Scores scores;
         turns.await();
@@ -170,8 +174,32 @@ class WarpSpecialized {
       start_output(output, weights, acquire(values_));
       wait_for_multiplies<0>(output);
       values_.release();
+      if (kPassesOverTiles) pass_over({key, work.keys.end}, turns);
     }
     store_results<Config, ValueTile, Order::kSplitsKeys>(args, work, softmax, output);
+  }
+
+  // What the mask leaves this warpgroup of the Work's keys, from the start of a tile.
+  HIPKILN_INLINE Span own_keys(const Args& args, const Work& work) const {
+    const auto visible = [&](int row) {
+      const Query query = work.query(warpgroup_ * kWarpgroupRows + row);
+      return work.sequence.visible_keys(args, query.position);
+    };
+    const u32 hidden = most(least(visible(0).begin, work.keys.end - 1) - work.keys.begin, 0);
+    return {work.keys.begin + int(hidden - hidden % Config::kTileKv),
+            least(visible(kWarpgroupRows - 1).end, work.keys.end)};
+  }
+
+  // Tiles that only other consumers see.
+  HIPKILN_INLINE void pass_over(Span keys, const Turns<kConsumers>& turns) {
+    for (int key = keys.begin; key < keys.end; key += Config::kTileKv) {
+      turns.await();
+      turns.pass();
+      keys_.acquire();
+      keys_.release();
+      values_.acquire();
+      values_.release();
+    }
   }
 
   template <class Tile, int Stages>
