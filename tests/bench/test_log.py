@@ -80,6 +80,10 @@ def test_a_program_logs_each_problem_once_and_explain_reads_it(tmp_path, monkeyp
     ]
     assert reports == [("calls.log:1", instance.name), ("calls.log:2", instance.name)]
 
+    (tmp_path / "typed.log").write_text(f"v1 {flags[0]}\nv1 attention --heads=3 --kv-heads=2\n")
+    result = CliRunner().invoke(main, ["explain", "-l", "lib", "--log", "typed.log"])
+    assert result.exit_code == 2 and "typed.log:2: q's 3 heads" in result.output
+
     monkeypatch.setenv("HIPKILN_LOG", "missing/calls.log")
     with pytest.raises(InputError, match="cannot append to HIPKILN_LOG"):
         hipkiln.load("lib", "emulator:gfx942")

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from hipkiln.cli import main
-from hipkiln.matrix import select
+from hipkiln.matrix import SHIPPED, select
 from hipkiln.matrix.tables import read_table, table_text
 from hipkiln.tools import explain
 from hipkiln.tools.bench import device
@@ -95,6 +95,12 @@ def test_the_winners_reach_the_dispatcher(gpu):
     assert "q32" in prefill[0][0] and prefill[1:] == (1, True)
     assert len(mixed[0]) == 2
     assert "split_kv" in decode[0][0] and decode[1:] == gemm[1:] == (6, True)
+
+
+def test_a_matrix_with_no_candidates_of_its_own_is_told_of_the_shipped_ones(gpu):
+    assert "--matrix" not in tune("gqa4-4k")
+    Path("instances.yaml").write_text(MATRIX.partition("  tuning:")[0])
+    assert f"pass --matrix {SHIPPED}" in tune("gqa4-4k --again")
 
 
 def test_the_heuristics_that_compete_are_those_of_the_default_set(gpu):

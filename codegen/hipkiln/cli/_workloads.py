@@ -1,6 +1,7 @@
 """Commands that take many problems: by name, from logs, or one by its own options."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import click
 
 from hipkiln.cli._problems import per_op
+from hipkiln.errors import InputError
 from hipkiln.ops.problem import Problem
 
 LOG_OPTION = click.Option(
@@ -70,6 +72,15 @@ def over_workloads(
         params=[click.Argument(["names"], nargs=-1), LOG_OPTION, listing, *options],
         help=action.__doc__,
     )
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Says which of the problems a mistake is in."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from None
 
 
 def logged(logs: Sequence[Path]) -> dict[str, Problem]:

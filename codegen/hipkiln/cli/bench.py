@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from hipkiln.cli._libraries import LIBRARY_OPTION
-from hipkiln.cli._workloads import over_workloads
+from hipkiln.cli._workloads import naming, over_workloads
 from hipkiln.errors import InputError
 from hipkiln.ops.problem import Problem
 
@@ -46,8 +46,10 @@ def _bench(
     click.echo(report.TABLE_HEAD, err=as_json)
     measurements = []
     for name, problem in problems.items():
-        measurements.append(measure(library, name, problem, with_peers=not no_peers, rounds=rounds))
-        click.echo("\n".join(report.table_rows(measurements[-1])), err=as_json)
+        with naming(name):
+            measured = measure(library, name, problem, with_peers=not no_peers, rounds=rounds)
+        measurements.append(measured)
+        click.echo("\n".join(report.table_rows(measured)), err=as_json)
     click.echo(report.summary(measurements), err=as_json)
     if as_json:
         click.echo(report.as_json(library.device, measurements))

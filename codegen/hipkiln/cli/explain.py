@@ -11,7 +11,7 @@ import click
 from hipkiln.arches import Arch, find_arch
 from hipkiln.cli._libraries import LIBRARY
 from hipkiln.cli._options import native_arches, select
-from hipkiln.cli._workloads import over_workloads
+from hipkiln.cli._workloads import naming, over_workloads
 from hipkiln.errors import InputError
 from hipkiln.ops.problem import Problem
 
@@ -67,10 +67,10 @@ def _explain(
 
     gpu = next((gpu for gpu in gpus() if gpu.arch == arch.name), None)
     compute_units = compute_units or (gpu or arch).compute_units
-    explanations = {
-        name: explain(dispatcher, problem, arch, compute_units, gpu.product if gpu else "")
-        for name, problem in problems.items()
-    }
+    product, explanations = gpu.product if gpu else "", {}
+    for name, problem in problems.items():
+        with naming(name):
+            explanations[name] = explain(dispatcher, problem, arch, compute_units, product)
     if as_json:
         reports = [_report(each, arch, compute_units) for each in explanations.values()]
         named = [{"name": name, **each} for name, each in zip(problems, reports, strict=True)]

@@ -1,6 +1,7 @@
 """`hipkiln tune`"""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,7 @@ import click
 
 from hipkiln.cli._options import TemplatesOption
 from hipkiln.cli._progress import progress_bar
-from hipkiln.cli._workloads import over_workloads
+from hipkiln.cli._workloads import naming, over_workloads
 from hipkiln.errors import UnsupportedError
 from hipkiln.ops.base import Instance
 from hipkiln.ops.problem import Problem
@@ -48,7 +49,7 @@ def _tune(
       HIPKILN_LOG=calls.log python model.py
       hipkiln tune --log calls.log -o tuning/mine.jsonl
     """
-    from hipkiln.matrix import open_matrix, select
+    from hipkiln.matrix import SHIPPED, open_matrix, select
     from hipkiln.matrix.tables import UNTUNED, Tuning
     from hipkiln.tools.bench.device import timed_device
     from hipkiln.tools.tune import session, timer
@@ -66,6 +67,12 @@ def _tune(
     if done == len(problems):
         return
 
+    if not sets and "tuning" not in matrix.sets:
+        click.echo(
+            f"note: {matrix.path} has no set `tuning`, so only its own instances compete; "
+            f"for hipkiln's candidates, pass --matrix {shlex.quote(str(SHIPPED))}",
+            err=True,
+        )
     sets = sets or [name for name in _SETS if name in matrix.sets] or list(matrix.sets)
     selection = select(matrix_path, sets, [device.arch], filters, with_tables=False)
     tuning = UNTUNED
@@ -118,9 +125,10 @@ def _candidates(
     found = {}
     for name, problem in problems.items():
         try:
-            found[name] = candidates(dispatcher, device, instances, problem)
+            with naming(name):
+                found[name] = candidates(dispatcher, device, instances, problem)
         except UnsupportedError as error:
-            click.echo(f"warning: skipping {name}: {error}", err=True)
+            click.echo(f"warning: skipping {error}", err=True)
     if not found:
         raise UnsupportedError("the candidates serve none of these problems")
     return found

@@ -1,6 +1,6 @@
 """YAML in, checked Instance records out: `document` -> `entries` -> `expand` -> `selection`."""
 
 from hipkiln.matrix.expand import Pruned, make_instance
-from hipkiln.matrix.selection import Selection, is_shipped, open_matrix, select
+from hipkiln.matrix.selection import SHIPPED, Selection, is_shipped, open_matrix, select
 
-__all__ = ["Pruned", "Selection", "is_shipped", "make_instance", "open_matrix", "select"]
+__all__ = ["SHIPPED", "Pruned", "Selection", "is_shipped", "make_instance", "open_matrix", "select"]

@@ -18,7 +18,7 @@ from hipkiln.matrix.tables import Tuning, winners
 from hipkiln.ops.base import Instance
 
 _LOCAL = Path("instances.yaml")
-_SHIPPED = Path(str(files("hipkiln") / "instances.yaml"))
+SHIPPED = Path(str(files("hipkiln") / "instances.yaml"))
 _REASONS_SHOWN = 8
 
 
@@ -35,7 +35,7 @@ class Selection:
 def is_shipped(path: Path | None) -> bool:
     """Whether `select` would fall back on the shipped matrix, which a checkout has at its root."""
     found = _default_path()
-    return path is None and found.is_file() and filecmp.cmp(found, _SHIPPED, shallow=False)
+    return path is None and found.is_file() and filecmp.cmp(found, SHIPPED, shallow=False)
 
 
 def open_matrix(path: Path | None) -> Matrix:
@@ -91,7 +91,7 @@ def select(
 
 
 def _default_path() -> Path:
-    return _LOCAL if _LOCAL.exists() or _LOCAL.is_symlink() else _SHIPPED
+    return _LOCAL if _LOCAL.exists() or _LOCAL.is_symlink() else SHIPPED
 
 
 def _choose_entries(matrix: Matrix, sets: Sequence[str]) -> list[Entry]:
@@ -102,8 +102,8 @@ def _choose_entries(matrix: Matrix, sets: Sequence[str]) -> list[Entry]:
     for name in names:
         if name not in matrix.sets:
             message = f"{matrix.path} has no set {name!r}; {suggest(name, matrix.sets)}"
-            if name in read_matrix(_SHIPPED).sets:
-                message += f"\nThe shipped matrix has it: pass {shlex.quote(str(_SHIPPED))}"
+            if name in read_matrix(SHIPPED).sets:
+                message += f"\nThe shipped matrix has it: pass {shlex.quote(str(SHIPPED))}"
             raise InputError(message)
     return [entry for name, entries in matrix.sets.items() if name in names for entry in entries]
 

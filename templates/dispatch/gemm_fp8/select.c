@@ -132,7 +132,7 @@ void report_gemm(const gemm_call* call, gemm_choice choice, hipkiln_verdict verd
     char reason[HIPKILN_MAX_MESSAGE_BYTES] = "";
     if (choice.tuned && row == choice.row) {
       describe_tuned(reason, choice.tuned);
-      if (choice.splits > 1) append(reason, ", with %lld splits of K", choice.splits);
+      if (choice.splits > 1) append(reason, "; here it takes %lld splits of K", choice.splits);
     } else if (choice.tuned && failed == SERVES) {
       append(reason, OUTTUNED_VERDICT);
     } else if (failed == SERVES) {
