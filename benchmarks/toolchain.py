@@ -14,9 +14,8 @@ from pathlib import Path
 
 import ninja
 
-from hipkiln.manifest import Manifest
+from hipkiln.manifest import PRIVATE_FOLDER, Manifest
 from hipkiln.toolchain.compilers import ENVIRONMENT
-from hipkiln.toolchain.publisher import PRIVATE_FOLDER
 
 HIPKILN = Path(sys.executable).with_name("hipkiln")
 NINJA = Path(ninja.BIN_DIR, "ninja")

@@ -265,7 +265,8 @@ def _cache(
     if rows is not None and block_table is not None:
         raise InputError("cache_batch_idx and block_table exclude each other")
     if rows is not None:
-        return KvCache(k, v, _per_sequence("cache_batch_idx", rows, batch)[:, None])
+        require_below("cache_batch_idx", _per_sequence("cache_batch_idx", rows, batch), len(k))
+        return KvCache(k, v, rows[:, None])
     if block_table is not None:
         return KvCache(k, v, _per_sequence("block_table", block_table, batch, rank=2))
     if k.shape[0] < batch:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hipkiln.errors import LibraryError
-from hipkiln.manifest import FILE_NAME, BuiltInstance, Manifest
+from hipkiln.manifest import FILE_NAME, PRIVATE_FOLDER, BuiltInstance, Manifest
 
 GROUP = "hipkiln.libraries"  # The entry point that marks a wheel, and names its package.
 FOLDER = "library"  # Within that package.
@@ -36,7 +36,10 @@ def manifests(folder: Path) -> dict[Path, Manifest]:
 
 
 def by_arch(folder: Path) -> dict[str, Found]:
-    """The one library for each arch, in a library or a folder of them."""
+    """The one library for each arch, in a library or a folder of them, none half built."""
+    for begun in () if (folder / FILE_NAME).exists() else _holders(folder, PRIVATE_FOLDER):
+        if not (begun / FILE_NAME).exists():
+            raise LibraryError(f"the build of {begun} has not finished; finish it, or remove it")
     found: dict[str, Found] = {}
     for path, manifest in manifests(folder).items():
         for arch in manifest.arches:
@@ -59,6 +62,12 @@ def instances(libraries: Mapping[str, Found]) -> list[BuiltInstance]:
 
 
 def library_folders(folder: Path) -> list[Path]:
-    if (folder / FILE_NAME).exists():
-        return [folder]
-    return [file.parent for file in sorted(folder.glob(f"[!.]*/{FILE_NAME}"))]
+    return [folder] if (folder / FILE_NAME).exists() else inner_libraries(folder)
+
+
+def inner_libraries(folder: Path) -> list[Path]:
+    return _holders(folder, FILE_NAME)
+
+
+def _holders(folder: Path, name: str) -> list[Path]:
+    return [path.parent for path in sorted(folder.glob(f"[!.]*/{name}"))]

@@ -11,6 +11,7 @@ from hipkiln.errors import LibraryError
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
+PRIVATE_FOLDER = ".hipkiln-build"  # Beside it, from the start of the first build.
 
 
 def host_platform() -> str:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from types import MappingProxyType
 
-from hipkiln.errors import InputError, suggest
+from hipkiln.errors import InputError
 
 # Text by path, as under the shipped `templates/`.
 Overlay = Mapping[str, str]
@@ -26,11 +27,12 @@ def read(folder: Path, shipped: Collection[str]) -> Overlay:
             files[path] = _text(file, path)
     for path in files:
         if path not in shipped and not _is_addition(PurePosixPath(path), files):
-            namesakes = [other for other in shipped if other.endswith(f"/{Path(path).name}")]
-            hint = f"did you mean {' or '.join(namesakes)}?" if namesakes else None
+            likely = [other for other in shipped if other.endswith(f"/{Path(path).name}")]
+            likely = likely or get_close_matches(path, shipped, n=1)
+            hint = f"; did you mean {' or '.join(likely)}?" if likely else ""
             raise InputError(
                 f"{folder / path} replaces no shipped template, and is not a file under include/ "
-                f"that another of yours includes; {hint or suggest(path, sorted(shipped))}"
+                f"that another of yours includes{hint}"
             )
     return files
 

@@ -14,6 +14,8 @@ from hipkiln.integrations.torch_ops import OUT_DTYPES, refuse_gradients
 
 __all__ = ["attention", "gemm_fp8"]
 
+_SHORT_NAMES: dict[object, str] = {dtype: name for name, dtype in OUT_DTYPES.items()}
+
 
 def attention(
     q: Tensor,
@@ -65,13 +67,14 @@ def gemm_fp8(
     b_scale: Tensor | float,
     *,
     bias: Tensor | None = None,
-    out_dtype: str | None = None,
+    out_dtype: str | torch.dtype | None = None,
     out: Tensor | None = None,
     instance: str | None = None,
     split_k: int | None = None,
 ) -> Tensor:
     """`a[M, K] @ b[N, K].T` on FP8. The shapes of the scales say how they apply."""
     refuse_gradients(a=a, b=b, a_scale=a_scale, b_scale=b_scale, bias=bias, out=out)
+    out_dtype = _SHORT_NAMES.get(out_dtype, out_dtype)
     if out_dtype is not None and out_dtype not in OUT_DTYPES:
         raise InputError(f'out_dtype must be "bf16", "fp16" or "fp32", not {out_dtype!r}')
     scales = (*_tensor_or_value(a_scale), *_tensor_or_value(b_scale))

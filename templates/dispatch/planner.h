@@ -24,6 +24,10 @@
     if (!(condition)) return refuse(plan, HIPKILN_INVALID, __VA_ARGS__); \
   } while (0)
 
+/* A value that its flag would have the planner ignore is a mistake. */
+#define REQUIRE_FLAG(plan, problem, flag, field) \
+  REQUIRE(plan, (problem)->flag || (problem)->field == 0, #field " is set, but " #flag " is not")
+
 /* The dispatcher is built without libc's headers. These come from the process that loads it. */
 int strcmp(const char*, const char*);
 int strncmp(const char*, const char*, size_t);

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hipkiln.arches import ARCHES
 from hipkiln.errors import InputError, UnsupportedError
 from hipkiln.matrix import make_instance, select
+from hipkiln.runtime.attention import attention_fields
 from hipkiln.runtime.tensors import Tensor
 from hipkiln.toolchain import build
 from support import planning
@@ -88,6 +89,15 @@ def small():
 def test_a_bad_call_is_refused_by_name(arguments, message):
     with pytest.raises(InputError, match=message):
         plan("gfx942", **arguments)
+
+
+@pytest.mark.parametrize(
+    "field", ["scale", "window_left", "window_right", *(f"{x}_descale_value" for x in "qkv")]
+)
+def test_a_c_callers_value_without_its_flag_is_refused(small, field):
+    fields = attention_fields(**dense()) | {field: 2}
+    with pytest.raises(InputError, match=f"{field} is set, but has_"):
+        small.plan("attention", "gfx942", 304, fields)
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,11 @@ def test_out_gives_the_dtype(lib, call):
     assert (out == 256).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.dtype("float32"), ml_dtypes.bfloat16])
+def test_out_dtype_may_be_a_dtype(lib, call, dtype):
+    assert lib.gemm_fp8(**call, out_dtype=dtype).dtype == dtype
+
+
 def test_empty_results_launch_nothing(lib, call):
     plan = lib.plan_gemm_fp8(**call | {"a": call["a"][:0]})
     assert (plan.launches, plan.run().shape) == ([], (0, 5))

@@ -195,13 +195,14 @@ APPEND = {"k": NEW, "v": NEW, "cache_seqlens": 5}
         (APPEND | {"v": NEW.half()}, "v is torch.float16"),
         (APPEND | {"k": NEW[:1]}, r"k is .* must be torch.bfloat16 \[2, 1, 2, 64\]"),
         (APPEND | {"k": NEW.clone().requires_grad_()}, "k requires grad"),
-        (APPEND | {"cache_batch_idx": ints("cpu", [0, -1])}, "page to append to is -1"),
+        (APPEND | {"cache_batch_idx": ints("cpu", [0, -1])}, "cache_batch_idx is -1"),
         (APPEND | {"rotary_cos": COS}, "rotary_cos needs rotary_sin"),
         (APPEND | {"rotary_cos": COS, "rotary_sin": COS}, "position in rotary_cos is 5"),
         (APPEND | {"rotary_cos": COS, "rotary_sin": COS[:, :4]}, "both must be"),
         ({"rotary_cos": COS, "rotary_sin": COS}, "rotary_cos needs k"),
         ({"cache_leftpad": ints("cpu", [0, -1])}, "cache_leftpad is -1"),
         ({"cache_leftpad": ints("cpu", [0, 2]), "cache_seqlens": 9}, "cache_seqlens is 9"),
+        (APPEND | {"block_table": ints("cpu", [[0], [2]])}, "page to append to is 2"),
         ({"cache_batch_idx": ints("cpu", [0, 1]), "block_table": NEW}, "exclude each other"),
     ],
 )
@@ -215,6 +216,8 @@ def test_a_bad_kvcache_call_leaves_the_cache_alone(emulator, keywords, message):
 def test_refusals(emulator):
     with pytest.raises(InputError, match=r"dropout_p is 0\.1"):
         flash.flash_attn_func(NEW, NEW, NEW, 0.1)
+    with pytest.raises(InputError, match="k must be a torch tensor, not ndarray"):
+        flash.flash_attn_func(NEW, NEW.float().numpy(), NEW)
     with pytest.raises(InputError, match="v requires grad"):
         flash.flash_attn_func(NEW, NEW, NEW.clone().requires_grad_())
     with pytest.raises(InputError, match=r"qkv is .* must be \[\.\.\., 3, heads, dim\]"):

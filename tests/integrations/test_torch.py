@@ -102,6 +102,8 @@ def test_gemm(device):
     expected = a.float() @ b.float().T * rows * 0.5 + bias
     half = torch.tensor(0.5, device=device)
     assert torch.equal(ops.gemm_fp8(a, b, rows, half, bias=bias, out_dtype="fp32"), expected)
+    for gemm in (ops.gemm_fp8, torch.compile(ops.gemm_fp8, backend="eager", fullgraph=True)):
+        assert gemm(a, b, rows, half, out_dtype=torch.float16).dtype == torch.float16
     out = torch.empty_like(expected)
     assert ops.gemm_fp8(a, b, rows, 0.5, bias=bias, out=out, split_k=2) is out
     assert torch.equal(out, expected)
@@ -153,7 +155,7 @@ def test_the_serving_example(device, capsys):
 def test_a_cache_in_five_axes_is_refused(emulator):
     q, k, v = normal(emulator, (1, 4, 64), (3, 2, 8, 16, 8), (3, 2, 64, 16))
     layout = {"cu_seqlens_q": ints(emulator, [0, 1]), "block_table": ints(emulator, [[0]])}
-    with pytest.raises(InputError, match="k has rank 5"):
+    with pytest.raises(InputError, match=r"k has rank 5.*a paged cache must be"):
         hipkiln.load().attention(q, k, v, **layout)
 
 

@@ -97,11 +97,37 @@ def test_a_wheel_is_reproducible_and_records_all_it_holds(farm, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", ["--name=../x", "--name=a\nb", "--name=HipKiln", "--version=1-x", "--version=1\n"]
+    "option",
+    [f"--name={name}" for name in ("../x", "a\nb", "HipKiln", "3d", "json", "class")]
+    + ["--version=1-x", "--version=1\n"],
 )
 def test_a_bad_name_or_version_is_refused(option, farm, tmp_path):
     printed = hipkiln("pack", farm, "-o", tmp_path, option, status=2)
     assert repr(option.partition("=")[2]) in printed and not list(tmp_path.iterdir())
+
+
+def test_no_arch_is_left_out_unseen(farm, tmp_path):
+    def refusal(command, folder):
+        options = ["-o", tmp_path / "dist"] if command == "pack" else []
+        return hipkiln(command, folder, *options, status=2)
+
+    shipped_copy(farm / "gfx942", tmp_path / "farm/gfx942")
+    (tmp_path / "farm/gfx950/.hipkiln-build").mkdir(parents=True)
+    for command in ("pack", "verify", "inspect"):
+        assert "gfx950 has not finished" in refusal(command, tmp_path / "farm")
+    assert load(tmp_path / "farm", "emulator:gfx942").folder.name == "gfx942"
+
+    outer = shipped_copy(farm / "gfx942", tmp_path / "lib")
+    shipped_copy(farm / "gfx950", outer / "gfx950")
+    assert "also holds gfx950" in refusal("pack", outer)
+    with pytest.raises(LibraryError, match="lib/gfx950, which that library hides"):
+        load(outer, "emulator:gfx950")
+
+
+def test_a_wheel_for_other_arches_does_not_advise_building_into_it(site, monkeypatch):
+    monkeypatch.syspath_prepend(site)
+    with pytest.raises(LibraryError, match="install a wheel that was built with `--arch gfx1100`"):
+        load("acme-kernels", "emulator:gfx1100")
 
 
 def test_what_would_not_load_is_not_packed(farm, tmp_path):

@@ -21,6 +21,9 @@ def refuse_dropout(name: str, probability: float) -> None:
 
 def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None, **keywords: Any) -> Any:
     """`hipkiln.torch.attention`, at any head dim and any last stride."""
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        if not isinstance(tensor, Tensor):
+            raise InputError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
     head_dim, head_dim_v = q.shape[-1], v.shape[-1]
     if k.shape[-1] != head_dim:
         raise InputError(f"q has head dim {head_dim} but k has {k.shape[-1]}")

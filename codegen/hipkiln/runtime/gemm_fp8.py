@@ -12,14 +12,14 @@ from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import Tensor
 from hipkiln.runtime.tensors.base import Wanted
 
-_OUT_DTYPES = ("bf16", "fp16", "fp32")
+_OUT_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 
 
 class GemmKeywords(TypedDict, total=False):
     """docs/gemm.md gives their meanings. None is the same as leaving one out."""
 
     bias: Any
-    out_dtype: str | None
+    out_dtype: Any
     out: Any
     workspace: Any
     stream: Any
@@ -106,6 +106,8 @@ def _fields(
 
 
 def _out_dtype(value: object) -> str:
-    if not isinstance(value, str) or value not in _OUT_DTYPES:
+    """From its name, or a dtype of torch or NumPy."""
+    name = getattr(value, "__name__", str(value)).removeprefix("torch.")
+    if (short := _OUT_DTYPES.get(name, name)) not in _OUT_DTYPES.values():
         raise InputError(f'out_dtype must be "bf16", "fp16" or "fp32", not {value!r}')
-    return value
+    return short

@@ -13,7 +13,6 @@ from hipkiln.manifest import Manifest, host_platform
 from hipkiln.runtime.attention import AttentionKeywords, plan_attention
 from hipkiln.runtime.call import Planner, Prepared
 from hipkiln.runtime.drivers import open_driver
-from hipkiln.runtime.drivers.base import Device
 from hipkiln.runtime.gemm_fp8 import GemmKeywords, plan_gemm_fp8
 from hipkiln.runtime.plan import Plan
 from hipkiln.runtime.repeats import Repeats
@@ -92,7 +91,10 @@ def load(folder: str | os.PathLike[str] | None = None, device: str | None = None
     arch = driver.device.arch
     fitting = [path for path, manifest in libraries.items() if arch in manifest.arches]
     if not fitting:
-        raise _wrong_device(root, list(libraries), arches, driver.device)
+        raise LibraryError(
+            f"{root} was built for {', '.join(arches) or 'no arch'}, but {driver.device} is "
+            f"{arch}; {_way_to_get(arch, folder, root)}"
+        )
     if len(fitting) > 1:
         names = ", ".join(path.name for path in fitting)
         raise LibraryError(f"{root} holds several libraries for {arch}: {names}; load one of them")
@@ -113,9 +115,11 @@ def _libraries(root: Path) -> dict[Path, Manifest]:
     return usable
 
 
-def _wrong_device(root: Path, held: list[Path], arches: list[str], device: Device) -> LibraryError:
-    output = root if held == [root] else root / device.arch
-    return LibraryError(
-        f"{root} was built for {', '.join(arches) or 'no arch'}, but {device} is {device.arch}; "
-        f"build for it with `hipkiln build --arch {device.arch} -o {shlex.quote(str(output))}`"
-    )
+def _way_to_get(arch: str, asked: str | os.PathLike[str], root: Path) -> str:
+    if root != Path(asked).absolute():
+        return f"install a wheel that was built with `--arch {arch}`"
+    is_library = installed.library_folders(root) == [root]
+    if is_library and root / arch in installed.inner_libraries(root):
+        return f"load {root / arch}, which that library hides"
+    output = shlex.quote(str(root if is_library else root / arch))
+    return f"build for it with `hipkiln build --arch {arch} -o {output}`"

@@ -13,6 +13,7 @@ from hipkiln.runtime.tensors.base import KERNEL_DTYPES, unsupported_dtype
 
 Fields = dict[str, Any]  # Of an op's problem struct, by name: a number, a str or a Tensor.
 
+_PAGED_LAYOUT = "; a paged cache must be [pages, page_size, kv_heads, dim]"
 _Read = Callable[[Any], tuple[Any, ...]]
 _record: Any = tuple.__new__  # Makes a NamedTuple in a third of the time that its class takes.
 
@@ -86,7 +87,10 @@ class ProblemWriter:
                 return unsupported_dtype(name, value.dtype)
             if len(value.shape) >= len(self._tensors):
                 most = len(self._tensors) - 1
-                return InputError(f"{name} has rank {len(value.shape)}, and {most} is the most")
+                hint = _PAGED_LAYOUT if name in ("k", "v") else ""
+                return InputError(
+                    f"{name} has rank {len(value.shape)}, and {most} is the most{hint}"
+                )
         return InputError(f"{name} is out of range")
 
 

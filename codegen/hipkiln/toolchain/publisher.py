@@ -15,9 +15,8 @@ from pathlib import Path
 
 from hipkiln import manifest
 from hipkiln.errors import BuildError, InputError, LibraryError
-from hipkiln.manifest import Manifest, StoredFile
+from hipkiln.manifest import PRIVATE_FOLDER, Manifest, StoredFile
 
-PRIVATE_FOLDER = ".hipkiln-build"
 HEADER = "hipkiln.h"
 HEADER_SOURCE = f"dispatch/{HEADER}"
 

@@ -4,7 +4,9 @@ import base64
 import csv
 import hashlib
 import io
+import keyword
 import re
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -32,14 +34,21 @@ FOLDER = Path(__file__).with_name("{installed.FOLDER}")
 def pack(folder: Path, output: Path, name: str, version: str) -> Path:
     """Writes the wheel into `output`, whole or not at all. The same files give the same bytes."""
     module = re.sub(r"[-.]", "_", name).lower()
-    if not _NAME.fullmatch(name) or module == "hipkiln":
+    if not _NAME.fullmatch(name):
         raise InputError(
-            f"{name!r} cannot name the wheel: use words of letters and digits joined by -, "
-            "as in acme-kernels, and not hipkiln itself"
+            f"{name!r} cannot name the wheel: start with a letter, and join words of letters and "
+            "digits by -, as in acme-kernels"
         )
+    if module in ("hipkiln", *sys.stdlib_module_names, *keyword.kwlist):
+        raise InputError(f"{name!r} cannot name the wheel: `import {module}` means something else")
     if not _VERSION.fullmatch(version):
         raise InputError(f"{version!r} is not a version such as 1.2, 1.2rc1 or 1.2+gfx942")
     libraries = installed.manifests(folder)
+    if left_out := [path for path in installed.inner_libraries(folder) if path not in libraries]:
+        raise LibraryError(
+            f"{folder} is a library and also holds {left_out[0].name}, which the wheel would lack; "
+            "give each library a folder of its own"
+        )
     tag = f"py3-none-{re.sub('[-.]', '_', _platform(folder, libraries))}"
     arches = ", ".join(sorted(installed.by_arch(folder)))
     about = f"{module}-{version}.dist-info"

@@ -139,6 +139,8 @@ static hipkiln_status read_sequences(hipkiln_plan* plan, attention_call* call) {
 
 static hipkiln_status read_window(hipkiln_plan* plan, attention_call* call) {
   const problem* p = &call->problem;
+  REQUIRE_FLAG(plan, p, has_window, window_left);
+  REQUIRE_FLAG(plan, p, has_window, window_right);
   const count left = p->has_window ? p->window_left : -1;
   const count right = p->has_window ? p->window_right : -1;
   REQUIRE(plan, left >= -1 && right >= -1,
@@ -168,6 +170,10 @@ static hipkiln_status check_bias(hipkiln_plan* plan, const attention_call* call)
 
 static hipkiln_status check_scores(hipkiln_plan* plan, const attention_call* call) {
   const problem* p = &call->problem;
+  REQUIRE_FLAG(plan, p, has_scale, scale);
+  REQUIRE_FLAG(plan, p, has_q_descale_value, q_descale_value);
+  REQUIRE_FLAG(plan, p, has_k_descale_value, k_descale_value);
+  REQUIRE_FLAG(plan, p, has_v_descale_value, v_descale_value);
   REQUIRE(plan, !p->has_scale || is_finite(p->scale), "scale is %g; it must be finite", p->scale);
   REQUIRE(plan, p->softcap == 0 || (0x1p-60f <= p->softcap && p->softcap <= 0x1p60f),
           "softcap is %g; it must be 0 for none, or from 2^-60 to 2^60", p->softcap);

@@ -65,6 +65,8 @@ static void append_scale(char* text, const char* name, const hipkiln_tensor* t) 
 /* Shapes that fit both modes mean the same in both. */
 static hipkiln_status read_scales(hipkiln_plan* plan, gemm_call* call) {
   const hipkiln_tensor *of_a = &call->problem.a_scale, *of_b = &call->problem.b_scale;
+  REQUIRE_FLAG(plan, &call->problem, has_a_scale_value, a_scale_value);
+  REQUIRE_FLAG(plan, &call->problem, has_b_scale_value, b_scale_value);
   TRY(check_scale(plan, "a_scale", of_a, call->problem.has_a_scale_value,
                   call->problem.a_scale_value));
   TRY(check_scale(plan, "b_scale", of_b, call->problem.has_b_scale_value,
