@@ -72,6 +72,7 @@ def report(arch, folder):
         toolchain.build(instances, folder, overlay=overlay)
         libraries.append(hipkiln.load(folder, f"emulator:{arch}"))
     target_of(libraries[0]).driver.must_write = {"out": True}
+    target_of(libraries[1]).driver.seal = 0
     for name, (_, problem, gflop) in served.items():
         (compile_s, run_s, out), (_, bare_s, same) = (measure(each, problem) for each in libraries)
         np.testing.assert_allclose(same, out, rtol=2**-6, atol=2**-9, equal_nan=False)

@@ -5,6 +5,7 @@ are in tests/data/layouts), and NVIDIA's PTX manual. LDS and register limits are
 phases are the published measurements of HipKittens and amd-shark-ai.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -274,4 +275,6 @@ def find_arch(text: str) -> Arch:
         for product in arch.products:
             if product.lower().replace(" ", "") in squeezed:
                 raise InputError(f"{text!r} is a product; its arch is {arch.name}")
+    if re.fullmatch(r"gfx(90.|94.|1[0-9]{3})|sm_[0-9]+", name):  # Another GPU, and no typo.
+        raise InputError(f"unknown arch {text!r}; hipkiln has {', '.join(ARCHES)}")
     raise InputError(f"unknown arch {text!r}; {suggest(name, ARCHES)}")

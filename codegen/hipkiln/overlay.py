@@ -37,6 +37,12 @@ def read(folder: Path, shipped: Collection[str]) -> Overlay:
     return files
 
 
+def unemulated(files: Overlay, shipped: Collection[str]) -> dict[str, str]:
+    """The headers that the emulator replaces, each with its twin."""
+    twins = {path: re.sub("^include/", "emulator/", path) for path in files}
+    return {path: twin for path, twin in twins.items() if twin != path and twin in shipped}
+
+
 def _text(file: Path, path: str) -> str:
     if not _PLAIN_PATH.fullmatch(path):
         raise InputError(f"{file}: a template's path may hold only letters, digits and ._+-")

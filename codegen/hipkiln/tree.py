@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from hipkiln.errors import InputError
+from hipkiln.manifest import PRIVATE_FOLDER
 
 LEDGER_NAME = ".hipkiln-ledger"
 LEDGER_VERSION = 1
@@ -157,7 +158,8 @@ def _read_ledger(folder: Path) -> _Ledger:
         return set()
     except NotADirectoryError:
         raise InputError(f"{folder} is not a folder") from None
-    remedy = "restore it, or generate into an empty folder"
+    is_private = folder.name == PRIVATE_FOLDER
+    remedy = f"delete {folder}" if is_private else "restore it, or generate into an empty folder"
     version = re.fullmatch(r"hipkiln ledger ([0-9]{1,9})", header)
     if not version:
         raise InputError(f"{file}:1: the ledger is damaged; {remedy}")

@@ -96,6 +96,38 @@ def test_verify_names_a_wrong_case_as_a_command_that_fails_again(tmp_path, monke
     assert again.exit_code == 1 and "WRONG" in again.output
 
 
+@pytest.mark.parametrize(
+    ("header", "right", "wrong", "report"),
+    [
+        ("scores", "first_key < seen", "first_key + 1 < seen", "--window"),
+        ("scores", "seen_by_all_.end;", "seen_by_all_.end + 1;", "--window"),
+        ("scores", "bit_cast<int>(scale_) > bit_cast<int>(0x1p-100f)", "true", "--scale=-"),
+        ("softmax", "any_lane(large)", "false", "--scale=1"),
+        ("softmax", "kFp8 ? 0 : 8", "kFp8 ? 0 : 20", "--late-peak"),
+        (
+            "staged",
+            "rule.apply(",
+            "((volatile u8*)args.out.data)[-1] = 1; rule.apply(",
+            "primitive",
+        ),
+    ],
+)
+def test_verify_finds_a_planted_bug(tmp_path, header, right, wrong, report):
+    path = f"include/hipkiln/attention/{header}.h"
+    overlay = {path: render.shipped_sources()[path].replace(right, wrong)}
+    instance = make_instance("attention", "gfx942", dtype="fp16", head_dim=64)
+    build([instance], tmp_path, overlay=overlay)
+    result = hipkiln("verify", tmp_path, "--device=emulator", "-j1")
+    assert result.exit_code == 1 and report in result.output
+
+
+def test_explain_takes_problems_larger_than_memory_and_refuses_absurd_ones():
+    flags = "--arch=gfx942 --heads=32 --kv-heads=8 --seqlen-q=1 --seqlen-k=131072 --page-size=256"
+    assert "chosen: " in hipkiln("explain", "attention", *flags.split(), "--batch=4096").output
+    result = hipkiln("explain", "attention", *flags.split(), f"--batch={10**20}")
+    assert result.exit_code == 2 and "the tools take up to" in result.output
+
+
 def test_lengths_are_written_as_they_are_read():
     assert Numbers.parse("2048,1x3,7") == (2048, 1, 1, 1, 7)
     problem = AttentionProblem(seqlen_q=(2048, 1, 1, 1), window=(-1, 0), causal=True)

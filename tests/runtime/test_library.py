@@ -14,6 +14,7 @@ import hipkiln
 from hipkiln import InputError, LibraryError, toolchain
 from hipkiln.manifest import Manifest
 from hipkiln.matrix import make_instance
+from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers import gpus
 from runtime.helpers import assert_right, edit_manifest, python, qkv
 
@@ -36,6 +37,11 @@ assert not {"numpy", "torch"} & set(sys.modules)
 assert all(getattr(hipkiln, name) for name in hipkiln.__all__) and "torch" not in sys.modules
 """
     assert "Commands" in python("-c", script)
+
+
+def test_a_path_that_the_loader_would_expand_is_refused_by_name(tmp_path):
+    with pytest.raises(LibraryError, match=r"loader expands \$ORIGIN"):
+        Dispatcher(tmp_path / "$ORIGIN/libhipkiln.so", "")
 
 
 def test_looking_for_gpus_needs_no_bindings():
@@ -69,6 +75,7 @@ except hipkiln.InputError as error:
         ("hip:-1", "unknown device"),
         ("hip:99", "there is no device hip:99" if gpus() else "found no GPU"),
         ("emulator:gfx924", "did you mean gfx942"),
+        ("emulator:gfx1030", "hipkiln has gfx90a"),
         ("emulator:sm_90", "sm_90"),
     ],
 )

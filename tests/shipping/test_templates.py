@@ -32,6 +32,11 @@ def test_the_tutorial_changes_the_machine_code_and_stays_right(tmp_path):
     assert "1 changed" in printed
 
 
+def test_a_header_that_the_emulator_replaces_gets_a_warning(tmp_path):
+    path = "include/hipkiln/amd/primitives.h"
+    assert f"the emulator cannot check {path}" in generate(tmp_path, {path: b"// Mine.\n"})
+
+
 def test_templates_and_headers_are_replaced_and_added(tmp_path):
     files = {
         "attention/instance.hip.j2": b'{% include "attention/note.j2" %}',

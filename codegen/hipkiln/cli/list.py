@@ -61,7 +61,7 @@ def _print_instances(instances: Sequence["Instance"]) -> None:
     width = max(len(instance.name) for instance in instances)
     for instance in instances:
         row = f"{instance.name:{width}}  {instance.lds_bytes / 1024:5.1f} KiB LDS"
-        click.echo("  ".join([row, *instance.notes]))
+        click.echo(f"{row}  gave up: {'; '.join(instance.notes)}" if instance.notes else row)
 
 
 def _describe_pruned(combination: "Pruned") -> str:

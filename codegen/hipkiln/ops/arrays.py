@@ -1,5 +1,6 @@
 """Makes the arrays of a trial run, in memory whose unused parts give away any read of them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hipkiln.arches import Arch
+from hipkiln.memory import lazy_zeros
 
 _ALIGNMENT_BYTES = 16
 _NUMPY_DTYPES = {
@@ -43,10 +45,12 @@ class Arrays:
         shift = int(self.views == "unaligned")
         padded[-1] += shift
 
-        count = int(np.prod(padded))
-        memory = np.empty(count + per_alignment + shift, element)
+        count = math.prod(padded)
+        room = count + per_alignment + shift
         if self.filled:
-            memory.fill(2**31 - 1 if dtype == "int32" else np.nan)
+            memory = np.full(room, 2**31 - 1 if dtype == "int32" else np.nan, element)
+        else:
+            memory = lazy_zeros(room * element.itemsize).view(element)
         start = -memory.ctypes.data % _ALIGNMENT_BYTES // element.itemsize + shift
         stored = memory[start : start + count].reshape([padded[axis] for axis in order])
         return stored.transpose(np.argsort(order))[tuple(slice(size) for size in shape)]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from hipkiln.errors import InputError
 
-_MOST_NUMBERS = 1 << 20
+MOST_NUMBERS = 1 << 20
 
 
 class Numbers(tuple[int, ...]):
@@ -16,8 +16,8 @@ class Numbers(tuple[int, ...]):
     def parse(cls, text: str) -> Self:
         runs = [[int(n) for n in item.split("x", 1)] for item in text.split(",")]
         counts = [run[1] if len(run) == 2 else 1 for run in runs]
-        if min(counts) < 1 or sum(counts) > _MOST_NUMBERS:
-            raise ValueError(f"expected from 1 to {_MOST_NUMBERS} numbers")
+        if min(counts) < 1 or sum(counts) > MOST_NUMBERS:
+            raise ValueError(f"expected from 1 to {MOST_NUMBERS} numbers")
         return cls(run[0] for run, count in zip(runs, counts, strict=True) for _ in range(count))
 
     def __str__(self) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -124,6 +125,8 @@ class Call:
                 target.gpu, {n: self._tensors[n] for n in self._staged}, self._written
             )
             fields = fields | staging.allocate(stream())
+        if seal := target.driver.seal:
+            fields = {name: _sealed(value, seal) for name, value in fields.items()}
         device = target.device
         planned = target.dispatcher.plan(
             op, device.arch, device.compute_units, fields, self._new_workspace, device.product
@@ -156,7 +159,7 @@ class Call:
             self.result(Wanted("workspace", self._first, (size_bytes,), "uint8"))
         else:
             self._tensors["workspace"] = self._allocate(size_bytes)
-        return self._tensors["workspace"].address
+        return self._tensors["workspace"].address + self._target.driver.seal
 
     def _allocate(self, size_bytes: int) -> Tensor:
         target = self._target
@@ -205,6 +208,12 @@ class Call:
 
 def reads_device_indices() -> bool:
     return os.environ.get("HIPKILN_CHECK", "0") not in ("", "0")
+
+
+def _sealed(value: object, seal: int) -> object:
+    if type(value) is Tensor and value.address:
+        return replace(value, address=value.address + seal)
+    return value
 
 
 def _launch_and_wait(gpu: GpuDriver, launch: Launcher, stream: int) -> None:

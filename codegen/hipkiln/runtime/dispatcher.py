@@ -5,6 +5,7 @@ It needs no driver, and no memory behind the tensors.
 
 import ctypes
 import os
+import re
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -42,9 +43,14 @@ class Dispatcher:
     """Safe to share between threads: every call has buffers of its own."""
 
     def __init__(self, shared_library: Path, header_text: str) -> None:
+        path = os.fspath(Path(shared_library).absolute())
+        if token := re.search(r"\$\{?(ORIGIN|LIB|PLATFORM)\b", path):
+            raise LibraryError(
+                f"cannot load {path}: the system's loader expands {token[0]}; move it"
+            )
         try:
             # Planning takes microseconds, less than handing the GIL over would: hence PyDLL.
-            self._c = ctypes.PyDLL(os.fspath(Path(shared_library).absolute()))
+            self._c = ctypes.PyDLL(path)
             header = Header(header_text)
             for version in (self._c.hipkiln_abi_version(), header.constants["HIPKILN_ABI_VERSION"]):
                 if version != ABI_VERSION:

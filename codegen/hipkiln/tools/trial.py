@@ -33,7 +33,7 @@ def arguments(problem: Problem, arch: Arch, filled: bool = True) -> dict[str, An
     arrays = Arrays(arch, problem.views, np.random.default_rng(problem.seed), filled)
     try:
         given: dict[str, Any] = _trial_of(problem).arguments(problem, arrays)
-    except (MemoryError, OverflowError) as error:
+    except (MemoryError, OSError, OverflowError) as error:
         raise InputError(f"the problem's tensors do not fit this machine: {error}") from None
     return given
 

@@ -103,4 +103,6 @@ def _try_cases(folder: Path, device: str, instance: str, cases: list[Problem]) -
             where = [f"--library={folder}", f"--device={device}"]
             command = shlex.join(["hipkiln", "run", *case.flags, *where])
             failures.append(Failure("\n".join(reasons), command))
+            if "endless kernel" in reasons[0]:  # Each further case would take the whole time limit.
+                break
     return Verdict(instance, device, len(cases), failures)

@@ -84,7 +84,8 @@ inline const Region& check_store(void* pointer, u32 bytes, Site site) {
   fault(site, "store to an input: byte %llu of %s", address - input->address, input->name);
 }
 
-const void* read_global(const void* address, u32 bytes, Site site) {
+const void* read_global(const void* sealed, u32 bytes, Site site) {
+  const void* const address = unsealed(sealed);
   const Region& region = check_load(address, bytes, site);
   if (region.role == Role::kWorkspace &&
       written_by(region, reinterpret_cast<u64>(address), bytes, workgroup.launch->number))
@@ -92,7 +93,8 @@ const void* read_global(const void* address, u32 bytes, Site site) {
   return address;
 }
 
-const void* read_constant(const void* address, u32 bytes, Site site) {
+const void* read_constant(const void* sealed, u32 bytes, Site site) {
+  const void* const address = unsealed(sealed);
   const Region& region = check_load(address, bytes, site);
   if (written_by(region, reinterpret_cast<u64>(address), bytes, workgroup.launch->number))
     fault(site, "stale constant: this launch wrote what load_constant reads from %s", region.name);
@@ -112,13 +114,15 @@ const void* read_buffer(const void* base, u32 buffer_bytes, u32 offset, u32 byte
   return read_global(static_cast<const u8*>(base) + offset, bytes, site);
 }
 
-void write_global(void* address, const void* value, u32 bytes, Site site) {
+void write_global(void* sealed, const void* value, u32 bytes, Site site) {
+  void* const address = unsealed(sealed);
   if (check_store(address, bytes, site).role == Role::kWorkspace) note_workspace_store(site);
   copy_bytes(address, value, bytes);
 }
 
 // A counter keeps its value from call to call, so it need not have been written in this one.
-u32* atomic_target(u32* address, Site site) {
+u32* atomic_target(u32* sealed, Site site) {
+  u32* const address = unsealed(sealed);
   check_store(address, sizeof(u32), site);
   note_counter_update();
   return address;

@@ -76,7 +76,9 @@ class SignalGuard {
   }
 
   [[noreturn]] static void crash(int signal, const u8* address) {
-    const char* cause = "an access to memory that is not there, or a stack overflow";
+    const char* cause =
+        "an access to memory that is not there or not made through a primitive, "
+        "or a stack overflow";
     if (signal == SIGFPE) cause = "an integer division by zero";
     if (signal == SIGILL || signal == SIGTRAP) cause = "a trap, or code that cannot be reached";
     if (signal == SIGSEGV && u64(address) - u64(lds.window) < kMaxLdsBytes)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hipkiln.errors import InputError
 from hipkiln.ops.base import DTYPE_BYTES
-from hipkiln.ops.problem import Numbers, Problem, option
+from hipkiln.ops.problem import MOST_NUMBERS, Numbers, Problem, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class AttentionProblem(Problem):
         counts = {self.batch, len(self.seqlen_q), len(self.seqlen_k or ())} - {0, 1}
         if len(counts) > 1:
             raise InputError("--batch, --seqlen-q and --seqlen-k disagree on how many sequences")
-        if self.layout_of_kv == "dense" and len(set(self.lengths_k)) > 1:
+        if self.layout_of_kv == "dense" and self._keys_vary:
             raise InputError("--kv-layout dense needs equal key lengths")
         if self.page_size and self.layout_of_kv != "paged":
             raise InputError(f"--page-size does not go with --kv-layout {self.kv_layout}")
@@ -76,7 +76,13 @@ class AttentionProblem(Problem):
             return self.kv_layout or "paged"
         if self.is_packed:
             return "packed"
-        return "cache" if len(set(self.lengths_k)) > 1 else "dense"
+        return "cache" if self._keys_vary else "dense"
+
+    @property
+    def _keys_vary(self) -> bool:
+        return len(set(self.seqlen_k or self.seqlen_q)) > 1
 
     def _per_sequence(self, lengths: Numbers) -> tuple[int, ...]:
+        if self.sequences > MOST_NUMBERS:
+            raise InputError(f"--batch is {self.sequences}; the tools take up to {MOST_NUMBERS}")
         return tuple(lengths) * (self.sequences // len(lengths))

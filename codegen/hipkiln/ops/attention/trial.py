@@ -1,6 +1,6 @@
 """Random arguments for an attention problem, and the judgement of what comes back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -66,14 +66,13 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
 
 def _lay_out_keys(
     p: AttentionProblem, arrays: Arrays, given: dict[str, Any]
-) -> tuple[tuple[int, ...], list[tuple[Any, ...]]]:
+) -> tuple[tuple[int, ...], Iterator[tuple[Any, ...]]]:
     """The leading axes of K and V, and each sequence's index into them. Adds to `given`."""
     lengths, longest = p.lengths_k, max(p.lengths_k)
     reach = p.window[0] if p.window and p.window[0] >= 0 else longest
-    seen = [
-        np.arange(max(0, sk - sq - reach), sk) for sq, sk in zip(p.lengths_q, lengths, strict=True)
-    ]
-    in_rows = [(np.full_like(j, b), j) for b, j in enumerate(seen)]
+    spans = [(max(0, sk - sq - reach), sk) for sq, sk in zip(p.lengths_q, lengths, strict=True)]
+    seen = enumerate(np.arange(*span) for span in spans)  # Only a caller that fills them pays.
+    in_rows = ((np.full_like(j, b), j) for b, j in seen)
     if p.layout_of_kv == "dense":
         return (p.sequences, longest), in_rows
 
@@ -81,7 +80,7 @@ def _lay_out_keys(
     if p.layout_of_kv == "packed":
         boundaries = [0, *accumulate(lengths)]
         given["cu_seqlens_k"] = arrays.holding(boundaries, "int32")
-        return (boundaries[-1] + _SPARE_TOKENS,), [(boundaries[b] + j,) for b, j in enumerate(seen)]
+        return (boundaries[-1] + _SPARE_TOKENS,), ((boundaries[b] + j,) for b, j in seen)
 
     given["seqlens_k"] = arrays.holding(lengths, "int32")
     if p.layout_of_kv == "cache":
@@ -91,12 +90,12 @@ def _lay_out_keys(
     table = given["block_table"] = arrays.blank(
         (p.sequences, ceil_div(max(longest, 1), size)), "int32"
     )
-    entries = [np.unique(j // size) for j in seen]
+    entries = [range(first // size, ceil_div(end, size) * (first < end)) for first, end in spans]
     ends = list(accumulate(map(len, entries)))
     pages = arrays.random.permutation(ends[-1] + 1)
     for b, (entry, end) in enumerate(zip(entries, ends, strict=True)):
-        table[b, entry] = pages[end - len(entry) : end]
-    return (len(pages), size), [(table[b, j // size], j % size) for b, j in enumerate(seen)]
+        table[b, entry.start : entry.start + len(entry)] = pages[end - len(entry) : end]
+    return (len(pages), size), ((table[b, j // size], j % size) for b, j in seen)
 
 
 def written(given: Mapping[str, Any]) -> dict[str, Any]:

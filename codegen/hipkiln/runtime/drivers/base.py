@@ -67,6 +67,7 @@ class Driver(ABC):
     """One device. A stream is the driver's own handle as an int; 0 is the default stream."""
 
     device: Device
+    seal = 0  # Added to each address that a kernel is given.
 
     @abstractmethod
     def load(self, library: Path, manifest: Manifest, instance: BuiltInstance) -> dict[str, object]:

@@ -13,7 +13,7 @@ from hipkiln.errors import DeviceError, InputError, LibraryError
 from hipkiln.manifest import BuiltInstance, Manifest
 from hipkiln.runtime.drivers.base import Allocation, Device, Driver, Launch, Region
 from hipkiln.runtime.drivers.emulator.compiler import load_kernels
-from hipkiln.runtime.drivers.emulator.interface import CLaunch, CRegion, Kernel
+from hipkiln.runtime.drivers.emulator.interface import SEAL, CLaunch, CRegion, Kernel
 from hipkiln.runtime.drivers.emulator.memory import CheckedRegion
 from hipkiln.runtime.drivers.emulator.trace import LdsTrace
 
@@ -31,6 +31,8 @@ class Emulator(Driver):
         all, or a mask that broadcasts to the region's shape.
     lds_trace: if set, it gathers the address of every LDS access.
     """
+
+    seal = SEAL
 
     def __init__(self, arch: str | Arch, compute_units: int | None = None) -> None:
         self.arch = find_arch(str(arch))

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from hipkiln.errors import BuildError, DeviceError, LibraryError
 
-VERSION = 2
+VERSION = 3
+SEAL = 1 << 60
 ROLES = ("input", "output", "workspace")
 LDS_ACCESS_KINDS = ("read", "transposed read", "write")
 

@@ -1,15 +1,12 @@
 """A call's regions, as the runtime checks them, and the record of what its kernels wrote."""
 
-import mmap
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hipkiln.errors import DeviceError, InputError
+from hipkiln.memory import lazy_zeros
 from hipkiln.runtime.drivers.base import Region
 from hipkiln.runtime.drivers.emulator.interface import ROLES, CAxis, CRegion
-
-_MAP_NORESERVE = 0x4000  # Python names it from 3.13.
 
 
 class CheckedRegion:
@@ -32,7 +29,7 @@ class CheckedRegion:
             extent_bytes += stride * (count - 1)
 
         tracked = region.role == "workspace" or must_write is not None
-        self._writers = _lazy_zeros(extent_bytes) if tracked else None
+        self._writers = lazy_zeros(extent_bytes) if tracked else None
         self.description = CRegion(
             name=region.name.encode(),
             address=region.address - self._origin,
@@ -70,9 +67,3 @@ def _mask(must_write: ArrayLike, region: Region) -> NDArray[np.bool_]:
         raise InputError(
             f"must_write has shape {mask.shape} for {region.name}, which has {region.shape}"
         ) from None
-
-
-def _lazy_zeros(size_bytes: int) -> NDArray[np.uint8]:
-    """Only the pages that are written cost memory."""
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-    return np.frombuffer(mmap.mmap(-1, size_bytes, flags=flags), np.uint8)
