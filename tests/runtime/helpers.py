@@ -13,6 +13,7 @@ import numpy as np
 
 from hipkiln.manifest import Manifest
 from hipkiln.ops.attention import reference
+from hipkiln.runtime.drivers.emulator.interface import SEAL
 from hipkiln.runtime.header import Header
 from support.needs import needs
 
@@ -97,7 +98,10 @@ def last_problem(library):
 
 def _plain(value):
     if isinstance(value, ctypes.Structure):
-        return {name: _plain(getattr(value, name)) for name, _ in value._fields_}
+        fields = {name: _plain(getattr(value, name)) for name, _ in value._fields_}
+        if "data" in fields:  # A call on the emulator is planned last at sealed addresses.
+            fields["data"] &= ~SEAL
+        return fields
     if isinstance(value, ctypes.Array):
         return _plain(value[0]) if len(value) == 1 else list(value)
     return value or 0

@@ -125,15 +125,10 @@ class Call:
                 target.gpu, {n: self._tensors[n] for n in self._staged}, self._written
             )
             fields = fields | staging.allocate(stream())
-        if seal := target.driver.seal:
-            fields = {name: _sealed(value, seal) for name, value in fields.items()}
-        device = target.device
-        planned = target.dispatcher.plan(
-            op, device.arch, device.compute_units, fields, self._new_workspace, device.product
-        )
+        planned = self._planned(op, fields, self._new_workspace)
         if target.recorder:
             target.recorder.record(op, fields, planned)
-        launch = self._launcher(planned)
+        launch = self._launcher(self._sealed(op, fields) if target.driver.seal else planned)
         if staging:
             launch = partial(staging.around, launch)
         if self._check:
@@ -149,6 +144,24 @@ class Call:
             return plan, Request(op, fields, self._tensors, self._streamed, bool(self._check))
         return plan, None
 
+    def _planned(self, op: str, fields: Fields, allocate: Callable[[int], int]) -> Planned:
+        device = self._target.device
+        return self._target.dispatcher.plan(
+            op, device.arch, device.compute_units, fields, allocate, device.product
+        )
+
+    def _sealed(self, op: str, fields: Fields) -> Planned:
+        """The same plan at sealed addresses, which only the driver sees."""
+        seal = self._target.driver.seal
+        moved = {
+            name: replace(value, address=value.address + seal)
+            for name, value in fields.items()
+            if type(value) is Tensor and value.address
+        }
+        return self._planned(
+            op, fields | moved, lambda _: self._tensors["workspace"].address + seal
+        )
+
     def _stream_source(self) -> Callable[[], int]:
         if self._streamed and self._stream is None:
             return self._streamed.current_stream(self._target.device.index)
@@ -159,7 +172,7 @@ class Call:
             self.result(Wanted("workspace", self._first, (size_bytes,), "uint8"))
         else:
             self._tensors["workspace"] = self._allocate(size_bytes)
-        return self._tensors["workspace"].address + self._target.driver.seal
+        return self._tensors["workspace"].address
 
     def _allocate(self, size_bytes: int) -> Tensor:
         target = self._target
@@ -208,12 +221,6 @@ class Call:
 
 def reads_device_indices() -> bool:
     return os.environ.get("HIPKILN_CHECK", "0") not in ("", "0")
-
-
-def _sealed(value: object, seal: int) -> object:
-    if type(value) is Tensor and value.address:
-        return replace(value, address=value.address + seal)
-    return value
 
 
 def _launch_and_wait(gpu: GpuDriver, launch: Launcher, stream: int) -> None:
