@@ -1,6 +1,7 @@
 """`run`, `explain` and `verify`, on the quickstart set."""
 
 import json
+import multiprocessing
 import shlex
 import shutil
 from importlib.resources import files
@@ -10,10 +11,13 @@ from click.testing import CliRunner
 
 from hipkiln import render
 from hipkiln.cli import main
+from hipkiln.errors import DeviceError
+from hipkiln.manifest import Manifest
 from hipkiln.matrix import make_instance, select
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.problem import Numbers
 from hipkiln.toolchain import build
+from hipkiln.tools.verify import verify
 
 ARCHES = ["gfx942", "gfx950", "gfx1151"]
 
@@ -40,6 +44,17 @@ class TestQuickstart:
             hipkiln("verify", quickstart, "--device=emulator", "--resume", "--json").stdout
         )
         assert [each["resumed"] for each in again["instances"]] == [True] * 12
+
+    def test_a_killed_worker_ends_verify_with_a_remedy(self, quickstart):
+        manifest = Manifest.read(quickstart)
+        placed = [(each, f"emulator:{each.arch}") for each in manifest.instances]
+        others = set(multiprocessing.active_children())
+        verdicts = verify(quickstart, manifest, placed, jobs=1)
+        next(verdicts)
+        (worker,) = set(multiprocessing.active_children()) - others
+        worker.kill()
+        with pytest.raises(DeviceError, match="was killed.*--resume"):
+            list(verdicts)
 
     def test_run_names_the_device_the_kernel_and_the_error(self, quickstart):
         words = ["run", "attention", "-l", quickstart, "--device=emulator:gfx950", "--seqlen-q=70"]

@@ -7,6 +7,7 @@ import shlex
 import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -70,6 +71,11 @@ def verify(
             else:
                 pending[future].touch()
             yield verdict
+    except BrokenProcessPool:
+        raise DeviceError(
+            "a worker of verify was killed, perhaps for lack of memory; "
+            "continue with --resume and a lower --jobs"
+        ) from None
     finally:
         pool.shutdown(cancel_futures=True)
 
