@@ -53,7 +53,7 @@ class TestQuickstart:
         next(verdicts)
         (worker,) = set(multiprocessing.active_children()) - others
         worker.kill()
-        with pytest.raises(DeviceError, match="was killed.*--resume"):
+        with pytest.raises(DeviceError, match=r"was killed.*--resume"):
             list(verdicts)
 
     def test_run_names_the_device_the_kernel_and_the_error(self, quickstart):
