@@ -9,12 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hipkiln.errors import InputError
-from hipkiln.integrations.torch_ops import OUT_DTYPES, refuse_gradients
+from hipkiln.integrations.torch_ops import refuse_gradients
+from hipkiln.runtime.gemm_fp8 import out_dtype_name
 
 __all__ = ["attention", "gemm_fp8"]
-
-_SHORT_NAMES: dict[object, str] = {dtype: name for name, dtype in OUT_DTYPES.items()}
 
 
 def attention(
@@ -74,9 +72,8 @@ def gemm_fp8(
 ) -> Tensor:
     """`a[M, K] @ b[N, K].T` on FP8. The shapes of the scales say how they apply."""
     refuse_gradients(a=a, b=b, a_scale=a_scale, b_scale=b_scale, bias=bias, out=out)
-    out_dtype = _SHORT_NAMES.get(out_dtype, out_dtype)
-    if out_dtype is not None and out_dtype not in OUT_DTYPES:
-        raise InputError(f'out_dtype must be "bf16", "fp16" or "fp32", not {out_dtype!r}')
+    if out_dtype is not None:
+        out_dtype = out_dtype_name(out_dtype)
     scales = (*_tensor_or_value(a_scale), *_tensor_or_value(b_scale))
     arguments = (a, b, *scales, bias, out_dtype, instance, split_k)
     if out is None:

@@ -67,8 +67,10 @@ templates_option = click.option(cls=TemplatesOption)
 def _read_overlay(folder: Path | None) -> "Overlay":
     from hipkiln import overlay, render
 
-    shipped = render.template_paths() if folder else ()
-    files = overlay.read(folder, shipped) if folder else overlay.NO_OVERLAY
+    if folder is None:
+        return overlay.NO_OVERLAY
+    shipped = render.template_paths()
+    files = overlay.read(folder, shipped)
     for path, twin in overlay.unemulated(files, shipped).items():
         click.echo(f"warning: the emulator cannot check {path}: it uses {twin} instead", err=True)
     return files

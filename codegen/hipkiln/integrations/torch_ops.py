@@ -49,7 +49,7 @@ _GEMM_OPTIONS = {
     "instance": "str?",
     "split_k": "int?",
 }
-OUT_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+_OUT_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 _OPS = torch.library.Library("hipkiln", "DEF")
 
@@ -122,7 +122,7 @@ def _fake_attention_into(out: Tensor, q: Tensor, k: Tensor, v: Tensor, *options:
 
 
 def _fake_gemm_fp8(a: Tensor, b: Tensor, *options: Any) -> Tensor:
-    dtype = OUT_DTYPES[_keywords(_GEMM_OPTIONS, options).get("out_dtype", "bf16")]
+    dtype = _OUT_DTYPES[_keywords(_GEMM_OPTIONS, options).get("out_dtype", "bf16")]
     return a.new_empty((a.shape[0], b.shape[0]), dtype=dtype)
 
 

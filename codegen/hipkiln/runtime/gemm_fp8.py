@@ -88,7 +88,7 @@ def _fields(
         elif name in ("out", "workspace"):
             fields[name] = operands.output(name, value)
         elif name == "out_dtype":
-            out_dtype = _out_dtype(value)
+            out_dtype = out_dtype_name(value)
         elif name == "instance":
             fields[name] = arguments.text(name, value)
         elif name == "split_k":
@@ -105,7 +105,7 @@ def _fields(
     return fields
 
 
-def _out_dtype(value: object) -> str:
+def out_dtype_name(value: object) -> str:
     """From its name, or a dtype of torch or NumPy."""
     name = getattr(value, "__name__", str(value)).removeprefix("torch.")
     if (short := _OUT_DTYPES.get(name, name)) not in _OUT_DTYPES.values():
