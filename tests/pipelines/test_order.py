@@ -36,6 +36,8 @@ void record(const Args& io) {
 }
 KERNEL(xcd256, 64) { record<attention::XcdTiles<Config<256>, 8>>(args); }
 KERNEL(xcd128, 64) { record<attention::XcdTiles<Config<128>, 8>>(args); }
+KERNEL(one_die256, 64) { record<attention::XcdTiles<Config<256>, 1>>(args); }
+KERNEL(one_die128, 64) { record<attention::XcdTiles<Config<128>, 1>>(args); }
 KERNEL(linear256, 64) { record<attention::QueryTiles<Config<256>>>(args); }
 """
 
@@ -69,10 +71,13 @@ def causal(batch, heads, kv_heads, length):
     )
 
 
-@pytest.mark.parametrize("order", ["xcd", "linear"])
+@pytest.mark.parametrize("order", ["xcd", "one_die", "linear"])
 @pytest.mark.parametrize("compute_units", [1, 2, 7, 8, 9, 16, 38, 110, 228, 256, 304, 1000])
 def test_every_tile_runs_exactly_once(deal, compute_units, order):
     shapes = [(1, 1, 1, 257), (3, 5, 5, 700), (2, 24, 3, 1024), (1, 71, 1, 513), (9, 6, 6, 8192)]
+    # Between two and four rounds, the longest tiles are dealt in pairs.
+    shapes += [(1, 1, 1, 256 * n) for n in (2 * compute_units + 1, 4 * compute_units - 1)]
+    shapes += [(1, compute_units // 4 + 1, 1, 2300)]
     for batch, heads, kv_heads, length in shapes:
         instance, tiles = deal(causal(batch, heads, kv_heads, length), compute_units, order)
         assert sorted(map(tuple, tiles[:, 1:4].tolist())) == [
@@ -83,6 +88,7 @@ def test_every_tile_runs_exactly_once(deal, compute_units, order):
         ]
 
 
+@pytest.mark.parametrize("order", ["xcd", "one_die"])
 @pytest.mark.parametrize("compute_units", [110, 228, 256, 304])
 @pytest.mark.parametrize(
     "problem",
@@ -93,10 +99,8 @@ def test_every_tile_runs_exactly_once(deal, compute_units, order):
         pytest.param(causal(4, 32, 32, 4096), id="many-sections"),
     ],
 )
-def test_the_busiest_workgroup_is_within_a_tenth_of_ideal(deal, problem, compute_units, request):
-    if (problem, compute_units) == (SHAPES["gqa4-4k-causal"], 110):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="1.11: see docs/pipelines.md"))
-    instance, tiles = deal(problem, compute_units)
+def test_the_busiest_workgroup_is_within_a_tenth_of_ideal(deal, problem, compute_units, order):
+    instance, tiles = deal(problem, compute_units, order)
     steps = -(-tiles[:, 4] // KEYS_A_STEP)
     if instance.persistent:
         loads = np.bincount(tiles[:, 0], steps)
@@ -108,9 +112,14 @@ def test_the_busiest_workgroup_is_within_a_tenth_of_ideal(deal, problem, compute
 
 
 @pytest.mark.parametrize("compute_units", [256, 304])
-@pytest.mark.parametrize("name", ["llama70b", "long-16k", "gqa-2k-causal"])
-def test_a_kv_head_stays_on_one_xcd(deal, name, compute_units):
-    problem = SHAPES[name]
+@pytest.mark.parametrize(
+    "problem",
+    [
+        *(pytest.param(SHAPES[n], id=n) for n in ("llama70b", "long-16k", "gqa-2k-causal")),
+        pytest.param(causal(1, 40, 8, 4096), id="pairs"),
+    ],
+)
+def test_a_kv_head_stays_on_one_xcd(deal, problem, compute_units):
     _, tiles = deal(problem, compute_units)
     group = problem.heads // problem.kv_heads
     places = {(sequence, head // group, place % 8) for place, sequence, head, *_ in tiles.tolist()}

@@ -104,6 +104,12 @@ def test_random_problems(forced):
         forced.attempt(problem)
 
 
+@forcing(["gfx90a attn_bf16_d64_persistent"])
+def test_a_causal_call_whose_longest_tiles_are_dealt_in_pairs(forced):
+    length = 8 * forced.instance.tile_q - 5
+    forced.attempt(forced.problem(seqlen_q=length, causal=True))
+
+
 @forcing(SIXTEEN_BIT)
 def test_the_reference_moves_in_every_step(forced):
     """In one row, each tile has a score far above all before it."""

@@ -5,6 +5,12 @@
 
 namespace hipkiln::attention {
 
+// In a persistent grid: a run of an order's tiles, how many workgroups share it, and this one's
+// place among them. Going backwards, places stay in order within each set of `dies`.
+struct Deal {
+  u32 first, end, workgroups, place, dies = 1;
+};
+
 // Prefill: a tile holds consecutive queries of one head.
 //
 // Heads are taken a section at a time, so that the K and V in use fit the L2 cache. Within a
@@ -21,6 +27,10 @@ struct QueryTiles {
     const u32 in_section = index - first_head * args.tiles;
     return at(args, first_head + in_section % section_heads,
               args.tiles - 1 - in_section / section_heads);
+  }
+
+  HIPKILN_INLINE static Deal deal(const Args& args) {
+    return {0, args.work_items, args.workgroups, workgroup_index()};
   }
 
   // Heads count on through the batch, unless it is packed; then tiles do.
@@ -69,7 +79,7 @@ HIPKILN_INLINE Work split_of(const Args& args, Work work, u32 split) {
 
 // Prefill that can also fill a device with only a few tiles.
 template <class Config>
-struct SplitQueryTiles {
+struct SplitQueryTiles : QueryTiles<Config> {
   static constexpr bool kSplitsKeys = true;
 
   HIPKILN_INLINE static Work work(const Args& args, u32 index) {
@@ -109,11 +119,12 @@ struct KeySplits {
 // shortest.
 template <class Order, class Visit>
 HIPKILN_INLINE void for_each_work(const Args& args, Visit visit) {
-  u32 place = workgroup_index();
-  for (u32 first = 0; first + place < args.work_items; first += args.workgroups) {
+  const auto deal = [&] { return Order::deal(args); };  // Reloaded where registers are short.
+  u32 place = deal().place;
+  for (u32 first = deal().first; first + place < deal().end; first += deal().workgroups) {
     const Work work = Order::work(reread(args), first + place);
     if (work.rows.size() > 0) visit(work);
-    place = args.workgroups - 1 - place;
+    place = (deal().workgroups - 1 - place) ^ (deal().dies - 1);
   }
 }
 

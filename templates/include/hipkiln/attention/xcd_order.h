@@ -14,11 +14,11 @@ namespace hipkiln::attention {
 template <class Config, u32 Xcds>
 struct XcdTiles {
   static constexpr bool kSplitsKeys = false;
+  static_assert((Xcds & (Xcds - 1)) == 0);
 
   HIPKILN_INLINE static Work work(const Args& args, u32 index) {
     const u32 all_heads = args.cu_seqlens_q.data ? args.heads : args.batch * args.heads;
     const u32 width = section_width(args, all_heads);
-    if (is_dealt_backwards(args, index)) index ^= Xcds - 1;
 
     // The last section also takes the heads left over.
     const u32 last = all_heads / width - 1, section = least(index / args.tiles / width, last);
@@ -32,6 +32,13 @@ struct XcdTiles {
     return QueryTiles<Config>::at(args, first_head + head, upwards ? rank : args.tiles - 1 - rank);
   }
 
+  HIPKILN_INLINE static Deal deal(const Args& args) {
+    const u32 pairs = pairs_of_longest(args), place = workgroup_index();
+    if (place < pairs) return {0, 2 * pairs, pairs, place, Xcds};
+    const u32 others = args.workgroups - pairs;
+    return {2 * pairs, args.work_items, others, place - pairs, others % Xcds ? 1 : Xcds};
+  }
+
  private:
   HIPKILN_INLINE static u32 section_width(const Args& args, u32 all_heads) {
     const bool is_persistent = args.workgroups < args.work_items;
@@ -42,9 +49,19 @@ struct XcdTiles {
     return least(ceil_div(heads, step) * step, all_heads);
   }
 
-  // Such a round also reaches the dies in reverse.
-  HIPKILN_INLINE static bool is_dealt_backwards(const Args& args, u32 index) {
-    return (args.workgroups | args.work_items) % Xcds == 0 && index / args.workgroups % 2;
+  // Two rounds of a causal call come out even, so a third lands on top of some workgroups. Instead,
+  // this many take two of the longest tiles each, an even share, and the others all the short ones.
+  HIPKILN_INLINE static u32 pairs_of_longest(const Args& args) {
+    const u32 items = args.work_items, two_rounds = 2 * args.workgroups;
+    const bool is_triangle = args.window_right == 0 && args.window_left >= args.seqlen_k &&
+                             args.seqlen_q == args.seqlen_k && !args.cu_seqlens_q.data;
+    if (!is_triangle || items <= two_rounds || items >= 2 * two_rounds) return 0;
+    if (args.tiles < 8) return 0;  // Lengths then come in steps too coarse for the estimate.
+
+    // Tile i costs about `longest - i`. The offset is its diagonal block, prologue and epilogue.
+    const u32 offset = 3 * args.batch * args.heads / 2, longest = items + offset;
+    const u32 half_share = ceil_div(items * (items / 2 + offset), two_rounds);
+    return least(longest - least(half_share, longest), args.workgroups - 1) / Xcds * Xcds;
   }
 };
 
