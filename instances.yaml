@@ -145,12 +145,13 @@ sets:
 
     # FP8 GEMM: every call that docs/gemm.md promises. Narrow tiles stream b at decode.
     - {<<: *amd_gemm, tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 32, n: 64}]}
-    - {<<: *amd_gemm, tile: [{m: 64, n: 64}, {m: 64, n: 128}, {m: 128, n: 128}]}
+    - {<<: *amd_gemm, tile: [{m: 64, n: 64}, {m: 64, n: 128}]}
     - {<<: *amd_gemm, tile: {m: 16, n: 16}, reduction: none}
+    - {<<: *amd_gemm, arches: [cdna5, rdna4], tile: {m: 128, n: 128}}
     - {<<: *amd_gemm, arches: [cdna5, rdna4], tile: {m: 128, n: 256}, reduction: none}
-    # Two waves on a SIMD, so that one multiplies while the other waits for LDS.
-    - {<<: *amd_gemm, arches: cdna, tile: {m: 128, n: 256}, waves: 8, reduction: none}
-    - {<<: *amd_gemm, arches: gfx950, scales: row, tile: {m: 256, n: 256}, waves: 8, reduction: none}
+    - &staggered {<<: *amd_gemm, arches: cdna, pipeline: staggered, tile: {m: 128, n: 128}}
+    - {<<: *staggered, tile: {m: 128, n: 256}, reduction: none}
+    - {<<: *staggered, scales: row, tile: {m: 256, n: 256}, reduction: none}
 
     - {<<: *hopper_gemm, tile: {m: 16, n: 16}}
     - {<<: *hopper_gemm, tile: {m: 16, n: 32, k: 512}, buffers: 3, waves: 4}
@@ -188,7 +189,8 @@ sets:
       tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 16, n: 128}, {m: 64, n: 64}, {m: 64, n: 128}]
       reduction: last_arriver
     - {<<: *amd_gemm, tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 16, n: 128}], buffers: [2, 3]}
-    - {<<: *amd_gemm, arches: cdna, tile: {m: 128, n: 256}, waves: 4, reduction: none}
+    - {<<: *amd_gemm, arches: cdna, tile: {m: 128, n: 256}, waves: [4, 8], reduction: none}
+    - {<<: *amd_gemm, arches: cdna, tile: {m: 128, n: 128}}
     - {<<: *amd_gemm, arches: gfx950, tile: {m: 128, n: 128}, buffers: 2, reduction: none}
     - {<<: *amd_gemm, arches: gfx950, scales: block, tile: {m: 256, n: 256}, reduction: none}
     - {<<: *amd_gemm, arches: cdna5, tile: {m: 256, n: 256}, reduction: none}

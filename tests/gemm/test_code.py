@@ -13,8 +13,8 @@ from hipkiln.matrix import make_instance
 from hipkiln.ops.gemm_fp8.instance import lds_passes
 
 WIDE_LOADS = {
-    "gfx942": "global_load_dwordx4",
-    "gfx950": "global_load_lds_dwordx4",
+    "gfx942": "(?:global|buffer)_load_dwordx4",
+    "gfx950": "global_load_lds_dwordx4|buffer_load_dwordx4 .* lds",
     "gfx1201": "global_load_b128",
     "gfx1250": "global_load_async_to_lds_b128",
 }
@@ -73,7 +73,7 @@ def test_the_default_set_does_not_spill_and_loads_16_bytes_a_lane(arch, tmp_path
         assert (each.spills, each.scratch_bytes) == (0, 0), each.name
         assert each.lds_bytes == instance.lds_bytes
         # Every byte of a stage comes by a wide load, in the prologue and again in the loop.
-        loads = each.listing.read(tmp_path / "lib").decode().count(WIDE_LOADS[arch])
+        loads = len(re.findall(WIDE_LOADS[arch], each.listing.read(tmp_path / "lib").decode()))
         assert loads * 16 * instance.threads >= 2 * instance.stage_bytes, each.name
 
 

@@ -20,8 +20,8 @@ FLOORS = {
     "d256": (replace(PREFILL, head_dim=256), 78, 80),
     "d256-paged": (replace(PREFILL, head_dim=256, page_size=16), 75, 78),
     "fp8-cache": (replace(PREFILL, kv_dtype="fp8"), 65, 55),
-    "gemm-row": (GEMM, 64, 70),
-    "gemm-block": (replace(GEMM, scales="block"), 49, 46),
+    "gemm-row": (GEMM, 90, 90),
+    "gemm-block": (replace(GEMM, scales="block"), 88, 75),
 }
 
 

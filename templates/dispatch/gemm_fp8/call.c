@@ -87,6 +87,10 @@ static bool steps_forward(const hipkiln_tensor* t) {
   return length(t, -2) <= 1 || (length(t, -1) <= stride && stride < 1ll << 40);
 }
 
+static bool has_near_rows(const hipkiln_tensor* t) {
+  return 0 <= stride_bytes(t, -2) && stride_bytes(t, -2) <= HIPKILN_NEAR_ROW_BYTES;
+}
+
 hipkiln_status read_gemm_call(hipkiln_plan* plan, gemm_fp8_call* call) {
   const hipkiln_gemm_fp8_problem* p = &call->problem;
   const named_tensor tensors[] = {READS(p, a),       READS(p, b),    READS(p, a_scale),
@@ -107,6 +111,7 @@ hipkiln_status read_gemm_call(hipkiln_plan* plan, gemm_fp8_call* call) {
   REQUIRE(plan, 0 <= p->split_k && p->split_k <= MAX_SPLIT_K,
           "split_k is %d; it must be from 1 to %d", p->split_k, MAX_SPLIT_K);
   call->can_be_mapped = call->k > 0 && steps_forward(&p->a) && steps_forward(&p->b);
+  call->has_near_rows = has_near_rows(&p->a) && has_near_rows(&p->b);
   return read_scales(plan, call);
 }
 

@@ -16,6 +16,7 @@ typedef struct gemm_fp8_call {
   gemm_scales scales;
   bool fits_both_scales; /* There is one block. */
   bool can_be_mapped;    /* A tensor map takes only forward steps, and no empty rows. */
+  bool has_near_rows;    /* Offsets within a tile of a or b are positive, and fit 31 bits. */
 } gemm_fp8_call;
 
 /* Checks `call->problem`, and fills in the fields after `on`. */

@@ -19,6 +19,7 @@ typedef struct gemm_fp8_row {
   int workgroups_per_cu;
   int products_per_ns; /* Of a CU. */
   bool tensor_maps;    /* It loads a and b through them. */
+  bool near_rows;      /* It needs a call that has them. */
 } gemm_fp8_row;
 
 extern const row_table gemm_fp8_table;

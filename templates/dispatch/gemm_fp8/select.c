@@ -18,6 +18,8 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
        "is warp_specialized, and empty, overlapping or reversed rows need baseline");
   NEED(why, THIS_SERIES, !row->tensor_maps || row->scales != SCALES_BLOCK || has_fp32_scales,
        "is warp_specialized, and block scales that are not fp32 need baseline");
+  NEED(why, THIS_SERIES, !row->near_rows || call->has_near_rows,
+       "is staggered, and rows that are reversed or over 2 MiB apart need baseline");
   if (splits <= 1 || row->reduction == REDUCTION_SEPARATE) return SERVES;
   NEED(why, THIS_SERIES, row->reduction != REDUCTION_NONE,
        "has `reduction: none`, and cannot split K as split_k asks");

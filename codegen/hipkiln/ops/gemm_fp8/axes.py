@@ -7,11 +7,14 @@ from hipkiln.arches import Arch
 from hipkiln.ops.base import DTYPE_ALIASES, Axis, Unworkable
 from hipkiln.ops.gemm_fp8.instance import SCALE_BLOCK, GemmInstance
 from hipkiln.ops.gemm_fp8.resolve import Requested, resolve
+from hipkiln.ops.gemm_fp8.staggered import StaggeredInstance, with_fixed_axes
 from hipkiln.ops.gemm_fp8.warp_specialized import WarpSpecializedInstance
 
 _LARGEST_SIDE = 256
 _MOST_THREADS = 1024
-_PIPELINES = {kind.pipeline: kind for kind in (GemmInstance, WarpSpecializedInstance)}
+_PIPELINES = {
+    kind.pipeline: kind for kind in (GemmInstance, StaggeredInstance, WarpSpecializedInstance)
+}
 
 AXES = (
     Axis("dtype", "The type of `a` and `b`.", "fp8", ("fp8",), DTYPE_ALIASES),
@@ -25,8 +28,8 @@ AXES = (
     ),
     Axis(
         "pipeline",
-        "The design of the main loop. `baseline` runs on every arch that has FP8, and "
-        "`warp_specialized` only on sm_90.",
+        "The design of the main loop. `baseline` runs on every arch that has FP8, "
+        "`staggered` on gfx942 and gfx950, and `warp_specialized` only on sm_90.",
         "baseline",
         tuple(_PIPELINES),
     ),
@@ -78,6 +81,8 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> GemmInstance:
     kind = _PIPELINES[axes["pipeline"]]
     if kind is WarpSpecializedInstance and not arch.has_warpgroup_multiply:
         raise Unworkable(f"{arch} has no tensor copies, which warp_specialized needs")
+    if kind is StaggeredInstance:
+        requested = with_fixed_axes(arch, requested)
     return resolve(kind, arch, axes["scales"], axes["reduction"], requested)
 
 

@@ -16,6 +16,13 @@ _MOST_WORKGROUPS_PER_CU = 3
 _SPARE_REGISTERS = 8
 _SCALES_PER_WINDOW = 1024
 _MOST_UNSCALED_REGISTERS = 32
+# On gfx942 and gfx950, the cycle model's busy share for each loop's best tile: of up to 128x128,
+# for the two loops of `baseline`.
+_MODELLED_BUSY = {
+    "prefetched": {"row": 0.74, "block": 0.48},
+    "copied": {"row": 0.44, "block": 0.29},
+    "staggered": {"row": 0.96, "block": 0.93},
+}
 
 
 class Mnk(NamedTuple):
@@ -119,7 +126,9 @@ class GemmInstance(Instance):
         """Of a CU, for the selector: what its reads of LDS, or its matrix units, sustain."""
         banks = self.arch.lds_banks.count
         # Hopper's mma.sync widens FP8 to fp16 first. AMD's matrix rates grow with the banks.
-        peak = 1400 if self.arch.has_warpgroup_multiply else 128 * banks
+        peak = 1400 if self.arch.has_warpgroup_multiply else 128.0 * banks
+        if self.arch.wave_size == 64:
+            peak *= _MODELLED_BUSY[self.loop][self.scales]
         return int(
             min(6.5 * banks / self.lds_reads_per_product, peak) / self.arch.cus_per_four_simds
         )
@@ -151,7 +160,8 @@ class GemmInstance(Instance):
     def loop_bytes(self) -> int:
         rows = self.tile.m + ceil_div(self.tile.n, SCALE_BLOCK) if self.scales == "block" else 0
         scale_bytes = round_up(4 * rows * (self.scale_panels + 1), self.tile_alignment_bytes)
-        return scale_bytes + self.stage_bytes * (self.buffers if self.loop == "copied" else 1)
+        stages = self.buffers if loop_of(self.arch) == "copied" else 1
+        return scale_bytes + self.stage_bytes * stages
 
     @property
     def pass_rows(self) -> int:

@@ -20,7 +20,7 @@ def modelled(
     banks: Sequence[BankUse] = (),
 ) -> Estimate:
     """With that many workgroups resident, of that many waves each."""
-    staggered = instance.axes.get("pipeline") == "persistent"
+    staggered = instance.axes.get("pipeline") in ("persistent", "staggered")
     conditions = Conditions(
         streams=streams(instance),
         lds_reads=_slowdown([use for use in banks if use.access != "write"]),

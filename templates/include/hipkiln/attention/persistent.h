@@ -16,6 +16,7 @@
 #include "hipkiln/attention/interleaving.h"
 #include "hipkiln/attention/xcd_order.h"
 #include "hipkiln/tile/feeds.h"
+#include "hipkiln/tile/stagger.h"
 
 namespace hipkiln::attention {
 
@@ -27,13 +28,10 @@ class Persistent {
   using Math = InterleavedProducts<Config, Keys, Values>;
   using KeySlices = KeyOperands<Config, Keys, kAllOperands>;
   using ValueSlices = ValueOperands<Config, Values, kAllOperands>;
+  using Groups = Stagger<Config::kWaves>;
   static constexpr int kCopies = KeyFeed::kCopies + ValueFeed::kCopies;
   static constexpr bool kHasCopies = kCopies > 0;
   static constexpr int kBuffers = kHasCopies ? 2 : 1;
-
-  // Priorities. The wave that moves data has a few vector instructions ahead of its LDS reads, and
-  // might get no turn for them beside a higher one that always has a product waiting.
-  static constexpr int kMultiplying = 0, kMoving = 1;
 
   struct Lds : QueriesInRegisters<Config>::Lds {
     Keys keys[kBuffers];
@@ -82,9 +80,9 @@ class Persistent {
       KeySlices keys(lds.keys[other]);
       end_transfers<kCopies, kHasCopies>();
 
-      set_priority<kMultiplying>();
+      Groups::begin_products();
       next = math.next_scores(scores, keys, queries);
-      end_products();
+      Groups::end_products();
 
       key_feed.fill(lds.keys[other]);
       value_feed.prepare();
@@ -92,29 +90,20 @@ class Persistent {
       ValueSlices values(lds.values[own]);
       end_transfers<kCopies, kHasCopies>();
 
-      set_priority<kMultiplying>();
+      Groups::begin_products();
       math.accumulate(scores, values, next);
-      end_products();
+      Groups::end_products();
     };
 
-    if (is_behind()) bare_barrier();
+    Groups::part();
     const int last = Math::for_each_step(work.keys, latest, step) % kBuffers;
     if constexpr (kBuffers == 1) value_feed.fill(lds.values[0]);
     math.follow(latest);
     end_transfers<0, kHasCopies>();
-    if (!is_behind()) bare_barrier();
+    Groups::rejoin();
 
     ValueOperands<Config, Values, kOperandsAhead<Config>> values(lds.values[last]);
     math.accumulate_last(latest, values);
-  }
-
-  // This assumes that waves go to the four SIMDs in turn, which gives each one of either group.
-  HIPKILN_INLINE static bool is_behind() { return wave_index() >= Config::kWaves / 2; }
-
-  HIPKILN_INLINE static void end_products() {
-    set_priority<kMoving>();
-    bare_barrier();
-    end_phase();
   }
 };
 

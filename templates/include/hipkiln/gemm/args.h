@@ -6,6 +6,7 @@
 enum {
   HIPKILN_SCALE_BLOCK = 128, /* Its length along K, and along N. */
   HIPKILN_REDUCE_THREADS = 128,
+  HIPKILN_NEAR_ROW_BYTES = 1 << 21, /* The longest row stride that `staggered` takes. */
 };
 
 /* Strides are in bytes. */

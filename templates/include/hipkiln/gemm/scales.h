@@ -18,6 +18,7 @@ struct RowScales : NoPanelScales {
 
   HIPKILN_INLINE RowScales(const Args&, const Work&, Lds&) {}
   HIPKILN_INLINE void begin_step(int) {}
+  HIPKILN_INLINE void publish(int) {}
 };
 
 // Brings the scales of Rows rows to LDS, Panels panels at a time. Each such window is loaded while
@@ -87,13 +88,18 @@ class BlockScales {
   }
 
   HIPKILN_INLINE void begin_step(int step) {
+    if (publish(step)) lds_barrier();
+  }
+
+  // The same, for a loop that has barriers of its own. Returns whether it wrote to LDS.
+  HIPKILN_INLINE bool publish(int step) {
     const u32 done = step * (Config::kTileK / kPanel);
     slot_ = done % kWindow;
-    if (slot_ != 0) return;
+    if (slot_ != 0) return false;
     a_.store(lds_.a);
     b_.store(lds_.b);
     fetch(done + kWindow);
-    lds_barrier();
+    return true;
   }
 
   HIPKILN_INLINE float of(u32 m, u32 n, u32 panel) const {

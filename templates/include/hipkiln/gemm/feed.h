@@ -1,0 +1,74 @@
+// Brings an operand's K tiles into LDS, for a loop with few registers and instructions to spare.
+//
+// The workgroup's rows are one Buffer, so a thread holds a single offset, and whatever lies past
+// the last row or the end of K arrives as zeros. Rows are from 0 to HIPKILN_NEAR_ROW_BYTES apart,
+// which keeps every offset under 2^31.
+#pragma once
+
+#include "hipkiln/gemm/stage.h"
+
+namespace hipkiln::gemm {
+
+// A tile is filled in Parts, each a run of its rows. Each part takes the steps in order.
+template <class Config, int Rows, int Parts>
+class OperandFeed {
+  using Tile = OperandTile<Config, Rows>;
+  static constexpr bool kDirect = HIPKILN_DIRECT_TO_LDS_BYTES == kChunkBytes;
+  static constexpr u32 kPassBytes = Config::kThreads * kChunkBytes;
+  static constexpr u32 kPassRows = kPassBytes / Config::kTileK;
+  static constexpr int kPasses = Rows / Parts / kPassRows;
+  static_assert(kPasses * Parts * kPassRows == Rows && Tile::kLineBytes == Config::kTileK);
+
+ public:
+  static constexpr int kCopies = kDirect ? Parts * kPasses : 0;  // For each step.
+
+  HIPKILN_INLINE OperandFeed(const hipkiln_matrix& matrix, u32 first_row, int rows,
+                             const Work& work)
+      : stride_(matrix.row_stride), length_(work.length_k) {
+    const u32 last_row = least<u32>(rows - first_row, Rows) - 1;
+    buffer_ = {matrix.data + (first_row * matrix.row_stride + work.first_k),
+               last_row * stride_ + length_};
+    if constexpr (!kDirect) {
+      HIPKILN_UNROLL
+      for (int part = 0; part < Parts; ++part) fetch(0, part);
+    }
+  }
+
+  HIPKILN_INLINE void fill(Tile& tile, int step, int part = 0) {
+    HIPKILN_UNROLL
+    for (int pass = part * kPasses; pass < (part + 1) * kPasses; ++pass) {
+      u8* const first = tile.bytes + pass * kPassBytes;
+#if HIPKILN_DIRECT_TO_LDS_BYTES == 16
+      u8* const of_wave = first + wave_index() * arch::kWaveSize * kChunkBytes;
+      copy_to_lds(buffer_, offset(step, pass),
+                  copy_destination(of_wave, lane_index() * kChunkBytes));
+#else
+      store_lds(first + place(), fetched_[pass]);
+#endif
+    }
+    if constexpr (!kDirect) fetch(step + 1, part);
+    end_phase();
+  }
+
+ private:
+  HIPKILN_INLINE static u32 place() { return thread_index() % Config::kThreads * kChunkBytes; }
+
+  HIPKILN_INLINE u32 offset(int step, int pass) const {
+    const u32 k = step * Config::kTileK + Tile::column_at(place());
+    const u32 first = k < length_ ? Tile::row_at(place()) * stride_ + k : buffer_.bytes;
+    return first + pass * kPassRows * stride_;
+  }
+
+  HIPKILN_INLINE void fetch(int step, int part) {
+    HIPKILN_UNROLL
+    for (int pass = part * kPasses; pass < (part + 1) * kPasses; ++pass) {
+      fetched_[pass] = load_buffer<Chunk>(buffer_, offset(step, pass));
+    }
+  }
+
+  Buffer buffer_;
+  u32 stride_, length_;
+  Chunk fetched_[Parts * kPasses];
+};
+
+}  // namespace hipkiln::gemm
