@@ -84,8 +84,8 @@ sets:
 
     - {<<: *fp8_cache, exclude: {arch: hopper}}
     - {<<: [*fp8_cache, *hopper]}
-    - {<<: *fp8_cache, arches: gfx950, head_dim: [64, 128], pipeline: persistent}
-    - {<<: *fp8_cache, arches: gfx942, dtype: [fp16, bf16], head_dim: [64, 128], pipeline: persistent}
+    - &fast_fp8 {<<: *fp8_cache, arches: [gfx942, gfx950], head_dim: [64, 128], pipeline: persistent}
+    - {<<: *fast_fp8, dtype: fp8, kv_layout: dense}
 
     # For grids too small, or sequences too short, to fill the CUs with the tiles above.
     - *small_grid

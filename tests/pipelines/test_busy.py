@@ -11,6 +11,7 @@ from support.dispatched import SHAPES, dispatched
 
 ARCHES = ("gfx942", "gfx950")
 PREFILL = SHAPES["llama70b"]
+FP8 = replace(PREFILL, dtype="fp8")
 GEMM = GemmProblem(m=4096, n=4096, k=4096, scales="row")
 # The least percentage on each of those arches.
 FLOORS = {
@@ -19,7 +20,10 @@ FLOORS = {
     "d64": (replace(PREFILL, head_dim=64), 70, 60),
     "d256": (replace(PREFILL, head_dim=256), 78, 80),
     "d256-paged": (replace(PREFILL, head_dim=256, page_size=16), 75, 78),
-    "fp8-cache": (replace(PREFILL, kv_dtype="fp8"), 65, 55),
+    "fp8-cache": (replace(PREFILL, kv_dtype="fp8"), 65, 65),
+    # A ninth of these two loops' products only sums the weights: 74 is 65 without it, and 59 is 52.
+    "fp8": (FP8, 74, 59),
+    "fp8-paged": (replace(FP8, page_size=16), 64, 50),
     "gemm-row": (GEMM, 90, 90),
     "gemm-block": (replace(GEMM, scales="block"), 88, 75),
 }

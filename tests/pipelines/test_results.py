@@ -22,6 +22,7 @@ KERNELS = [
     "gfx950 attn_bf16_d64_persistent",
     "gfx950 attn_bf16_d96_paged_persistent",
     "gfx950 attn_fp8_d64_paged_persistent",
+    "gfx942 attn_fp8_d128_paged_persistent",
     "gfx942 attn_bf16_d64_paged_persistent",
     "gfx1250 attn_bf16_d72_persistent",
     "gfx942 attn_bf16_d256_paged_direct_k",

@@ -83,14 +83,10 @@ def test_softcap_and_alibi_stay_on_the_fast_pipeline(arch, features):
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp8"])
-@pytest.mark.parametrize("arch", ["gfx950", "sm_90"])
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950", "sm_90"])
 def test_fp8_stays_on_the_fast_pipeline(arch, dtype):
     plain = SHAPES["llama70b"]
     assert route(arch, replace(plain, dtype=dtype, kv_dtype="fp8")) == route(arch, plain)
-
-
-def test_persistent_serves_an_fp8_cache_on_gfx942():
-    assert route("gfx942", replace(SHAPES["llama70b"], kv_dtype="fp8")) == "persistent"
 
 
 @pytest.mark.parametrize("arch", CDNA)

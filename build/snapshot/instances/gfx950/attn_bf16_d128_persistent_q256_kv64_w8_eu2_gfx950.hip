@@ -21,6 +21,8 @@ struct Config {
   static constexpr int kLdsBytes = 68096;
 
   static constexpr bool kHasAllRegisters = false;
+  static constexpr int kLateSums = 0;
+  static constexpr bool kReadsLate = false;
 };
 
 using ScoreRule = PlainScores<Config>;

@@ -133,6 +133,8 @@ inline T opaque(T value) {
 
 inline u32 opaque_uniform(u32 value) { return value; }
 
+inline u32 any_word() { return ~0u; }
+
 template <class T>
 inline void hold(const T&) {}
 

@@ -36,6 +36,15 @@ HIPKILN_INLINE u32 pack(Fp8, float first, float second, float third, float fourt
   return __builtin_amdgcn_cvt_pk_fp8_f32(third, fourth, low, true);
 }
 
+// The same in two steps. The first leaves anything in the upper half.
+HIPKILN_INLINE u32 pack_low(Fp8, float first, float second) {
+  return __builtin_amdgcn_cvt_pk_fp8_f32(first, second, any_word(), false);
+}
+
+HIPKILN_INLINE u32 pack_high(Fp8, float third, float fourth, u32 low) {
+  return __builtin_amdgcn_cvt_pk_fp8_f32(third, fourth, low, true);
+}
+
 // Four FP8 values as 16-bit elements. Both kinds hold them exactly, so nothing needs rounding.
 template <class Element>
 HIPKILN_INLINE Words<2> widen_fp8(Element, u32 word) {

@@ -200,6 +200,13 @@ HIPKILN_INLINE u32 opaque_uniform(u32 value) {
   return value;
 }
 
+// Whatever a free register holds. Unlike a zero, it costs no instruction.
+HIPKILN_INLINE u32 any_word() {
+  u32 word;
+  asm volatile("" : "=v"(word));
+  return word;
+}
+
 // The value is computed by this point. The optimiser would otherwise sink it to its first use.
 template <class T>
 HIPKILN_INLINE void hold(const T& value) {

@@ -40,6 +40,10 @@ class InterleavedProducts {
   static constexpr int kEarlyTasks = kEarlySlices * Weights::kPerSlice;
   static constexpr int kStepsBeforeLastSlice = kOutputSteps - Output::kRowBlocks;
 
+  // The vector unit's turns in a step of the scores. Clang would put a step's FP8 instructions side
+  // by side, with nothing behind the first, so there each is followed by a turn of its own.
+  static constexpr int kTurns = Weights::kLateSums ? Keys::Depth::kWords / Mma::kOperandWords : 1;
+
  public:
   HIPKILN_INLINE InterleavedProducts(Softmax<Config>& softmax, Output& output)
       : softmax_(softmax), output_(output) {}
@@ -84,11 +88,18 @@ class InterleavedProducts {
                                     Copy copy = {}) {
     Scores next = {};
     repeat<kScoreSteps>([&](int step) HIPKILN_INLINE_LAMBDA {
-      score_step(next, step, keys, queries);
+      const auto weigh_early = [&](int turn) HIPKILN_INLINE_LAMBDA {
+        spread<kEarlyTasks, kScoreSteps * kTurns>(
+            step * kTurns + turn, [&](int task) { weights_.run(task, scores, softmax_); });
+      };
+      score_step(next, step, keys, queries, [&](int done) HIPKILN_INLINE_LAMBDA {
+        if (done >= kTurns) return;
+        weigh_early(done - 1);
+        end_phase();
+      });
       // Or clang 22 sinks the instructions past the loads that should lie between them.
       if constexpr (KeySlices::kReloads && __clang_major__ >= 22) hold(next.block[0][0]);
-      spread<kEarlyTasks, kScoreSteps>(step,
-                                       [&](int task) { weights_.run(task, scores, softmax_); });
+      weigh_early(kTurns - 1);
       if constexpr (Copies > 0) spread<Copies, kScoreSteps>(step, copy);
       end_phase();
     });
@@ -103,6 +114,7 @@ class InterleavedProducts {
       if (step < kStepsBeforeLastSlice) {
         weigh_late(scores, step);
       } else if constexpr (kLongInstructions) {
+        sum_late(scores, step);
         spread<Tops::kCount, Output::kRowBlocks>(step - kStepsBeforeLastSlice,
                                                  [&](int task) { tops_.run(task, next); });
       }
@@ -122,7 +134,7 @@ class InterleavedProducts {
                                      int key) {
     Scores scores = {};
     repeat<kScoreSteps>([&](int step) HIPKILN_INLINE_LAMBDA {
-      score_step(scores, step, keys, queries);
+      score_step(scores, step, keys, queries, [](int) {});
       end_phase();
     });
     rule.apply(scores, key);
@@ -137,7 +149,7 @@ class InterleavedProducts {
     for (int task = 0; task < kEarlyTasks; ++task) weights_.run(task, scores, softmax_);
     repeat<kOutputSteps>([&](int step) HIPKILN_INLINE_LAMBDA {
       output_step(step, values);
-      if (step < kStepsBeforeLastSlice) weigh_late(scores, step);
+      step < kStepsBeforeLastSlice ? weigh_late(scores, step) : sum_late(scores, step);
       end_phase();
     });
     softmax_.count_rounded(weights_.slice);
@@ -157,15 +169,17 @@ class InterleavedProducts {
     }
   }
 
-  template <class KeySlices, class Queries>
+  template <class KeySlices, class Queries, class After>
   HIPKILN_INLINE static void score_step(Scores& scores, int step, KeySlices& keys,
-                                        const Queries& queries) {
+                                        const Queries& queries, After after) {
     typename Keys::Depth::Slice query[kColumns];
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
       query[column] = queries.slice(column, keys.slice(step));
     }
-    keys.take(step, [&](auto a) { Mma::accumulate(scores.block[keys.block(step)], a, query); });
+    keys.take(step, [&](auto a) HIPKILN_INLINE_LAMBDA {
+      Mma::accumulate(scores.block[keys.block(step)], a, query, after);
+    });
   }
 
   template <class ValueSlices>
@@ -178,6 +192,13 @@ class InterleavedProducts {
   HIPKILN_INLINE void weigh_late(Scores& scores, int step) {
     spread<Weights::kCount - kEarlyTasks, kStepsBeforeLastSlice>(
         step, [&](int task) { weights_.run(kEarlyTasks + task, scores, softmax_); });
+  }
+
+  HIPKILN_INLINE void sum_late(const Scores& weights, int step) {
+    if constexpr (Weights::kLateSums > 0) {
+      spread<Weights::kLateSums, Output::kRowBlocks>(
+          step - kStepsBeforeLastSlice, [&](int task) { Weights::sum(task, weights, softmax_); });
+    }
   }
 
   Softmax<Config>& softmax_;

@@ -7,6 +7,7 @@
 // Both groups have read a buffer two barriers after the first began, and it is refilled at once.
 // Copies then have a whole turn of the loop to land, in the second of two buffers. Prefetched
 // tiles spend half a turn in registers, which K and V use alternately, and need only one buffer.
+// With kReadsLate they have two, so that half of the operands can be read between the products.
 #pragma once
 
 #include "hipkiln/attention/kv.h"
@@ -26,12 +27,16 @@ class Persistent {
   using Keys = typename KeyFeed::Tile;
   using Values = typename ValueFeed::Tile;
   using Math = InterleavedProducts<Config, Keys, Values>;
-  using KeySlices = KeyOperands<Config, Keys, kAllOperands>;
-  using ValueSlices = ValueOperands<Config, Values, kAllOperands>;
+  static constexpr int kKeyOperands = Scores::kRowBlocks * Keys::Depth::kCount;
+  static constexpr int kAhead = Config::kReadsLate ? kKeyOperands / 4 * 2 : kAllOperands;
+  using KeySlices = KeyOperands<Config, Keys, kAhead>;
+  using ValueSlices = ValueOperands<Config, Values, kAhead>;
   using Groups = Stagger<Config::kWaves>;
   static constexpr int kCopies = KeyFeed::kCopies + ValueFeed::kCopies;
   static constexpr bool kHasCopies = kCopies > 0;
-  static constexpr int kBuffers = kHasCopies ? 2 : 1;
+  static constexpr int kLead = kHasCopies;  // The steps by which a fill starts earlier.
+  static constexpr int kBuffers = kHasCopies || Config::kReadsLate ? 2 : 1;
+  static_assert(!kHasCopies || !Config::kReadsLate);
 
   struct Lds : QueriesInRegisters<Config>::Lds {
     Keys keys[kBuffers];
@@ -61,20 +66,21 @@ class Persistent {
 
     __syncthreads();  // The work before this one has left the buffers.
     HIPKILN_UNROLL
-    for (int buffer = 0; buffer < kBuffers; ++buffer) key_feed.fill(lds.keys[buffer]);
-    if constexpr (kBuffers == 2) value_feed.fill(lds.values[0]);
+    for (int buffer = 0; buffer <= kLead; ++buffer) key_feed.fill(lds.keys[buffer]);
+    if constexpr (kHasCopies) value_feed.fill(lds.values[0]);
     key_feed.prepare();
     value_feed.prepare();
     end_transfers<kCopies, kHasCopies>();
     KeySlices first_keys(lds.keys[0]);
     Scores latest = math.first_scores(first_keys, queries, rule, work.keys.begin);
     __syncthreads();
-    key_feed.fill(lds.keys[0]);
+    key_feed.fill(lds.keys[(1 + kLead) % kBuffers]);
     end_transfers<kCopies, kHasCopies>();
 
     const auto step = [&](int parity, int key, Scores& scores, Scores& next) HIPKILN_INLINE_LAMBDA {
       const int own = parity % kBuffers, other = (parity + 1) % kBuffers;
-      value_feed.fill(lds.values[other]);
+      const int vacant = (parity + kLead) % kBuffers;
+      value_feed.fill(lds.values[vacant]);
       key_feed.prepare();
       math.follow(scores);
       KeySlices keys(lds.keys[other]);
@@ -84,7 +90,7 @@ class Persistent {
       next = math.next_scores(scores, keys, queries);
       Groups::end_products();
 
-      key_feed.fill(lds.keys[other]);
+      key_feed.fill(lds.keys[vacant]);
       value_feed.prepare();
       rule.apply(next, key);
       ValueSlices values(lds.values[own]);
@@ -97,7 +103,7 @@ class Persistent {
 
     Groups::part();
     const int last = Math::for_each_step(work.keys, latest, step) % kBuffers;
-    if constexpr (kBuffers == 1) value_feed.fill(lds.values[0]);
+    if constexpr (!kHasCopies) value_feed.fill(lds.values[last]);
     math.follow(latest);
     end_transfers<0, kHasCopies>();
     Groups::rejoin();

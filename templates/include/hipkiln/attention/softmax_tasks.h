@@ -14,8 +14,8 @@ inline constexpr bool kHasLongInstructions = Config::Mma::kLines == 32;
 
 // Turns scores into the rounded weights that multiply a tile of Values.
 //
-// A word of weights takes two tasks: its exponentials; then their sum and rounding, and the next
-// word's exponents. So nothing in a task waits for the instruction before it.
+// A pair of weights takes two tasks: its exponentials; then their sum and rounding, and the next
+// pair's exponents. So nothing in a task waits for the instruction before it.
 //
 // It keeps no reference to the Softmax, which clang 22 would then leave in scratch memory at head
 // dim 72 on gfx1250.
@@ -24,29 +24,49 @@ class WeightTasks {
   using Element = typename Tiles<Config>::Element;
   using Scores = typename Tiles<Config>::Scores;
   static constexpr int kColumns = Tiles<Config>::kColumns;
-  static constexpr int kPerWord = 4 / Element::kBytes, kSliceWords = Values::Depth::kWords;
+  static constexpr int kPairs = Scores::kLength / 2, kPairsPerWord = 2 / Element::kBytes;
+  static constexpr int kSliceWords = Values::Depth::kWords;
   static constexpr int kPacking = kHasLongInstructions<Config> ? 1 : 2;
   using Packed = Floats<kPacking>;
 
  public:
   static constexpr int kSlices = Values::Depth::kCount;
-  static constexpr int kPerSlice = 2 * kSliceWords, kCount = kSlices * kPerSlice;
+  static constexpr int kCount = 2 * kPairs, kPerSlice = kCount / kSlices;
+
+  // FP8 products are too short to hide all that must precede them, so the tile's last pairs are
+  // added to the sum only later, by as many tasks.
+  static constexpr int kLateSums = Config::kLateSums / 2;
 
   typename Values::Depth::Slice slice[kSlices][kColumns];
 
   // The tasks of a tile run in order.
-  HIPKILN_INLINE void run(int task, const Scores& scores, Softmax<Config>& softmax) {
-    const int word = task / 2;
+  HIPKILN_INLINE void run(int task, Scores& scores, Softmax<Config>& softmax) {
+    const int pair = task / 2;
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
       if (task == 0) take_exponents(softmax, scores, column, 0);
       if (task % 2 == 0) {
         exponentiate(column);
       } else {
-        add_to_sum(softmax, column, word);
-        round(column, word);
-        if (task + 1 < kCount) take_exponents(softmax, scores, column, word + 1);
+        if (pair < kPairs - kLateSums) {
+          add_to_sum(softmax, column, pair);
+        } else {
+          put_back(scores, column, pair);
+        }
+        round(column, pair);
+        if (task + 1 < kCount) take_exponents(softmax, scores, column, pair + 1);
       }
+    }
+  }
+
+  // One of kLateSums, which follow all the other tasks.
+  HIPKILN_INLINE static void sum(int task, const Scores& weights, Softmax<Config>& softmax) {
+    const int pair = kPairs - kLateSums + task;
+    HIPKILN_UNROLL
+    for (int column = 0; column < kColumns; ++column) {
+      HIPKILN_UNROLL
+      for (int i = 0; i < 2; ++i) softmax.sum(column) += weights.at(column, 2 * pair + i);
+      hold(softmax.sum(column));
     }
   }
 
@@ -63,56 +83,61 @@ class WeightTasks {
 
  private:
   HIPKILN_INLINE void take_exponents(const Softmax<Config>& softmax, const Scores& scores,
-                                     int column, int word) {
+                                     int column, int pair) {
     HIPKILN_UNROLL
-    for (int first = 0; first < kPerWord; first += kPacking) {
+    for (int first = 0; first < 2; first += kPacking) {
       Packed packed;
       HIPKILN_UNROLL
-      for (int i = 0; i < kPacking; ++i) packed[i] = scores.at(column, word * kPerWord + first + i);
-      word_[column][first / kPacking] = softmax.exponents(column, packed);
+      for (int i = 0; i < kPacking; ++i) packed[i] = scores.at(column, 2 * pair + first + i);
+      pair_[column][first / kPacking] = softmax.exponents(column, packed);
+      // Or clang moves it into the next task, which is the longer one.
+      if constexpr (kSame<Element, Fp8> && kPacking == 1) hold(float(pair_[column][first][0]));
     }
   }
 
   HIPKILN_INLINE void exponentiate(int column) {
     HIPKILN_UNROLL
-    for (int i = 0; i < kPerWord; ++i) {
-      Packed& packed = word_[column][i / kPacking];
+    for (int i = 0; i < 2; ++i) {
+      Packed& packed = pair_[column][i / kPacking];
       packed[i % kPacking] = fast_exp2(packed[i % kPacking]);
     }
   }
 
   HIPKILN_INLINE float weight(int column, int i) const {
-    return word_[column][i / kPacking][i % kPacking];
+    return pair_[column][i / kPacking][i % kPacking];
   }
 
-  HIPKILN_INLINE void add_to_sum(Softmax<Config>& softmax, int column, int word) {
+  HIPKILN_INLINE void put_back(Scores& scores, int column, int pair) const {
+    scores.transform(column, [&](float score, int j) {
+      return j / 2 == pair ? weight(column, j % 2) : score;
+    });
+  }
+
+  HIPKILN_INLINE void add_to_sum(Softmax<Config>& softmax, int column, int pair) {
     if constexpr (kPacking == 1) {
       HIPKILN_UNROLL
-      for (int i = 0; i < kPerWord; ++i) softmax.sum(column) += weight(column, i);
+      for (int i = 0; i < 2; ++i) softmax.sum(column) += weight(column, i);
     } else {
       Packed& sums = packed_sums_[column];
-      HIPKILN_UNROLL
-      for (int i = 0; i < kPerWord / kPacking; ++i) {
-        const bool is_first_of_tile = word == 0 && i == 0;
-        sums = is_first_of_tile ? word_[column][i] : sums + word_[column][i];
-      }
-      const bool is_last_word = 2 * (word + 1) == kCount;
-      if (is_last_word) softmax.sum(column) += sums[0] + sums[1];
+      sums = pair == 0 ? pair_[column][0] : sums + pair_[column][0];
+      if (pair + 1 == kPairs) softmax.sum(column) += sums[0] + sums[1];
     }
   }
 
-  HIPKILN_INLINE void round(int column, int word) {
-    const auto p = [&](int i) { return weight(column, i); };
+  HIPKILN_INLINE void round(int column, int pair) {
+    const float first = weight(column, 0), second = weight(column, 1);
+    const int word = pair / kPairsPerWord, place = word % kSliceWords;
     auto& rounded = slice[word / kSliceWords][column];
-    if constexpr (kPerWord == 4) {
-      rounded[word % kSliceWords] = pack(Element{}, p(0), p(1), p(2), p(3));
+    if constexpr (kPairsPerWord == 1) {
+      rounded[place] = pack_finite(Element{}, first, second);
     } else {
-      rounded[word % kSliceWords] = pack_finite(Element{}, p(0), p(1));
+      rounded[place] = pair % 2 ? pack_high(Element{}, first, second, rounded[place])
+                                : pack_low(Element{}, first, second);
     }
   }
 
-  Packed word_[kColumns][kPerWord / kPacking];  // The current word's exponents, then its weights.
-  Packed packed_sums_[kColumns];                // Of the tile's weights so far.
+  Packed pair_[kColumns][2 / kPacking];  // The current pair's exponents, then its weights.
+  Packed packed_sums_[kColumns];         // Of the tile's weights so far.
 };
 
 // Finds each query's highest score in a lane, two scores to a task.

@@ -61,6 +61,46 @@ struct TileTransposedOnRead : RowMajorTile<typename Mma::Element, Rows, Columns,
 #endif
 };
 
+// For FP8. Pairs of rows are interleaved on the way in, which makes 16-bit elements that the LDS
+// read can transpose.
+template <class Mma, int Rows, int Columns, int Pitch>
+struct TileOfRowPairs {
+  using Depth = Slices<Mma, Rows>;
+  static constexpr int kRows = Rows, kColumns = Columns, kBundle = 2;
+  static constexpr int kChunksTogether = 4;  // Each takes twice its size here.
+  static constexpr int kPairsPerLane = HIPKILN_TRANSPOSED_READ_BYTES / 2;  // In one read.
+
+  alignas(16) u8 bytes[Rows / 2 * Pitch];
+
+  HIPKILN_INLINE static constexpr int column_at(int line) { return line; }
+
+  HIPKILN_INLINE static int source_row(u32 pair, int i) {
+    const u32 run = pair / kPairsPerLane, place = pair % kPairsPerLane;
+    return Mma::row(2 * (run / Mma::kGroups * kPairsPerLane + place), run % Mma::kGroups) + i;
+  }
+
+  HIPKILN_INLINE void store(int pair, int column, const Chunk (&rows)[2]) {
+    const auto interleaved = [&](int word) {
+      const u32 a = rows[0][word], b = rows[1][word];
+      return Words<2>{pick_bytes<0, 4, 1, 5>(a, b), pick_bytes<2, 6, 3, 7>(a, b)};
+    };
+    HIPKILN_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      store_lds(bytes + pair * Pitch + 2 * column + i * kChunkBytes, gather<4>(i, interleaved));
+    }
+  }
+
+#if HIPKILN_TRANSPOSED_READ_BYTES
+  HIPKILN_INLINE typename Depth::Slice slice(int block, int s) const {
+    constexpr int kReadBytes = kPairsPerLane * Mma::kGroups * Pitch;
+    const Position origin = transposed_read_origin<Mma::kLines>();
+    const u8* const start = bytes + origin.row * Pitch + (block * Mma::kLines + origin.column) * 2;
+    return gather<Depth::kWords>(
+        s, [&](int read) { return load_lds_transposed(start + read * kReadBytes); });
+  }
+#endif
+};
+
 // Transposed in registers on the way in, Bundle rows at a time.
 template <class Mma, int Rows, int Columns, int Pitch, int Bundle>
 struct TileTransposedOnWrite {

@@ -72,6 +72,13 @@ struct Mma {
   template <int N, int Blocks>
   HIPKILN_INLINE static void accumulate(Floats<kAccumulators> (&d)[Blocks], const Words<N>& a,
                                         const Words<N> (&b)[Blocks]) {
+    accumulate(d, a, b, [](int) {});
+  }
+
+  // The same, with a call of `after(n)` once n of those depths are done.
+  template <int N, int Blocks, class After>
+  HIPKILN_INLINE static void accumulate(Floats<kAccumulators> (&d)[Blocks], const Words<N>& a,
+                                        const Words<N> (&b)[Blocks], After after) {
     HIPKILN_UNROLL
     for (int first = 0; first < N; first += kOperandWords) {
       const auto operand = [first](Words<N> words) { return part<kOperandWords>(words, first); };
@@ -83,6 +90,7 @@ struct Mma {
           multiply_pair(Element{}, operand(a), operand(b[i]), operand(b[i + 1]), d[i], d[i + 1]);
         }
       }
+      after(first / kOperandWords + 1);
     }
   }
 };

@@ -1,12 +1,12 @@
 """The LDS and registers that `persistent` and `direct_k` share: see attention/interleaving.h."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hipkiln.ops.attention.pipelines.fitting import (
     FittedInstance,
 )
 from hipkiln.ops.base import DTYPE_BYTES
-from hipkiln.ops.layout import CHUNK_BYTES, ceil_div
+from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, transposed_pitch_bytes
 
 WAVE_ROWS = 32
 # The shape of a SegmentedTile, in tile/segments.h.
@@ -26,9 +26,37 @@ class InterleavingInstance(FittedInstance):
 
     @property
     def has_regular_pages(self) -> bool:
-        """Whether it uses `RegularPagedKv`. That would spill with FP8 queries, or on gfx1250."""
-        variant = self.variant
-        return variant.kv_layout == "paged" and variant.dtype != "fp8" and self.arch.wave_size == 64
+        """Whether it uses `RegularPagedKv`. That would spill on gfx1250."""
+        return self.variant.kv_layout == "paged" and self.arch.wave_size == 64
+
+    @property
+    def pairs_values(self) -> bool:
+        """Whether V is a `TileOfRowPairs`."""
+        return self.variant.dtype == "fp8" and self.arch.transposed_read_bytes == 8
+
+    @property
+    def value_bundle(self) -> int:
+        return 2 if self.pairs_values else super().value_bundle
+
+    @property
+    def value_pitch_bytes(self) -> int:
+        if not self.pairs_values:
+            return super().value_pitch_bytes
+        as_pairs = replace(self.instruction, element_bytes=2)
+        return transposed_pitch_bytes(as_pairs, 2 * self.padded_head_dim_v)
+
+    @property
+    def value_tile_bytes(self) -> int:
+        if not self.pairs_values:
+            return super().value_tile_bytes
+        return self.tile_kv // 2 * self.value_pitch_bytes
+
+    @property
+    def late_sums(self) -> int:
+        """How many of a lane's weights it keeps, to add them up beside the output's products."""
+        if self.variant.dtype != "fp8" or self.arch.wave_size != 64:
+            return 0
+        return max(16, self.instruction.depth // 2)  # Those of the last slice.
 
     @property
     def keys_in_lds(self) -> bool:

@@ -23,13 +23,26 @@ class PersistentInstance(InterleavingInstance):
 
     @cached_property
     def lds_bytes(self) -> int:
-        return self.stage_bytes * (2 if self.copies else 1)
+        return self.stage_bytes * (2 if self.copies or self.reads_late else 1)
+
+    @property
+    def reads_late(self) -> bool:
+        """Whether half of a product's operands are read only during it. That leaves registers for
+        the page addresses of a large FP8 tile."""
+        is_large = self.tile_kv == 64 and self.padded_head_dim > 64
+        return self.variant.kv_dtype == "fp8" and self.has_regular_pages and is_large
+
+    @property
+    def late_sums(self) -> int:
+        return min(super().late_sums, 8) if self.reads_late else super().late_sums
 
     @cached_property
     def register_estimate(self) -> int:
         dim, dim_v = self.padded_head_dim, self.padded_head_dim_v
         prefetch = max(self.prefetch_words(dim, 1), self.prefetch_words(dim_v, self.value_bundle))
-        addresses = 24 + (8 if self.copies else 16) * (self.variant.kv_layout == "paged")
+        addresses = 24 + (8 if self.copies or self.reads_late else 16) * (
+            self.variant.kv_layout == "paged"
+        )
         return (
             self.interleaving_words
             + self.words(self.tile_kv, max(dim, dim_v))
