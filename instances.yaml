@@ -25,12 +25,13 @@ x-shared:
     tile: {q: 128}
   - &small_grid
     op: attention
-    arches: [cdna, cdna5, rdna4]
+    arches: [gfx90a, cdna5, rdna4]
     dtype: [fp16, bf16]
     head_dim: [64, 96, 128, 160]
     kv_layout: [dense, paged]
     pipeline: whole_k
     tile: {q: 64}
+  - &small_direct {<<: *small_grid, arches: [gfx942, gfx950], pipeline: direct_k}
   - &fp8_cache
     op: attention
     dtype: [fp16, bf16, fp8]
@@ -90,7 +91,8 @@ sets:
     # For grids too small, or sequences too short, to fill the CUs with the tiles above.
     - *small_grid
     - {<<: *small_grid, arches: rdna3, head_dim: [64, 96]}
-    - {<<: *small_grid, arches: [gfx942, gfx950], head_dim: [64, 128], tile: {q: 128}}
+    - *small_direct
+    - {<<: *small_direct, head_dim: [64, 128], tile: {q: 128}}
     - {<<: *hopper, head_dim: [64, 128, 256], tile: {q: 64}}
 
     # Prefill with softcap, bias or ALiBi; at the largest head dims; or from unaligned views.
@@ -110,6 +112,7 @@ sets:
     - {<<: [*even, *hopper], head_dim: [64, 128, 256], tile: {q: 64}}
     - {<<: [*even, *fp8_cache, *hopper], dtype: [fp16, bf16]}
     - {<<: [*even, *small_grid]}
+    - {<<: [*even, *small_direct]}
     - {<<: [*even, *small_grid], arches: rdna3, head_dim: [64, 96]}
     - {<<: [*even, *fp8_cache], dtype: [fp16, bf16], exclude: {arch: hopper}}
 
@@ -169,6 +172,7 @@ sets:
     - {<<: *instinct, dtype: bf16, head_dim: 128, tile_order: linear}
     - {<<: *instinct, dtype: bf16, head_dim: 256, tile_order: linear, pipeline: direct_k}
     - {<<: *hopper, dtype: bf16, head_dim: 128, tile: [{q: 128, kv: 176}, {q: 192, kv: 64}]}
+    - {<<: *small_grid, arches: [gfx942, gfx950], dtype: bf16, head_dim: [96, 128]}
     - {<<: *small_grid, arches: [cdna, cdna5], dtype: bf16, head_dim: 96, tile: [{q: 64, kv: 128}, {q: 128}]}
     - {<<: *small_grid, arches: hopper, dtype: bf16, head_dim: [64, 96]}
     - {<<: *small_grid, arches: hopper, dtype: bf16, head_dim: 32, tile: {q: 128}}

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from hipkiln.arches import ARCHES as RECORDS
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
 from hipkiln.toolchain import build
 from hipkiln.tools.inspect import inspect
+from hipkiln.tools.inspect.model import modelled
 from support.dispatched import SHAPES, dispatched
 
 ARCHES = ("gfx942", "gfx950")
@@ -41,3 +43,13 @@ def test_no_loop_falls_below_its_floor(arch, tmp_path):
         if (busy := round(100 * report.modelled.busy)) < floors[ARCHES.index(arch)]:
             below[name] = busy, report.modelled.idle
     assert below == {}
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+@pytest.mark.parametrize(("heads", "floors"), [(8, (48, 41)), (32, (68, 64))])
+def test_a_small_grid_keeps_its_floor_with_one_workgroup_on_a_cu(arch, heads, floors, tmp_path):
+    problem = replace(PREFILL, batch=1, heads=heads, seqlen_q=1024, seqlen_k=1024)
+    manifest = build(dispatched(arch, problem), tmp_path, toolchain="bundled").manifest
+    report = inspect(tmp_path, manifest, manifest.instances[0])
+    alone = modelled(RECORDS[arch], report.instance, report.busiest_loop, report.waves, 1)
+    assert 100 * alone.busy >= floors[ARCHES.index(arch)], alone.idle

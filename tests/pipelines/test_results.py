@@ -1,4 +1,4 @@
-"""Each pipeline, forced, on the emulator. Left to itself, a problem this small goes to whole_k."""
+"""Each pipeline, forced, on the emulator. Left to itself, a problem this small gets small tiles."""
 
 import mmap
 import random
@@ -27,8 +27,10 @@ KERNELS = [
     "gfx1250 attn_bf16_d72_persistent",
     "gfx942 attn_bf16_d256_paged_direct_k",
     "gfx950 attn_bf16_d256_direct_k",
-    "gfx950 attn_bf16_d96_paged_whole_k_q64",
-    "gfx942 attn_bf16_d64_whole_k_q128",
+    "gfx950 attn_bf16_d96_paged_direct_k_q64",
+    "gfx942 attn_bf16_d64_paged_direct_k_q64",
+    "gfx90a attn_bf16_d96_paged_whole_k_q64",
+    "gfx1201 attn_bf16_d64_whole_k_q64",
 ]
 
 

@@ -1,6 +1,7 @@
 """Which pipeline the `default` set gives each standard shape."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -41,7 +42,7 @@ EXCEPTIONS = {
     ("gfx1151", "few-wg-d96"): "baseline",  # Tiles of 128 queries nearly fill its 40 CUs.
     ("gfx1151", "few-wg-d160"): "baseline",  # On RDNA3, its tile has 64 queries already.
     ("gfx1100", "few-wg-d160"): "baseline",
-}
+} | dict.fromkeys(product(("gfx942", "gfx950"), ("few-wg-d96", "few-wg-d160")), "direct_k")
 
 
 def route(arch, problem):
@@ -69,7 +70,7 @@ def test_only_a_bias_and_narrow_loads_leave_a_fast_pipeline(arch, name):
         {"window": (1024, 0), "sinks": True, "lse": True},
         {"dtype": "fp16", "views": "strided"},
     ):
-        assert prefill(**features) == ROUTES[name][0], features
+        assert prefill(**features) == EXCEPTIONS.get((arch, name), ROUTES[name][0]), features
     for features in ({"bias": "fp32"}, {"views": "unaligned"}):
         assert prefill(**features) in ("baseline", "split_kv"), features
 

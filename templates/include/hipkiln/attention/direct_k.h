@@ -1,6 +1,6 @@
-// The direct_k pipeline. It is for head dims at which a SIMD has registers for only one wave, which
-// must then hide its own latencies: operands are read a few matrix instructions before their use,
-// and the softmax and the loads of K are interleaved with the products.
+// The direct_k pipeline. It is for a wave that may have a SIMD to itself, because the head dim is
+// large or the grid is small, and so must hide its own latencies: operands are read a few matrix
+// instructions before their use, and the softmax and the loads of K are interleaved with them.
 //
 //   in flight:  K(t + 2) and V(t + 1), each to the place that the step before has read
 //   computing:  scores, K(t + 1) | output, V(t) | barrier

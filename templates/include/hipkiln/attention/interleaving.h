@@ -35,7 +35,7 @@ class InterleavedProducts {
   static constexpr int kOutputSteps = Output::kRowBlocks * Weights::kSlices;
   static_assert(!arch::kReplicatedOperands && Config::kWavesV == 1);
 
-  static constexpr bool kLongInstructions = kHasLongInstructions<Config>;
+  static constexpr bool kFine = kFinelyInterleaved<Config>;
   static constexpr int kEarlySlices = ceil_div(Weights::kSlices, 2);
   static constexpr int kEarlyTasks = kEarlySlices * Weights::kPerSlice;
   static constexpr int kStepsBeforeLastSlice = kOutputSteps - Output::kRowBlocks;
@@ -76,7 +76,7 @@ class InterleavedProducts {
   // A step: follow, next_scores, the mask, accumulate.
 
   HIPKILN_INLINE void follow(Scores& scores) {
-    if constexpr (!kLongInstructions) tops_.run_all(scores);
+    if constexpr (!kFine) tops_.run_all(scores);
     softmax_.follow(scores, tops_.top, [&](int column, float factor) HIPKILN_INLINE_LAMBDA {
       rescale<Config>(output_, column, factor);
     });
@@ -98,7 +98,9 @@ class InterleavedProducts {
         end_phase();
       });
       // Or clang 22 sinks the instructions past the loads that should lie between them.
-      if constexpr (KeySlices::kReloads && __clang_major__ >= 22) hold(next.block[0][0]);
+      if constexpr (KeySlices::kReloads && __clang_major__ >= 22) {
+        hold(next.block[keys.block(step)][0]);
+      }
       weigh_early(kTurns - 1);
       if constexpr (Copies > 0) spread<Copies, kScoreSteps>(step, copy);
       end_phase();
@@ -113,7 +115,7 @@ class InterleavedProducts {
       output_step(step, values);
       if (step < kStepsBeforeLastSlice) {
         weigh_late(scores, step);
-      } else if constexpr (kLongInstructions) {
+      } else if constexpr (kFine) {
         sum_late(scores, step);
         spread<Tops::kCount, Output::kRowBlocks>(step - kStepsBeforeLastSlice,
                                                  [&](int task) { tops_.run(task, next); });
@@ -124,7 +126,7 @@ class InterleavedProducts {
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
       hold(softmax_.sum(column));
-      if constexpr (kLongInstructions) hold(tops_.top[column]);
+      if constexpr (kFine) hold(tops_.top[column]);
     }
   }
 
@@ -138,7 +140,7 @@ class InterleavedProducts {
       end_phase();
     });
     rule.apply(scores, key);
-    if constexpr (kLongInstructions) tops_.run_all(scores);
+    if constexpr (kFine) tops_.run_all(scores);
     return scores;
   }
 
@@ -159,7 +161,7 @@ class InterleavedProducts {
   // Spreads Tasks evenly over Steps, and runs those of this one.
   template <int Tasks, int Steps, class Run>
   HIPKILN_INLINE static void spread(int step, Run run) {
-    if constexpr (!kLongInstructions) end_phase();
+    if constexpr (!kFine) end_phase();
     if constexpr (Tasks > 0) {
       HIPKILN_UNROLL
       for (int i = 0; i < ceil_div(Tasks, Steps); ++i) {

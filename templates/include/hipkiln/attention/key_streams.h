@@ -53,24 +53,25 @@ class DirectKeys {
   static constexpr bool kReloads = true;  // `take` loads from memory.
   struct Lds {};
 
-  HIPKILN_INLINE DirectKeys(Source source, int first, Lds&)
-      : source_(source), next_(first), location_(source_.locate(first, Mma::line())) {
+  HIPKILN_INLINE DirectKeys(Source source, int first, Lds&) : source_(source), next_(first) {
+    locate();
     next(0);
     HIPKILN_UNROLL
-    for (int s = 0; s < Depth::kCount; ++s) load(s);
+    for (int i = 0; i < kBlocks * Depth::kCount; ++i) load(i);
   }
 
   HIPKILN_INLINE DirectKeys& next(int) {
-    row_ = source_.row(next_, Mma::line(), location_);
+    HIPKILN_UNROLL
+    for (int b = 0; b < kBlocks; ++b) rows_[b] = source_.row(next_, line(b), locations_[b]);
     next_ += Config::kTileKv;
-    location_ = source_.locate(next_, Mma::line());
+    locate();
     return *this;
   }
 
   HIPKILN_INLINE void copy(int, int) {}
 
-  HIPKILN_INLINE static int block(int) { return 0; }
-  HIPKILN_INLINE static int slice(int i) { return i; }
+  HIPKILN_INLINE static int block(int i) { return i / Depth::kCount; }
+  HIPKILN_INLINE static int slice(int i) { return i % Depth::kCount; }
 
   template <class Use>
   HIPKILN_INLINE void take(int i, Use use) {
@@ -80,18 +81,26 @@ class DirectKeys {
 
  private:
   using Depth = typename Tile::Depth;
-  static_assert(Config::kTileKv == Mma::kLines && Depth::kPieceBytes == kChunkBytes);
+  static constexpr int kBlocks = Config::kTileKv / Mma::kLines;
+  static_assert(Depth::kPieceBytes == kChunkBytes);
 
-  HIPKILN_INLINE void load(int s) {
-    slices_[s] = gather<Depth::kWords>(
-        s, [&](int piece) { return source_.load(row_, Depth::offset(piece)); });
+  HIPKILN_INLINE static int line(int b) { return b * Mma::kLines + Mma::line(); }
+
+  HIPKILN_INLINE void locate() {
+    HIPKILN_UNROLL
+    for (int b = 0; b < kBlocks; ++b) locations_[b] = source_.locate(next_, line(b));
+  }
+
+  HIPKILN_INLINE void load(int i) {
+    slices_[i] = gather<Depth::kWords>(
+        slice(i), [&](int piece) { return source_.load(rows_[block(i)], Depth::offset(piece)); });
   }
 
   Source source_;
   int next_;
-  typename Source::Location location_;
-  typename Source::Row row_;
-  typename Depth::Slice slices_[Depth::kCount];
+  typename Source::Location locations_[kBlocks];
+  typename Source::Row rows_[kBlocks];
+  typename Depth::Slice slices_[kBlocks * Depth::kCount];
 };
 
 }  // namespace hipkiln::attention

@@ -6,11 +6,11 @@
 
 namespace hipkiln::attention {
 
-// A 32x32 instruction hides about six vector instructions, though no packed ones. A 16x16 one
-// hides too few for the whole softmax, and a switch between the units may cost an instruction.
-// So there arithmetic is packed, and a step's instructions stay together.
+// With 64 lanes, a matrix instruction hides up to six vector instructions, though no packed ones.
+// With 32 it hides too few for the whole softmax, and a switch between the units may cost an
+// instruction. So there arithmetic is packed, and a step's instructions stay together.
 template <class Config>
-inline constexpr bool kHasLongInstructions = Config::Mma::kLines == 32;
+inline constexpr bool kFinelyInterleaved = arch::kWaveSize == 64;
 
 // Turns scores into the rounded weights that multiply a tile of Values.
 //
@@ -26,7 +26,7 @@ class WeightTasks {
   static constexpr int kColumns = Tiles<Config>::kColumns;
   static constexpr int kPairs = Scores::kLength / 2, kPairsPerWord = 2 / Element::kBytes;
   static constexpr int kSliceWords = Values::Depth::kWords;
-  static constexpr int kPacking = kHasLongInstructions<Config> ? 1 : 2;
+  static constexpr int kPacking = kFinelyInterleaved<Config> ? 1 : 2;
   using Packed = Floats<kPacking>;
 
  public:

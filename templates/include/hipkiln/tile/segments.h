@@ -9,7 +9,7 @@
 
 namespace hipkiln {
 
-template <class Element, int Rows, int Columns, int PadBytes>
+template <class Element, int Rows, int Columns, int PadBytes, bool Shuffled = false>
 struct SegmentedTile {
   static constexpr int kRows = Rows;
   static constexpr u32 kLineBytes = 128, kSegmentRows = 8, kBandRows = kSegmentRows * kSegmentRows;
@@ -21,8 +21,13 @@ struct SegmentedTile {
 
   alignas(16) u8 bytes[kPanels * kSegmentsPerPanel * kPitch];
 
+  // Which line of its segment the n-th row is, and also the reverse.
+  HIPKILN_INLINE static constexpr u32 line_of(u32 n) {
+    return Shuffled ? (n & 4) | (n & 1) << 1 | (n & 2) >> 1 : n;
+  }
+
   HIPKILN_INLINE static u32 source_row(u32 segment, u32 lane) {
-    const u32 place = lane * kChunkBytes / kLineBytes;
+    const u32 place = line_of(lane * kChunkBytes / kLineBytes);
     return segment / kSegmentRows * kBandRows + place * kSegmentRows + segment % kSegmentRows;
   }
 
@@ -33,12 +38,15 @@ struct SegmentedTile {
   // Readers add a lane's offset to a constant one, which is right as long as no digit carries.
   HIPKILN_INLINE static constexpr u32 offset(u32 row, u32 byte) {
     return segment_offset(byte / kLineBytes, row / kBandRows * kSegmentRows + row % kSegmentRows) +
-           row % kBandRows / kSegmentRows * kLineBytes + byte % kLineBytes;
+           line_of(row % kBandRows / kSegmentRows) * kLineBytes + byte % kLineBytes;
   }
 };
 
+// Where four groups of lanes read together, no padding avoids bank conflicts unless rows 8 apart
+// are also two lines apart.
 template <class Mma, int Rows, int Columns, int PadBytes>
-struct SegmentsOfRows : SegmentedTile<typename Mma::Element, Rows, Columns, PadBytes> {
+struct SegmentsOfRows
+    : SegmentedTile<typename Mma::Element, Rows, Columns, PadBytes, Mma::kGroups == 4> {
   using Depth = Slices<Mma, Columns * Mma::Element::kBytes>;
 
   HIPKILN_INLINE typename Depth::Slice slice(int block, int s) const {

@@ -8,13 +8,16 @@ from hipkiln.ops.attention.instance import Requested, Variant
 from hipkiln.ops.attention.pipelines.fitting import (
     fastest_instruction,
     first_that_fits,
-    fixed_shape,
     require,
     require_lean,
+    within_lds_occupancy,
 )
 from hipkiln.ops.attention.pipelines.interleaving import BAND_ROWS, WAVE_ROWS, InterleavingInstance
 from hipkiln.ops.base import Unworkable
 from hipkiln.ops.layout import CHUNK_BYTES
+
+_WAVES = 4
+_SMALL_TILE_Q = 64
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,21 @@ class DirectKInstance(InterleavingInstance):
     speed = 1.3
 
     @property
+    def own_speed(self) -> float:
+        """Where it competes with `persistent`: by the cycle model, with one workgroup on a CU."""
+        if self.tile_q == _SMALL_TILE_Q:
+            return 1.0
+        return 1.1 if self.padded_head_dim <= 128 else self.speed
+
+    @property
     def keys_in_lds(self) -> bool:
         return self.copies
 
     @property
     def has_regular_pages(self) -> bool:
-        """The even order leaves it too few scalar registers."""
-        return super().has_regular_pages and not self.shares_keys
+        """The even order leaves a large tile too few scalar registers."""
+        is_crowded = self.shares_keys and self.tile_q > _SMALL_TILE_Q
+        return super().has_regular_pages and not is_crowded
 
     @property
     def value_bundle(self) -> int:
@@ -52,20 +63,23 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> DirectKInstan
     if variant.kv_dtype == "fp8":
         raise Unworkable("direct_k is for 16-bit K and V")
     require_lean(variant)
-    # Straight to LDS, K comes in bands; straight to registers, one instruction's rows at a time.
-    tiles_kv = [BAND_ROWS if arch.direct_to_lds_bytes == CHUNK_BYTES else arch.instructions[0].rows]
-    shape = tile_q, waves, waves_per_eu = 4 * WAVE_ROWS, 4, 1
-    fixed_shape(variant, requested, *shape)
-    return first_that_fits(
+    # Straight to LDS, K comes in bands. Straight to registers, a step holds no more than 32 keys.
+    tile_kv = BAND_ROWS if arch.direct_to_lds_bytes == CHUNK_BYTES else arch.instructions[0].rows
+    require(variant, "tile.kv", requested.tile_kv, tile_kv)
+    require(variant, "waves", requested.waves, _WAVES)
+    tile_q = require(variant, "tile.q", requested.tile_q, _WAVES * WAVE_ROWS, _SMALL_TILE_Q)[0]
+    occupancies = (2, 1) if tile_q == _SMALL_TILE_Q else (1,)
+    instance = first_that_fits(
         DirectKInstance(
             arch,
             variant,
             tile_q=tile_q,
             tile_kv=tile_kv,
-            waves=waves,
+            waves=_WAVES,
             waves_per_eu=waves_per_eu,
             instruction=instruction,
         )
-        for tile_kv in require(variant, "tile.kv", requested.tile_kv, *tiles_kv)
-        if (instruction := fastest_instruction(arch, variant, WAVE_ROWS, tile_kv))
+        for waves_per_eu in require(variant, "waves_per_eu", requested.waves_per_eu, *occupancies)
+        if (instruction := fastest_instruction(arch, variant, tile_q // _WAVES, tile_kv))
     )
+    return within_lds_occupancy(instance, requested)

@@ -86,3 +86,10 @@ def first_that_fits(candidates: Iterable[Fitted]) -> Fitted:
         tile = f"tile {instance.tile_q}x{instance.tile_kv}"
         given_up[tile] = f"{tile} {obstacle}"
     raise Unworkable(given_up.popitem()[1] if given_up else "the tile suits no matrix instruction")
+
+
+def within_lds_occupancy(instance: Fitted, requested: Requested) -> Fitted:
+    """A hint beyond what LDS allows would only take registers away."""
+    by_lds = instance.arch.waves_per_simd_for_lds(instance.waves, instance.lds_bytes)
+    waves_per_eu = requested.waves_per_eu or min(instance.waves_per_eu, by_lds)
+    return replace(instance, waves_per_eu=waves_per_eu)

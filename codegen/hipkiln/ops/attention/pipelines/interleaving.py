@@ -64,7 +64,8 @@ class InterleavingInstance(FittedInstance):
 
     @property
     def key_pad_bytes(self) -> int:
-        return CHUNK_BYTES
+        """Four groups of lanes read a row's chunks side by side, and need twice the room of two."""
+        return CHUNK_BYTES * self.arch.wave_size // self.instruction.rows // 2
 
     @property
     def value_pad_bytes(self) -> int:
@@ -97,10 +98,10 @@ class InterleavingInstance(FittedInstance):
     @property
     def interleaving_words(self) -> int:
         """The output, the queries, and two tiles of scores, one of them half rounded."""
-        output = self.words(WAVE_ROWS, self.padded_head_dim_v, 4)
-        scores = self.words(WAVE_ROWS, self.tile_kv, 4)
-        rounded_sums = self.words(WAVE_ROWS, self.instruction.rows, 4)
-        queries = self.words(WAVE_ROWS, self.padded_head_dim)
+        output = self.words(self.wave_rows, self.padded_head_dim_v, 4)
+        scores = self.words(self.wave_rows, self.tile_kv, 4)
+        rounded_sums = self.words(self.wave_rows, self.instruction.rows, 4)
+        queries = self.words(self.wave_rows, self.padded_head_dim)
         rule = 16 * (self.variant.scores == "computed")
         sums = rounded_sums * (self.variant.dtype == "fp8")
         return output + queries + scores * 7 // 4 + sums + rule

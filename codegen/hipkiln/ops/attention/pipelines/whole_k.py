@@ -1,6 +1,6 @@
 """The tiles, LDS and registers of attention/whole_k.h."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from hipkiln.arches import Arch
@@ -11,6 +11,7 @@ from hipkiln.ops.attention.pipelines.fitting import (
     first_that_fits,
     require,
     require_lean,
+    within_lds_occupancy,
 )
 
 _WAVES = 4
@@ -50,7 +51,4 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WholeKInstanc
         for waves_per_eu in require(variant, "waves_per_eu", requested.waves_per_eu, 2, 1)
         if (instruction := fastest_instruction(arch, variant, tile_q // _WAVES, tile_kv))
     )
-    by_lds = arch.waves_per_simd_for_lds(_WAVES, instance.lds_bytes)
-    return replace(
-        instance, waves_per_eu=requested.waves_per_eu or min(instance.waves_per_eu, by_lds)
-    )
+    return within_lds_occupancy(instance, requested)
