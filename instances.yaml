@@ -126,6 +126,7 @@ sets:
 
     # Latent attention, and head dims up to 512.
     - {<<: *latent, tile: [{q: 16}, {q: 64}]}
+    - {<<: *latent, arches: gfx950, tile: {q: 128}}
     - {<<: *latent, kv_dtype: same, head_dim: 512, tile_order: linear}
     - &hopper_latent {<<: *latent, arches: hopper, pipeline: latent_wgmma}
     - {<<: *hopper_latent, kv_dtype: same, head_dim: 512, tile_order: linear}

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hipkiln.arches import ARCHES as RECORDS
+from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
 from hipkiln.toolchain import build
 from hipkiln.tools.inspect import inspect
@@ -26,6 +27,8 @@ FLOORS = {
     # A ninth of these two loops' products only sums the weights: 74 is 65 without it, and 59 is 52.
     "fp8": (FP8, 74, 59),
     "fp8-paged": (replace(FP8, page_size=16), 64, 50),
+    # A CU's 1,900 FLOP a cycle are 47% on gfx950.
+    "latent": (traffic(0)["latent-h128"], 35, 47),
     "gemm-row": (GEMM, 90, 90),
     "gemm-block": (replace(GEMM, scales="block"), 88, 75),
 }

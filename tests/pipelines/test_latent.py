@@ -26,7 +26,9 @@ def test_the_tile_follows_the_number_of_heads(arch):
         return instance.variant.pipeline, instance.tile_q
 
     assert chosen("latent-h16") == chosen("latent-log-normal") == ("latent", 16)
-    assert chosen("latent-h128") == chosen("latent-h128-q2") == chosen("d512-4k") == ("latent", 64)
+    largest = 128 if arch == "gfx950" else 64
+    assert chosen("latent-h128") == chosen("latent-h128-q2") == ("latent", largest)
+    assert chosen("d512-4k") == ("latent", 64)
 
 
 @pytest.mark.parametrize("name", [name for name, p in TRAFFIC.items() if p.head_dim >= 512])

@@ -8,6 +8,9 @@
 //
 // Each bar is a barrier. LDS holds one tile, and the next is on its way into registers. Where V is
 // the first columns of K, it is there already, and its write and barrier are left out.
+//
+// The largest tile reads the keys half as often. There each wave has whole rows after all, and
+// makes room for them by keeping most of its queries in LDS.
 #pragma once
 
 #include "hipkiln/attention/kv.h"
@@ -63,6 +66,12 @@ class PartialScores {
   Floats<4> parts_[Config::kWaves][T::kColumns][kQuads][arch::kWaveSize];
 };
 
+// In its place, where no other wave has the same queries.
+struct WholeScores {
+  template <class Scores>
+  HIPKILN_INLINE Scores sum(Scores own) { return own; }
+};
+
 // Clamps each chunk's offset anew. Clang would hold two registers for every one, and then spill.
 template <class Config>
 struct FrugalKv : PagedKv<Config> {
@@ -79,18 +88,20 @@ class Latent {
   using Mma = typename T::Mma;
   using Scores = typename T::Scores;
   using Output = typename T::Output;
-  using Queries = QueriesInRegisters<Config, Config::kWavesV>;
+  static constexpr bool kWholeRows = Config::kWavesV == 1;
+  using Queries = Either<kWholeRows, QueriesPartlyInLds<Config, Config::kParkedSlices>,
+                         QueriesInRegisters<Config, Config::kWavesV>>;
   using Tile = TwoWayTile<Mma, Config::kTileKv, most(Config::kHeadDim, Config::kHeadDimV),
                           Config::kKeyPitch>;
   using Keys = typename Tile::template ByRows<Config::kHeadDim, Config::kWavesV>;
   using Values = typename Tile::ByColumns;
-  static constexpr bool kFrugal = Config::kHasAllRegisters && Values::kBlocks > 1;
+  static constexpr bool kFrugal = Config::kHasAllRegisters && (Values::kBlocks > 1 || kWholeRows);
   using Kv = Either<kFrugal, FrugalKv<Config>, PagedKv<Config>>;
   using Feed = Prefetcher<Tile, typename T::Element, Kv, T::kThreads>;
 
   struct Lds : Queries::Lds {
     Tile tile;
-    PartialScores<Config> scores;
+    [[no_unique_address]] Either<kWholeRows, WholeScores, PartialScores<Config>> scores;
   };
   static_assert(sizeof(Lds) == Config::kLdsBytes);
 
@@ -120,7 +131,7 @@ class Latent {
     Feed values(Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
     keys.fetch();
     Queries queries(args, work, lds);
-    if constexpr (Config::kHasAllRegisters) queries.move_to_accumulators();
+    if constexpr (Config::kHasAllRegisters && !kWholeRows) queries.move_to_accumulators();
 
     for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
       keys.store(lds.tile);
@@ -131,6 +142,7 @@ class Latent {
       softmax.follow(scores, [&](int c, float factor) { rescale<Config>(output, c, factor); });
       softmax.exponentiate(scores);
       if constexpr (!VInK) {
+        if constexpr (kWholeRows) __syncthreads();  // As the sum of partial scores does.
         values.store(lds.tile);
         keys.fetch();
         __syncthreads();
@@ -142,14 +154,21 @@ class Latent {
 
   HIPKILN_INLINE static Scores partial_scores(const Keys& keys, const Queries& queries) {
     Operands<Keys, Scores::kRowBlocks, false, kOperandsAhead<Config>> operands(keys);
+    typename Keys::Depth::Slice query[operands.kSlices][T::kColumns];
+    const auto read_query = [&](int s) {
+      HIPKILN_UNROLL
+      for (int c = 0; c < T::kColumns; ++c) query[s][c] = queries.slice(c, s);
+    };
+    constexpr int kQueriesAhead = 2;
+    HIPKILN_UNROLL
+    for (int s = 0; s < kQueriesAhead; ++s) read_query(s);
     Scores scores = {};
     HIPKILN_UNROLL
     for (int i = 0; i < operands.kCount; ++i) {
-      typename Keys::Depth::Slice query[T::kColumns];
-      HIPKILN_UNROLL
-      for (int c = 0; c < T::kColumns; ++c) query[c] = queries.slice(c, operands.slice(i));
+      const int s = operands.slice(i), later = s + kQueriesAhead;
+      if (operands.block(i) == 0 && later < operands.kSlices) read_query(later);
       operands.take(i, [&](const auto& key) {
-        Mma::accumulate(scores.block[operands.block(i)], key, query);
+        Mma::accumulate(scores.block[operands.block(i)], key, query[s]);
       });
     }
     return scores;

@@ -71,6 +71,40 @@ class QueriesInRegisters {
   typename Depth::Slice slices_[T::kColumns][kSlices];
 };
 
+// The last Parked slices lie in LDS, each where only its own lane reads it.
+template <class Config, int Parked>
+class QueriesPartlyInLds {
+  using T = Tiles<Config>;
+  using Slice = typename QueryDepth<Config>::Slice;
+  static constexpr int kHeld = QueryDepth<Config>::kCount - Parked;
+
+ public:
+  struct Lds : QueriesInRegisters<Config>::Lds {
+    alignas(16) u8 parked[Parked * T::kColumns * T::kThreads * sizeof(Slice)];
+  };
+
+  HIPKILN_INLINE QueriesPartlyInLds(const Args& args, const Work& work, Lds& lds)
+      : held_(args, work, lds), own_(lds.parked + u32(thread_index() * sizeof(Slice))) {
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      HIPKILN_UNROLL
+      for (int s = kHeld; s < kHeld + Parked; ++s) store_lds(at(column, s), held_.slice(column, s));
+    }
+  }
+
+  HIPKILN_INLINE Slice slice(int column, int s) const {
+    return s < kHeld ? held_.slice(column, s) : load_lds<Slice>(at(column, s));
+  }
+
+ private:
+  HIPKILN_INLINE u8* at(int column, int s) const {
+    return own_ + ((s - kHeld) * T::kColumns + column) * T::kThreads * sizeof(Slice);
+  }
+
+  QueriesInRegisters<Config> held_;
+  u8* own_;
+};
+
 // A barrier must come between the constructor and `slice`.
 template <class Config>
 class QueriesInLds {

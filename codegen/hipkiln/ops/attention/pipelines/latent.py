@@ -12,10 +12,12 @@ from hipkiln.ops.attention.pipelines.fitting import (
     require,
 )
 from hipkiln.ops.base import Unworkable
-from hipkiln.ops.layout import ceil_div, line_pitch_bytes
+from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, line_pitch_bytes, operand_groups
 
 HEAD_DIM_V = 512
 _TILE_KV = 32
+_WHOLE_ROWS_TILE_Q = 128  # With so many queries, each wave has its own.
+_PARKED_DIMS = 448  # Of those queries: what gfx950's LDS has room for.
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,25 @@ class LatentInstance(FittedInstance):
     def key_pitch_bytes(self) -> int:
         return line_pitch_bytes(self.arch, self.instruction, 2 * self.padded_head_dim)
 
+    @property
+    def parked_dims(self) -> int:
+        """Of each query, how many lie in LDS."""
+        return _PARKED_DIMS if self.waves_v == 1 else 0
+
+    @property
+    def parked_slices(self) -> int:
+        return 2 * self.parked_dims // (CHUNK_BYTES * operand_groups(self.arch, self.instruction))
+
     @cached_property
     def lds_bytes(self) -> int:
-        partial_scores = self.waves * self.wave_rows * self.tile_kv * 4
-        return self.tile_kv * self.key_pitch_bytes + partial_scores
+        partial_scores = self.waves * self.wave_rows * self.tile_kv * 4 * (self.waves_v > 1)
+        parked = 2 * self.tile_q * self.parked_dims
+        return self.tile_kv * self.key_pitch_bytes + partial_scores + parked
 
     @cached_property
     def register_estimate(self) -> int:
         output = 4 * self.padded_head_dim_v // self.waves_v
-        queries = 2 * self.padded_head_dim // self.waves_v
+        queries = 2 * (self.padded_head_dim - self.parked_dims) // self.waves_v
         scores = 4 * self.tile_kv * 2
         tiles = self.wave_rows * (output + queries + scores) // 4 // self.arch.wave_size
         prefetch = 4 * ceil_div(self.tile_kv * self._chunks(self.padded_head_dim), self.threads)
@@ -58,7 +70,8 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> LatentInstanc
     require_latent(variant)
     if not arch.transposed_read_bytes and arch.accumulator_run != 4:
         raise Unworkable(f"latent cannot read a tile of K by columns on {arch}")
-    tile_q = require(variant, "tile.q", requested.tile_q, 64, 16)[0]
+    largest = [_WHOLE_ROWS_TILE_Q] if arch.wave_size == 64 else []
+    tile_q = require(variant, "tile.q", requested.tile_q, 64, 16, *largest)[0]
     (tile_kv,) = require(variant, "tile.kv", requested.tile_kv, _TILE_KV)
     # With 32 lanes, a wave holds half as many rows, and loads twice as much of a tile.
     (waves,) = require(variant, "waves", requested.waves, 256 // arch.wave_size)
