@@ -27,6 +27,7 @@ SIGNATURES = {
     "cache_seqlens=None cache_batch_idx=None cache_leftpad=None block_table=None "
     "softmax_scale=None causal=False window_size=(-1, -1) softcap=0.0 rotary_interleaved=True "
     "alibi_slopes=None num_splits=0 return_softmax_lse=False",
+    "install": "version=2 replace=False",
 }
 
 

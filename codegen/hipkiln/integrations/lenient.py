@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import hipkiln.torch
-from hipkiln.errors import InputError
+from hipkiln.errors import InputError, UnsupportedError
 
 _HEAD_DIM_STEP = 8
 
@@ -17,6 +17,19 @@ def refuse_dropout(name: str, probability: float) -> None:
             f"{name} is {probability}, but hipkiln is for inference and has no dropout; "
             "pass 0, or put the model in eval mode"
         )
+
+
+def refuse(**arguments: Any) -> None:
+    """Raises unless each is None."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise UnsupportedError(f"hipkiln does not support {name}")
+
+
+def flash_scores(causal: bool, window_size: tuple[int, int], softcap: float) -> dict[str, Any]:
+    """To flash-attn, any negative number means none."""
+    window = tuple(max(side, -1) for side in window_size)
+    return {"causal": causal, "window": window, "softcap": max(softcap, 0.0)}
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None, **keywords: Any) -> Any:

@@ -1,10 +1,7 @@
-"""flash-attn 2's forward functions, with its argument names, order, defaults and results.
-
-Dropout and gradients are refused. Every call is deterministic, whatever `deterministic` says.
-"""
+"""The functions of flash-attn's module of this name."""
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -105,15 +102,7 @@ def flash_attn_varlen_func(
     With `block_table`, k and v are instead `[pages, page_size, kv_heads, dim]`.
     """
     lenient.refuse_dropout("dropout_p", dropout_p)
-    layout = {
-        "cu_seqlens_q": cu_seqlens_q,
-        "max_seqlen_q": max_seqlen_q,
-        "max_seqlen_k": max_seqlen_k,
-    }
-    if block_table is None:
-        layout["cu_seqlens_k"] = cu_seqlens_k
-    else:
-        layout["seqlens_k"], layout["block_table"] = cu_seqlens_k.diff(), block_table
+    layout = _varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
     scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
     result = _attend(q, k, v, *scores, return_attn_probs, **layout)
     return (*result, q.new_empty(0)) if return_attn_probs else result
@@ -224,6 +213,70 @@ def flash_attn_with_kvcache(
     return _attend(q, cache.k, cache.v, *scores, return_softmax_lse, num_splits=splits, **layout)
 
 
+# Despite their underscores, projects import the forms from here to `_attend`, for the LSE.
+
+
+def _flash_attn_forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float,
+    softmax_scale: float,
+    causal: bool,
+    window_size_left: int,
+    window_size_right: int,
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    return_softmax: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    lenient.refuse_dropout("dropout_p", dropout_p)
+    lenient.refuse(return_softmax=return_softmax or None)
+    scores = (softmax_scale, causal, (window_size_left, window_size_right), softcap, alibi_slopes)
+    return _with_dropouts_results(*_attend(q, k, v, *scores, True))
+
+
+def _flash_attn_varlen_forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float,
+    softmax_scale: float,
+    causal: bool,
+    window_size_left: int = -1,
+    window_size_right: int = -1,
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    return_softmax: bool = False,
+    block_table: Tensor | None = None,
+    leftpad_k: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    zero_tensors: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    lenient.refuse_dropout("dropout_p", dropout_p)
+    lenient.refuse(return_softmax=return_softmax or None)
+    lenient.refuse(leftpad_k=leftpad_k, zero_tensors=zero_tensors or None)
+    layout = _varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
+    if seqused_k is not None:
+        layout["seqlens_k"] = seqused_k
+    scores = (softmax_scale, causal, (window_size_left, window_size_right), softcap, alibi_slopes)
+    return _with_dropouts_results(*_attend(q, k, v, *scores, True, **layout))
+
+
+def _flash_attn_backward(*arguments: Any, **keywords: Any) -> NoReturn:
+    """Projects import it beside the forward forms, even if they will only infer."""
+    raise InputError("flash-attn's backward pass was called, and hipkiln computes no gradients")
+
+
+_flash_attn_varlen_backward = _flash_attn_backward
+_wrapped_flash_attn_forward = _flash_attn_forward
+_wrapped_flash_attn_varlen_forward = _flash_attn_varlen_forward
+_wrapped_flash_attn_backward = _wrapped_flash_attn_varlen_backward = _flash_attn_backward
+
+
 def _attend(
     q: Tensor,
     k: Tensor,
@@ -241,9 +294,7 @@ def _attend(
         k,
         v,
         softmax_scale,
-        causal=causal,
-        window=tuple(max(side, -1) for side in window_size),
-        softcap=max(softcap, 0.0),
+        **lenient.flash_scores(causal, window_size, softcap),
         alibi_slopes=alibi_slopes,
         return_lse=return_lse,
         **layout,
@@ -252,6 +303,20 @@ def _attend(
         return result
     out, lse = result
     return out, lse.masked_fill(lse == -math.inf, math.inf)  # flash-attn's mark of no keys.
+
+
+def _with_dropouts_results(out: Tensor, lse: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """They are its mask, and the state of its random numbers."""
+    return out, lse, out.new_empty(0), out.new_zeros(2, dtype=torch.int64)
+
+
+def _varlen(
+    starts_q: Tensor, starts_k: Tensor, longest_q: int, longest_k: int, block_table: Tensor | None
+) -> dict[str, Any]:
+    layout = {"cu_seqlens_q": starts_q, "max_seqlen_q": longest_q, "max_seqlen_k": longest_k}
+    if block_table is None:
+        return layout | {"cu_seqlens_k": starts_k}
+    return layout | {"seqlens_k": starts_k.diff(), "block_table": block_table}
 
 
 def _splits(num_splits: int, queries: int) -> int | None:
