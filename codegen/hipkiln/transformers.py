@@ -15,7 +15,7 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from hipkiln.errors import InputError
-from hipkiln.integrations import lenient, masks
+from hipkiln.integrations import continuous_batching, lenient, masks
 from hipkiln.integrations.lazy_mask import LazyMask, make_mask
 
 __all__: list[str] = []
@@ -58,6 +58,10 @@ def _attention(
     sinks = None if s_aux is None else s_aux.float()  # Which a library of any release takes.
     scores = {"scale": scaling, "softcap": softcap, "sinks": sinks}
 
+    if continuous_batching.is_step(others):
+        if attention_mask is not None or position_bias is not None:
+            raise InputError("hipkiln cannot serve a model's own mask or bias in generate_batch")
+        return continuous_batching.attend(module, q, k, v, others, scores), None
     visibility = None
     if attention_mask is None:
         visibility = _unmasked(module, is_causal, *shape[2:])
@@ -208,3 +212,4 @@ def _settle_or_refuse(model: Any, *arguments: Any, **keywords: Any) -> Any:
 PreTrainedModel.get_correct_attn_implementation = _settle_or_refuse
 AttentionInterface.register("hipkiln", _attention)
 AttentionMaskInterface.register("hipkiln", make_mask)
+continuous_batching.admit("hipkiln")
