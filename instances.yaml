@@ -195,6 +195,9 @@ sets:
       reduction: last_arriver
     - {<<: *amd_gemm, tile: [{m: 16, n: 32}, {m: 16, n: 64}, {m: 16, n: 128}], buffers: [2, 3]}
     - {<<: *amd_gemm, arches: cdna, tile: {m: 128, n: 256}, waves: [4, 8], reduction: none}
+    - {<<: *amd_gemm, arches: cdna, tile: [{m: 16, n: 32}, {m: 16, n: 64}], b_loads: streamed}
+    - {<<: *staggered, tile: {m: 128, n: 256}, reduction: none, instruction: smallest}
+    - {<<: *staggered, scales: row, tile: {m: 256, n: 256}, reduction: none, instruction: smallest}
     - {<<: *amd_gemm, arches: cdna, tile: {m: 128, n: 128}}
     - {<<: *amd_gemm, arches: gfx950, tile: {m: 128, n: 128}, buffers: 2, reduction: none}
     - {<<: *amd_gemm, arches: gfx950, scales: block, tile: {m: 256, n: 256}, reduction: none}

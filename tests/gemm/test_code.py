@@ -44,6 +44,15 @@ def test_the_last_arriver_fences_at_device_scope(built, arch):
         assert f"{release} s_barrier global_atomic_add s_barrier {acquire}" in order
 
 
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_streamed_loads_are_those_of_b_alone(arch, tmp_path):
+    instance = make_instance("gemm_fp8", arch, tile={"m": 16, "n": 64}, b_loads="streamed")
+    toolchain.build([instance], tmp_path)
+    (text,) = listings(tmp_path, arch)
+    loads = re.findall(r"global_load(?:_lds)?_dwordx4 .*", text.partition("s_endpgm")[0])
+    assert 5 * sum(" nt" in load for load in loads) == 4 * len(loads) > 0
+
+
 def test_gfx950_multiplies_while_copies_are_in_flight(built):
     for text in listings(built, "gfx950", reduction="separate"):
         blocks = [block for block in re.split(r"^\.LBB", text, flags=re.M) if "v_mfma" in block]

@@ -68,6 +68,14 @@ def test_the_last_arriver_is_not_chosen_untuned(tmp_path):
         assert len(planned.launches) == (2 if planned.workspace_bytes else 1), shape
 
 
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_nor_is_an_alternative_that_only_timing_can_judge(arch, tmp_path):
+    both = dispatcher_for(shipped(arch, sets=["default", "tuning"]), tmp_path)
+    for shape in product(ROWS, COLUMNS, DEPTHS, ("row", "block")):
+        chosen = plan(both, arch, *shape).launches[0].instance
+        assert "smallest" not in chosen and "streamed" not in chosen, shape
+
+
 def test_the_last_arriver_needs_counters_that_are_known_to_be_zero(tmp_path):
     instance = make_instance("gemm_fp8", "gfx950", reduction="last_arriver")
     only = dispatcher_for([instance], tmp_path)

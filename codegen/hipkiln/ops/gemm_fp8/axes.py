@@ -64,6 +64,20 @@ AXES = (
         ("auto",),
         numbers=range(2, 17),
     ),
+    Axis(
+        "instruction",
+        "`smallest` takes the 16x16 matrix instruction even where the 32x32 one fits. It may draw "
+        "less power. Only gfx942 and gfx950 have both.",
+        "largest",
+        ("largest", "smallest"),
+    ),
+    Axis(
+        "b_loads",
+        "`streamed` marks the loads of `b` as non-temporal, so that they displace less from the "
+        "caches. It is for `baseline` on gfx942 and gfx950.",
+        "cached",
+        ("cached", "streamed"),
+    ),
 )
 
 
@@ -76,11 +90,15 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> GemmInstance:
         tile.get("k"),
         given.get("buffers"),
         given.get("waves"),
+        smallest_instruction=axes["instruction"] == "smallest",
+        streams_b=axes["b_loads"] == "streamed",
     )
     _check(arch, requested)
     kind = _PIPELINES[axes["pipeline"]]
     if kind is WarpSpecializedInstance and not arch.has_warpgroup_multiply:
         raise Unworkable(f"{arch} has no tensor copies, which warp_specialized needs")
+    if requested.streams_b and kind is not GemmInstance:
+        raise Unworkable(f"only baseline has `b_loads: streamed`, and not {kind.pipeline}")
     if kind is StaggeredInstance:
         requested = with_fixed_axes(arch, requested)
     return resolve(kind, arch, axes["scales"], axes["reduction"], requested)
@@ -89,6 +107,8 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> GemmInstance:
 def _check(arch: Arch, requested: Requested) -> None:
     if arch.fp8 is None:
         raise Unworkable(f"{arch} has no FP8")
+    if (requested.smallest_instruction or requested.streams_b) and arch.wave_size != 64:
+        raise Unworkable(f"{arch} has no choice of `instruction` or `b_loads`")
     sizes = {
         "tile.m": requested.m,
         "tile.n": requested.n,

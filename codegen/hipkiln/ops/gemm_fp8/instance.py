@@ -52,11 +52,15 @@ class GemmInstance(Instance):
     # These follow from the fields above and the number of waves: see resolve.py.
     wave_grid: Mnk
     instruction: MatrixInstruction
+    # Alternatives that only timing can judge.
+    smallest_instruction: bool = False
+    streams_b: bool = False
 
     @cached_property
     def name(self) -> str:
         m, n, k = self.tile
         shape = f"m{m}_n{n}_k{k}_b{self.buffers}_w{self.waves}"
+        shape += "_smallest" * self.smallest_instruction + "_streamed" * self.streams_b
         return f"gemm_fp8_{self.scales}_{self.pipeline}_{self.reduction}_{shape}_{self.arch}"
 
     @property
@@ -69,6 +73,8 @@ class GemmInstance(Instance):
             "tile": self.tile._asdict(),
             "buffers": self.buffers,
             "waves": self.waves,
+            "instruction": "smallest" if self.smallest_instruction else "largest",
+            "b_loads": "streamed" if self.streams_b else "cached",
         }
 
     @property
@@ -101,8 +107,10 @@ class GemmInstance(Instance):
 
     @property
     def divides(self) -> bool:
-        """Whether each wave's part is whole matrix instructions and whole panels."""
+        """Whether each wave's part is whole panels, and whole instructions of a permitted size."""
         m, n, k = self.wave_tile
+        if self.smallest_instruction and self.instruction.rows > _FEWEST_WAVE_ROWS:
+            return False
         return m >= _FEWEST_WAVE_ROWS and min(m, n) >= self.instruction.rows and k >= SCALE_BLOCK
 
     @property

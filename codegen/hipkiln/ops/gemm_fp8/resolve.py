@@ -29,6 +29,8 @@ class Requested:
     k: int | None
     buffers: int | None
     waves: int | None
+    smallest_instruction: bool = False
+    streams_b: bool = False
 
 
 def resolve(
@@ -44,7 +46,12 @@ def resolve(
         [requested.buffers] if requested.buffers else _BUFFERS,
         [requested.k] if requested.k else depths,
     ):
-        make = partial(kind, arch, scales, reduction, Mnk(requested.m, requested.n, k), buffers)
+        make = partial(
+            kind,
+            *(arch, scales, reduction, Mnk(requested.m, requested.n, k), buffers),
+            smallest_instruction=requested.smallest_instruction,
+            streams_b=requested.streams_b,
+        )
         obstacles = []
         for waves in [requested.waves] if requested.waves else wave_counts:
             try:

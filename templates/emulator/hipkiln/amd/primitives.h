@@ -44,6 +44,11 @@ inline T load_global(const void* address, emulator::Site site = {}) {
 }
 
 template <class T>
+inline T load_streamed(const void* address, emulator::Site site = {}) {
+  return load_global<T>(address, site);
+}
+
+template <class T>
 inline T load_constant(const void* address, emulator::Site site = {}) {
   return emulator::fetch<T>(emulator::read_constant(address, sizeof(T), site));
 }
@@ -109,6 +114,10 @@ inline void copy_to_lds(const void* global, void* lds, emulator::Site site = {})
 inline void* copy_destination(u8* first, u32 offset) { return first + offset; }
 
 #if HIPKILN_FAMILY_CDNA
+inline void stream_to_lds(const void* global, void* lds, emulator::Site site = {}) {
+  copy_to_lds(global, lds, site);
+}
+
 inline void copy_to_lds(Buffer buffer, u32 offset, void* lds, emulator::Site site = {}) {
   const void* value = emulator::read_buffer(buffer.base, buffer.bytes, offset, 16, site);
   emulator::start_copy(value, lds, emulator::kCopiesInLaneOrder, site);

@@ -25,6 +25,12 @@ HIPKILN_INLINE T load_global(const void* address) {
   return *(const HIPKILN_GLOBAL T*)address;
 }
 
+// The same, with a hint that the caches need not keep it.
+template <class T>
+HIPKILN_INLINE T load_streamed(const void* address) {
+  return __builtin_nontemporal_load((const HIPKILN_GLOBAL T*)address);
+}
+
 // For what no kernel of the launch writes. A wave-uniform address makes this a scalar load.
 template <class T>
 HIPKILN_INLINE T load_constant(const void* address) {
@@ -144,6 +150,13 @@ HIPKILN_INLINE void bare_barrier() {
 // Lane 0 must take part, and each lane's `lds` must be lane 0's plus 16 * lane.
 HIPKILN_INLINE void copy_to_lds(const void* global, void* lds) {
   __builtin_amdgcn_global_load_lds((HIPKILN_GLOBAL void*)global, (HIPKILN_LDS void*)lds, 16, 0, 0);
+}
+
+// The same, with the hint of `load_streamed`.
+HIPKILN_INLINE void stream_to_lds(const void* global, void* lds) {
+  constexpr int kNonTemporal = 2;
+  __builtin_amdgcn_global_load_lds((HIPKILN_GLOBAL void*)global, (HIPKILN_LDS void*)lds, 16, 0,
+                                   kNonTemporal);
 }
 
 // `first + offset`, where `first` is lane 0's destination. The hardware adds the offset itself.

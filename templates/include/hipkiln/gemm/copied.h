@@ -18,7 +18,13 @@ struct CopiedLoop {
   HIPKILN_INLINE static void run(const A& a, const B& b, int steps, Stage<Config>* stages,
                                  Scales& scales, Products& products) {
     const auto start_copies = [&](int step, Stage<Config>& stage) {
-      B::for_each([&](int i, u32 at) { copy_to_lds(b.source(i, step), stage.b.bytes + at); });
+      B::for_each([&](int i, u32 at) {
+        if constexpr (kStreamsB<Config>) {
+          stream_to_lds(b.source(i, step), stage.b.bytes + at);
+        } else {
+          copy_to_lds(b.source(i, step), stage.b.bytes + at);
+        }
+      });
       A::for_each([&](int i, u32 at) { copy_to_lds(a.source(i, step), stage.a.bytes + at); });
     };
     _Pragma("unroll 1")

@@ -21,7 +21,10 @@ struct PrefetchedLoop {
     constexpr int kAhead = Config::kBuffers - 1;
     Chunk of_a[kAhead][A::kMostChunks], of_b[kAhead][B::kMostChunks];
     const auto fetch = [&](int step, int slot) {
-      B::for_each([&](int i, u32) { of_b[slot][i] = load_global<Chunk>(b.source(i, step)); });
+      B::for_each([&](int i, u32) {
+        const u8* const from = b.source(i, step);
+        of_b[slot][i] = kStreamsB<Config> ? load_streamed<Chunk>(from) : load_global<Chunk>(from);
+      });
       A::for_each([&](int i, u32) { of_a[slot][i] = load_global<Chunk>(a.source(i, step)); });
       end_phase();
     };

@@ -48,6 +48,9 @@ struct OperandTile {
 };
 
 template <class Config>
+inline constexpr bool kStreamsB = requires { Config::kStreamsB; };
+
+template <class Config>
 struct Stage {
   OperandTile<Config, Config::kTileM> a;
   OperandTile<Config, Config::kTileN> b;
