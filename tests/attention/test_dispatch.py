@@ -69,7 +69,7 @@ def small():
         (dense(seqlens_k=tensor(9, "fp32", 2)), "must be int32"),
         (
             call("gfx942", BF16, (64, 64), "dense", DECODE, aligned=False) | {"num_splits": 2},
-            "split_kv.* needs an alignment of 16 bytes",
+            "(?s)needs an alignment of 16 bytes.* pipeline: split_kv",
         ),
         (dense(num_splits=5000), "num_splits is 5000"),
         (dense(instance="attn_none"), "no attention instance attn_none"),

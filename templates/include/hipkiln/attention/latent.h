@@ -148,6 +148,8 @@ class Latent {
         __syncthreads();
       }
       accumulate(output, {lds.tile, T::first_dim_v()}, scores);
+      // This saves clang 22 some copies of the output, but with an FP8 cache makes it spill.
+      if constexpr (kWholeRows && Config::Cache::kBytes == 2) end_phase();
       __syncthreads();
     }
   }

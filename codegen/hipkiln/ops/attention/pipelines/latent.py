@@ -17,7 +17,7 @@ from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, line_pitch_bytes, operand_
 HEAD_DIM_V = 512
 _TILE_KV = 32
 _WHOLE_ROWS_TILE_Q = 128  # With so many queries, each wave has its own.
-_PARKED_DIMS = 448  # Of those queries: what gfx950's LDS has room for.
+_PARKED_DIMS = 384  # Of those queries. Only gfx950's LDS has room for them.
 
 
 @dataclass(frozen=True)
