@@ -25,7 +25,7 @@ from hipkiln.library.version import __version__
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Driver
 from hipkiln.runtime.structs import Planned
-from hipkiln.runtime.target import Target
+from hipkiln.runtime.target import NotCompiled, Target
 from hipkiln.toolchain.compilers import Compiler, Compilers
 from hipkiln.toolchain.publisher import HEADER_SOURCE, name_hash
 
@@ -55,6 +55,8 @@ class OnDemandTarget(Target):
         names = {each.instance for each in planned.launches if each.instance not in self._kernels}
         if not names:
             return
+        if not self.may_compile:
+            raise NotCompiled(f"{', '.join(sorted(names))} was not compiled at start-up")
         with self._locked():
             manifest = _manifest_so_far(self.folder)
             if missing := [name for name in names if not _holds(self.folder, manifest, name)]:

@@ -33,7 +33,13 @@ def open_dispatcher(folder: Path, manifest: Manifest) -> Dispatcher:
     return dispatcher
 
 
+class NotCompiled(LibraryError):
+    """A plan names an instance that a target would have to compile, and may not."""
+
+
 class Target:
+    may_compile = True
+
     def __init__(
         self, folder: Path, manifest: Manifest, driver: Driver, dispatcher: Dispatcher | None = None
     ) -> None:

@@ -1,0 +1,51 @@
+"""For a server, which must get its kernels at start-up and never compile while it serves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hipkiln.ops.base import Op
+from hipkiln.runtime.binding import unbacked_fields
+from hipkiln.runtime.library import Library, run_op, target_of
+from hipkiln.runtime.structs import Planned
+from hipkiln.runtime.target import NotCompiled
+
+
+class Preloaded:
+    """Calls of one op that differ only in their sizes. The library compiles nothing afterwards.
+
+    No sample of sizes is sure to meet every instance that the planner may prefer. A call that wants
+    another gets the spare, an instance that serves them all.
+    """
+
+    def __init__(self, library: Library, op: Op, samples: Sequence[Mapping[str, Any]]) -> None:
+        """The samples' tensors are bare descriptions. The spare is that of the last launch of all.
+
+        It raises whatever error a call would, so what cannot be served is refused now.
+        """
+        self._library, self._op = library, op
+        plans = [self._plan(each) for each in samples]
+        self._spare = plans[-1].launches[-1].instance
+        plans += [self._plan({**each, "instance": self._spare}) for each in samples]
+
+        launches = [*{each.kernel: each for plan in plans for each in plan.launches}.values()]
+        target = target_of(library)
+        target.may_compile = True
+        try:
+            target.provide(Planned(launches, workspace_bytes=0), stream=int)
+        finally:
+            target.may_compile = False
+        for launch in launches:
+            target.kernel(launch)
+
+    def __call__(self, **given: Any) -> Any:
+        try:
+            return run_op(self._library, self._op, given)
+        except NotCompiled:
+            return run_op(self._library, self._op, given | {"instance": self._spare})
+
+    def _plan(self, sample: Mapping[str, Any]) -> Planned:
+        target, fields = target_of(self._library), unbacked_fields(self._op, sample)
+        on = target.device
+        return target.dispatcher.plan(
+            self._op.name, on.arch, on.compute_units, fields, product=on.product
+        )
