@@ -2,11 +2,14 @@
 
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
+VLLM ?= vllm==0.36.0
+VLLM_TESTS ?= tests/engines
 PYTEST_FLAGS ?= -n auto --dist loadgroup
 
 BIN := .venv/bin
 HIPKILN := $(BIN)/hipkiln
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+VLLM_INSTALL := .venv/vllm/bin/python -m pip install --quiet --disable-pip-version-check --no-compile
 SNAPSHOT := $(HIPKILN) generate tests/data/snapshot.yaml -o build/snapshot --no-headers
 
 comma := ,
@@ -15,7 +18,7 @@ CUDA_EXTRAS = cuda$(if $(shell command -v nvcc),,$(comma)nvcc)
 
 ARCHES ?= cdna rdna3 rdna4 cdna5 $(if $(HOPPER),hopper)
 
-.PHONY: help demo test verify lint docs snapshot check-snapshot kill-builds mutate models
+.PHONY: help demo test verify lint docs snapshot check-snapshot kill-builds mutate models vllm
 
 help: ## List these targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -60,6 +63,9 @@ mutate: .venv/has-hipkiln ## Break sources and listings on purpose, and see that
 models: .venv/has-tests ## Compare every type of transformers model with eager attention. Resumes.
 	PYTHONPATH=tests $(BIN)/python -m models.sweep
 
+vllm: .venv/has-vllm ## Serve SmolLM2 and tiny models with vLLM on the emulator, and check them.
+	.venv/vllm/bin/python -m pytest -m vllm -rP --show-capture=stdout $(VLLM_TESTS)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -74,3 +80,13 @@ $(BIN)/pip:
 .venv/has-tests: pyproject.toml | $(BIN)/pip
 	$(PIP_INSTALL) '$(TORCH)' --editable '.[test,$(CUDA_EXTRAS)]'
 	@touch .venv/has-hipkiln $@
+
+# vLLM pins many versions, so it gets an environment of its own, which also sees what .venv has.
+.venv/has-vllm: .venv/has-tests tests/engines/requirements.py Makefile
+	$(BIN)/python -m venv --without-pip .venv/vllm
+	echo "import site; site.addsitedir('$$(echo $$PWD/.venv/lib/python*/site-packages)')" \
+	  > "$$(echo .venv/vllm/lib/python*/site-packages)/outer.pth"
+	$(VLLM_INSTALL) --no-deps '$(VLLM)'
+	.venv/vllm/bin/python tests/engines/requirements.py > .venv/vllm/requirements.txt
+	$(VLLM_INSTALL) --no-warn-conflicts '$(TORCH)' triton==3.8.0 -r .venv/vllm/requirements.txt
+	@touch $@

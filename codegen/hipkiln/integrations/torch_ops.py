@@ -162,8 +162,12 @@ def _described(value: Any) -> Any:
     """A dtype that hipkiln does not know keeps torch's name. The real call will refuse it."""
     if not isinstance(value, Tensor):
         return value
-    dtype = str(value.dtype).removeprefix("torch.")
-    return tensors.Tensor(0, _OUR_DTYPES.get(dtype, dtype), value.shape, value.stride())
+    return tensors.Tensor(0, dtype_name(value.dtype), value.shape, value.stride())
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    name = str(dtype).removeprefix("torch.")
+    return _OUR_DTYPES.get(name, name)
 
 
 def _torch_dtype(name: str) -> Any:

@@ -1,0 +1,194 @@
+"""vLLM's layers without an engine. test_vllm_layers.py runs each function in a fresh process."""
+
+import copy
+import pickle
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from emulated_gpu import operators
+from pytest import raises
+from vllm.config import CUDAGraphMode, set_current_vllm_config
+from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.layers.attention.cross_attention import CrossAttention
+from vllm.utils.torch_utils import set_default_torch_dtype
+from vllm.v1.attention.backend import CommonAttentionMetadata
+from vllm.v1.attention.selector import get_attn_backend
+from vllm.v1.kv_cache_interface import AttentionSpec
+
+from engines import offline, tiny
+from hipkiln import HipkilnError, UnsupportedError
+from integrations.helpers import assert_right, ints, normal
+
+HEADS, KV_HEADS, DIM, PAGE = 4, 2, 64, 16
+SPEC = AttentionSpec(block_size=PAGE, num_kv_heads=KV_HEADS, head_size=DIM, dtype=torch.bfloat16)
+TABLE = ints("cpu", [[7, 2, 4], [1, 8, 3], [9, 5, 6]])
+
+
+@contextmanager
+def building_a_model():
+    with tempfile.TemporaryDirectory() as folder:
+        options = offline.OPTIONS | {"model": str(tiny.save("llama", folder))}
+        config = EngineArgs(**options).create_engine_config()
+    operators.install()
+    with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16):
+        yield config
+
+
+def layer_of(kind=Attention, **options):
+    return kind(HEADS, DIM, DIM**-0.5, num_kv_heads=KV_HEADS, prefix="layer", **options)
+
+
+def builder_of(layer, config, spec=SPEC):
+    return layer.attn_backend.get_builder_cls()(spec, ["layer"], config, torch.device("cpu"))
+
+
+def common_step(starts, lengths, **others):
+    starts, lengths = ints("cpu", starts), ints("cpu", lengths)
+    return CommonAttentionMetadata(
+        query_start_loc=starts,
+        query_start_loc_cpu=starts,
+        seq_lens=lengths,
+        seq_lens_cpu_upper_bound=lengths,
+        num_reqs=len(lengths),
+        num_actual_tokens=int(starts[-1]),
+        max_query_len=int(starts.diff().max()),
+        max_seq_len=int(lengths.max()),
+        block_table_tensor=TABLE.clone(),
+        slot_mapping=torch.full((int(starts[-1]),), -1),
+        **others,
+    )
+
+
+def assert_attends(layer, common, step, **keywords):
+    """Over a cache that is full already."""
+    q, cache = normal("cpu", (common.num_actual_tokens, HEADS, DIM), (10, KV_HEADS, PAGE, 2 * DIM))
+    out = layer.impl.forward(layer, q, None, None, cache, step, torch.zeros_like(q))
+    k, v = cache[..., :DIM].transpose(1, 2), cache[..., DIM:].transpose(1, 2)
+    layout = {"seqlens_k": common.seq_lens, "block_table": common.block_table_tensor}
+    assert_right(out, q, k, v, cu_seqlens_q=common.query_start_loc, **layout, **keywords)
+
+
+def a_step_built_for_capture_serves_other_lengths():
+    """A graph keeps the step's numbers and addresses, and sees new values in its tensors."""
+    with building_a_model() as config:
+        layer = layer_of()
+    config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL
+    common = common_step([0, 8, 16, 24], [8, 8, 8])
+    step = builder_of(layer, config).build_for_cudagraph_capture(common)
+    for starts, lengths in [([0, 1, 23, 24], [48, 30, 1]), ([0, 1, 20, 20], [17, 19, 0])]:
+        common.query_start_loc[:], common.seq_lens[:] = ints("cpu", starts), ints("cpu", lengths)
+        common.block_table_tensor[:] = common.block_table_tensor.flip(0)
+        assert_attends(layer, common, step, causal=True)
+
+    config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL_AND_PIECEWISE
+    decode = common_step([0, 1, 2, 3], [1, 1, 1])
+    assert builder_of(layer, config).build_for_cudagraph_capture(decode).max_query_len == 1
+
+
+def a_draft_that_is_not_causal_has_a_window_on_both_sides():
+    with building_a_model() as config:
+        layer = layer_of(per_layer_sliding_window=4)
+    common = common_step([0, 8, 16, 24], [40, 8, 21], causal=False)
+    assert_attends(layer, common, builder_of(layer, config).build(0, common), window=(3, 3))
+
+
+def cross_attention_caches_the_encoders_keys_and_then_reads_them():
+    with building_a_model() as config:
+        layer = layer_of(CrossAttention)
+    encoded = np.array([40, 7, 33], np.int32)
+    encoder = {"encoder_seq_lens": torch.tensor(encoded), "encoder_seq_lens_cpu": encoded}
+    k, v = normal("cpu", *[(80, KV_HEADS, DIM)] * 2, seed=1)
+    cache = torch.full((10, KV_HEADS, PAGE, 2 * DIM), torch.nan, dtype=torch.bfloat16)
+    for common, keys in [
+        (common_step([0, 20, 22, 23], [20, 2, 1], **encoder), (k, v)),
+        (common_step([0, 1, 2, 3], [21, 3, 2], **encoder), (None, None)),
+    ]:
+        step = builder_of(layer, config).build(0, common)
+        [q] = normal("cpu", (common.num_actual_tokens, HEADS, DIM))
+        out = layer.impl.forward(layer, q, *keys, cache, step, torch.zeros_like(q))
+        starts = {"cu_seqlens_k": ints("cpu", [0, 40, 47, 80])}
+        assert_right(out, q, k, v, cu_seqlens_q=common.query_start_loc, **starts)
+
+
+def what_is_not_served_is_refused_while_the_model_is_built():
+    with building_a_model() as config:
+        usual = {"head_size": DIM, "dtype": torch.bfloat16, "kv_cache_dtype": "auto"}
+        assert get_attn_backend(**usual).get_name() == "HIPKILN"
+        for change, reason in [
+            ({"head_size": 100}, "head_size"),
+            ({"dtype": torch.float32}, "dtype"),
+            ({"kv_cache_dtype": "fp8_e5m2"}, "kv_cache_dtype"),
+            ({"kv_cache_dtype": "float16"}, "a float16 cache needs a model of that dtype"),
+            ({"use_mm_prefix": True}, "multimodal"),
+            ({"use_sparse": True}, "sparse"),
+            ({"use_mla": True}, "MLA"),
+        ]:
+            with raises(ValueError, match=f"not valid here: .*{reason}"):
+                get_attn_backend(**usual | change)
+        with raises(ValueError, match="use_alibi_sqrt"):
+            layer_of(alibi_slopes=[1.0] * HEADS, use_alibi_sqrt=True)
+        with raises(UnsupportedError, match="attention with something_new"):
+            layer_of(something_new=0)
+        with raises(UnsupportedError, match="cross attention with sliding_window"):
+            layer_of(CrossAttention, per_layer_sliding_window=4)
+        with patch("vllm.distributed.parallel_state.get_dcp_world_size_and_rank") as ranks:
+            ranks.return_value = 2, 0
+            with raises(UnsupportedError, match="context parallelism with sliding_window or alibi"):
+                layer_of(per_layer_sliding_window=4, alibi_slopes=[1.0] * HEADS)
+
+        layer = layer_of()
+        narrow_values = AttentionSpec(
+            block_size=PAGE, num_kv_heads=1, head_size=DIM, head_size_v=32, dtype=torch.bfloat16
+        )
+        with raises(UnsupportedError, match="head size 64, but its values have 32"):
+            builder_of(layer, config, narrow_values)
+        from vllm.model_executor.layers.quantization.utils.quant_utils import kFp8StaticTensorSym
+
+        assert not layer.impl.fused_output_quant_supported(kFp8StaticTensorSym)
+
+        config.model_config.__dict__["is_diffusion"] = True
+        with raises(ValueError, match="diffusion models"):
+            get_attn_backend(**usual | {"head_size": 128})
+
+
+def the_plugin_loads_nothing_until_it_is_chosen():
+    from vllm.plugins import load_general_plugins
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+    script = """
+import sys, vllm.plugins
+from vllm.v1.attention.backends.registry import AttentionBackendEnum as Names
+before = {each.name: each.value for each in Names}
+vllm.plugins.load_general_plugins()
+assert {each.name: each.value for each in Names if each.name != "HIPKILN"} == before
+assert not any(each.is_overridden() for each in Names if each.name != "HIPKILN")
+assert "hipkiln.integrations.vllm.plugin" in sys.modules and "hipkiln.runtime" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+    load_general_plugins()
+    ours = AttentionBackendEnum["HIPKILN"]
+    assert copy.deepcopy(ours) is pickle.loads(pickle.dumps(ours)) is ours
+    assert b"hipkiln" not in pickle.dumps(AttentionBackendEnum.TRITON_ATTN)
+
+
+def an_interface_that_has_moved_is_named():
+    import vllm.v1.attention.backend
+
+    with building_a_model():
+        choose = partial(get_attn_backend, DIM, torch.bfloat16, "auto")
+        del vllm.v1.attention.backend.AttentionImpl
+        with raises(HipkilnError, match=r"differs from that of 0\.\d+.*AttentionImpl.*install"):
+            choose()
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        globals()[sys.argv[1]]()
