@@ -85,6 +85,7 @@ sets:
 
     - {<<: *fp8_cache, exclude: {arch: hopper}}
     - {<<: [*fp8_cache, *hopper]}
+    - {<<: *hopper, dtype: fp8, head_dim: [128, 256], kv_layout: dense}
     - &fast_fp8 {<<: *fp8_cache, arches: [gfx942, gfx950], head_dim: [64, 128], pipeline: persistent}
     - {<<: *fast_fp8, dtype: fp8, kv_layout: dense}
 
@@ -111,6 +112,7 @@ sets:
     - {<<: [*even, *hopper], head_dim: [64, 128, 256], scores: [plain, computed]}
     - {<<: [*even, *hopper], head_dim: [64, 128, 256], tile: {q: 64}}
     - {<<: [*even, *fp8_cache, *hopper], dtype: [fp16, bf16]}
+    - {<<: [*even, *fp8_cache, *hopper], dtype: [fp16, bf16], head_dim: [128, 256], tile: {q: 64}}
     - {<<: [*even, *small_grid]}
     - {<<: [*even, *small_direct]}
     - {<<: [*even, *small_grid], arches: rdna3, head_dim: [64, 96]}

@@ -101,3 +101,19 @@ def test_the_judge_passes_the_right_result_and_fails_near_misses(dtype, sampled)
     assert passes(out * (1 + 8 * float(ml_dtypes.finfo(q.dtype).eps)), lse) == [False, True]
     out[0, -1, 1, 5] = np.nan
     assert passes(out, lse) == [False, True]
+
+
+def test_only_an_arch_that_cuts_fp8_sums_is_allowed_their_error():
+    problem = AttentionProblem(dtype="fp8", heads=2, seqlen_q=64, seqlen_k=300, lse=True)
+    given = arguments(problem, ARCHES["sm_90"])
+    inputs = {name: given[name] for name in ("q", "k", "v", "q_descale", "k_descale", "v_descale")}
+
+    def passes(arch, out, lse):
+        result = out.astype(ml_dtypes.bfloat16), lse.astype(np.float32)
+        return [each.passed for each in trial.judge(given, result, arch=ARCHES[arch])]
+
+    cut = reference.attention(**inputs, round_scores=lambda scores: scores * (1 - 2.0**-11))
+    assert passes("sm_90", *cut) == [True, True]
+    assert passes("gfx950", *cut) == [True, False]
+    fewer_keys = inputs | {name: given[name][:, 1:] for name in "kv"}
+    assert passes("sm_90", *reference.attention(**fewer_keys)) == [False, False]

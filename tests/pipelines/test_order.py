@@ -61,7 +61,7 @@ def assignment(tmp_path_factory):
             each
             for each in default_instances(ARCH)
             if each.name.startswith(f"attn_bf16_d{problem.head_dim}_")
-            and each.variant.pipeline in ("persistent", "direct_k")
+            and each.variant.pipeline == ("persistent" if problem.head_dim < 256 else "direct_k")
         )
         problem = replace(problem, instance=instance.name)
         fields = attention_fields(**arguments(problem, ARCHES[ARCH], filled=False))
@@ -120,6 +120,16 @@ def test_the_busiest_workgroup_is_within_a_tenth_of_ideal(
         for length in steps[np.argsort(tiles[:, 0])]:
             heapq.heapreplace(loads, loads[0] + length)
     assert max(loads) <= 1.1 * max(steps.sum() / compute_units, steps.max())
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 8, 8192), (16, 12, 12, 1024), (2, 32, 8, 4096)])
+def test_hoppers_persistent_grid_is_even_over_many_sections(assignment, shape):
+    hopper = default_instances("sm_90")
+    orders = {each.order_type for each in hopper if getattr(each, "persistent", False)}
+    assert not any("QueryTiles" in order for order in orders)
+    _, tiles = assignment(replace(causal(*shape), head_dim=128), 132, "one_die")
+    loads = np.bincount(tiles[:, 0], -(-tiles[:, 4] // KEYS_A_STEP))
+    assert loads.max() <= 1.05 * loads.mean()
 
 
 @pytest.mark.parametrize("compute_units", [256, 304])

@@ -47,6 +47,13 @@ def test_chunks_are_written_before_wgmma_reads_them(tmp_path):
     assert order.count("m") == order.count("wfm") == 4
 
 
+def test_fp8_is_converted_before_wgmma_reads_it_or_a_copy_replaces_it(tmp_path):
+    stores = r"st\.shared\.v4|stmatrix"
+    for dtype, count in (("bf16", 2), ("fp8", 1)):  # K and V are widened; or V is transposed.
+        instance = hopper("attention", dtype=dtype, kv_dtype="fp8", head_dim=128, tile={"q": 128})
+        assert events(instance, tmp_path / dtype, s=stores).count("lsfr") == count
+
+
 @pytest.mark.parametrize("scales", ["row", "block"])
 def test_a_gemm_stage_is_read_before_a_tensor_copy_may_replace_it(tmp_path, scales):
     order = events(hopper("gemm_fp8", scales=scales, tile={"m": 16, "n": 16}), tmp_path)

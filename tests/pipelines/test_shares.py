@@ -162,6 +162,14 @@ def test_loose_bounds_change_neither_the_grids_nor_the_work(share, name):
     assert tight == loose
 
 
+def test_tiles_of_one_length_are_not_cut_to_even_out_a_few_steps(share):
+    problem = replace(traffic(0)["latent-h128"], heads=64)
+    for compute_units, is_cut in ((132, False), (140, True)):
+        ((_, pieces),) = share(problem, compute_units)
+        assert_each_row_meets_its_keys_once(problem, pieces)
+        assert (len(pieces) > problem.sequences) == is_cut
+
+
 @pytest.mark.parametrize("arch", MAIN_ARCHES)
 def test_any_query_count_on_a_long_cache_fills_the_device(arch):
     compute_units = ARCHES[arch].compute_units

@@ -218,6 +218,7 @@ static void check_launch(const hipkiln_launch* launch, const char* arch) {
     const hipkiln_tensor_map* map = &launch->tensor_maps[i];
     EXPECT(map->kernarg_offset + 128 <= launch->kernarg_bytes && (uintptr_t)map->data % 16 == 0);
     for (int axis = 0; axis < 4; ++axis) EXPECT(map->shape[axis] > 0);
+    EXPECT(map->box[0] * map->element_bytes == 128 && map->box[1] % 8 == 0 && map->box[1] <= 256);
     for (int axis = 0; axis < 3; ++axis) {
       EXPECT(map->stride_bytes[axis] % 16 == 0 && map->stride_bytes[axis] < 1ull << 40);
     }
@@ -226,7 +227,8 @@ static void check_launch(const hipkiln_launch* launch, const char* arch) {
 
 static void check_attention_arguments(const hipkiln_launch* launch) {
   hipkiln_attention_args args;
-  const size_t maps = launch->tensor_map_count ? offsetof(hipkiln_attention_mapped_args, args) : 0;
+  const bool is_mapped = launch->kernarg_bytes == sizeof(hipkiln_attention_mapped_args);
+  const size_t maps = is_mapped ? offsetof(hipkiln_attention_mapped_args, args) : 0;
   memcpy(&args, launch->kernarg + maps, sizeof args);
   EXPECT(isfinite(args.scale) && isfinite(args.value_scale) && isfinite(args.softcap));
   EXPECT(args.batch > 0 && args.heads > 0 && args.splits > 0);

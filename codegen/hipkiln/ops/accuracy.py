@@ -42,6 +42,15 @@ def sum_tolerance(norm: Floats, count: int, bits: int) -> Floats:
     return norm * max(math.sqrt(count) * 2.0**-21, 2.0 ** (6 - bits))
 
 
+def dot_tolerance(left: Floats, right: Floats, bits: int) -> Floats:
+    """The same for each dot product of two matrices' rows, which the unit sums without a break.
+
+    Products may share a sign, as where a query matches a key. Their sum is then the largest term.
+    """
+    size = np.sqrt(left**2 @ (right**2).T) + np.abs(left @ right.T)
+    return sum_tolerance(size * math.ceil(left.shape[-1] / 128), left.shape[-1], bits)
+
+
 @dataclass(frozen=True)
 class Comparison:
     name: str

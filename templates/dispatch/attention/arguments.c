@@ -1,7 +1,6 @@
 #include "attention/arguments.h"
 
 #include "attention/layouts.h"
-#include "planner.h"
 #include "tensor.h"
 
 static hipkiln_table per_sequence(const hipkiln_tensor* t) {
@@ -77,21 +76,4 @@ hipkiln_attention_args attention_arguments(const attention_call* call) {
   if (is_present(&p->block_table) && !is_empty(&p->k))
     divide_by_page_size(&args, length(&p->k, -3));
   return args;
-}
-
-/* The box is a panel of SwizzledTile, in nvidia/wgmma.h. */
-static hipkiln_tensor_map map_of(const hipkiln_tensor* t, size_t kernarg_offset, int rows) {
-  hipkiln_tensor_map map = {t->data, kernarg_offset, element_bytes(t), .box = {64, rows, 1, 1}};
-  const int axes[] = {-1, -3, -2, -4};
-  for (int i = 0; i < 4; ++i) map.shape[i] = length(t, axes[i]);
-  for (int i = 1; i < 4; ++i) map.stride_bytes[i - 1] = most(16, stride_bytes(t, axes[i]));
-  return map;
-}
-
-hipkiln_status add_attention_maps(hipkiln_plan* plan, const attention_call* call, int tile_q,
-                                  int tile_kv) {
-  typedef hipkiln_attention_mapped_args mapped;
-  TRY(add_tensor_map(plan, map_of(&call->problem.q, offsetof(mapped, q_map), tile_q)));
-  TRY(add_tensor_map(plan, map_of(&call->problem.k, offsetof(mapped, k_map), tile_kv)));
-  return add_tensor_map(plan, map_of(&call->problem.v, offsetof(mapped, v_map), tile_kv));
 }

@@ -1,5 +1,6 @@
 #include "attention/call.h"
 
+#include "attention/maps.h"
 #include "checks.h"
 #include "hipkiln/attention/args.h"
 
@@ -211,14 +212,8 @@ static bool has_dense_stride(const hipkiln_tensor* t) {
   return 0 <= stride_bytes(t, -3) && stride_bytes(t, -3) <= MAX_DENSE_STRIDE_BYTES;
 }
 
-/* A tensor map knows the tensor's bounds but not a sequence's, and takes only forward steps. */
-static bool can_be_mapped(const hipkiln_tensor* t) {
-  for (int axis = -4; axis < -1; ++axis) {
-    const count stride = stride_bytes(t, axis);
-    if (length(t, axis) > 1 && (stride <= 0 || stride >= 1ll << 40)) return false;
-  }
-  return t->rank == 4 && !is_empty(t);
-}
+/* A tensor map knows the tensor's bounds but not a sequence's. */
+static bool is_dense_map(const hipkiln_tensor* t) { return t->rank == 4 && can_be_mapped(t); }
 
 static void find_needs(attention_call* call) {
   const problem* p = &call->problem;
@@ -227,9 +222,9 @@ static void find_needs(attention_call* call) {
                       : !has_dense_stride(&p->v)  ? "v's token stride, negative or over 2 MiB,"
                                                   : NULL;
   call->needs_no_maps = is_present(&p->seqlens_k) ? "seqlens_k"
-                        : !can_be_mapped(&p->q)   ? "a packed, empty, broadcast or reversed q"
-                        : !can_be_mapped(&p->k)   ? "a packed, empty, broadcast or reversed k"
-                        : !can_be_mapped(&p->v)   ? "a broadcast or reversed v"
+                        : !is_dense_map(&p->q)    ? "a packed, empty, broadcast or reversed q"
+                        : !is_dense_map(&p->k)    ? "a packed, empty, broadcast or reversed k"
+                        : !is_dense_map(&p->v)    ? "a broadcast or reversed v"
                                                   : NULL;
   call->needs_general = is_present(&p->bias)          ? "bias"
                         : p->softcap != 0              ? "softcap"

@@ -1,5 +1,6 @@
 /* Attention's entry points: sizes the grids of the chosen instances, and lists their launches. */
 #include "attention/arguments.h"
+#include "attention/maps.h"
 #include "attention/select.h"
 #include "attention/splits.h"
 #include "planner.h"
@@ -139,9 +140,10 @@ static hipkiln_status add_pass(hipkiln_plan* plan, const pass* p) {
     args.split_totals = args.split_values + split_rows(p) * args.splits * args.head_dim_v;
   }
   if (row->tensor_maps) {
+    args.box_rows = box_rows(row, &p->call);
     const hipkiln_attention_mapped_args mapped = {.args = args};
     TRY(add_launch(plan, own, &own->main, p->workgroups, &mapped, sizeof mapped));
-    TRY(add_attention_maps(plan, &p->call, row->tile_q, row->tile_kv));
+    TRY(add_attention_maps(plan, row, &p->call));
   } else {
     TRY(add_launch(plan, own, &own->main, p->workgroups, &args, sizeof args));
   }

@@ -46,7 +46,7 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
        "serves head_dim up to %d and head_dim_v up to %d, not %lld and %lld", row->head_dim,
        row->head_dim_v, call->head_dim, call->head_dim_v);
   NEED(why, THIS_SERIES,
-       (row->paged || !call->needs_paged) && !(row->tensor_maps && call->needs_no_maps),
+       row->paged || (!call->needs_paged && !(row->tensor_maps && call->needs_no_maps)),
        "is dense, and %s needs `kv_layout: paged`",
        call->needs_paged ? call->needs_paged : call->needs_no_maps);
   NEED(why, THIS_SERIES, row->scores >= scores_needed(call),

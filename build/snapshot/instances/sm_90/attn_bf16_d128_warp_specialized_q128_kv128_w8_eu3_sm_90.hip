@@ -21,20 +21,25 @@ struct Config {
   static constexpr bool kQueriesInLds = false;
   static constexpr int kLdsBytes = 230400;
 
-  static constexpr bool kPrefetchesRows = false;
+  static constexpr bool kWalksBack = false;
+  static constexpr bool kOverlaps = true;
+  static constexpr bool kMayIdle = false;
+  static constexpr int kWarpgroups = 3;
   static constexpr int kStages = 3;
+  static constexpr int kRawStages = 0;
+  static constexpr int kValueSlice = 128;
   static constexpr int kProducerRegisters = 32;
   static constexpr int kConsumerRegisters = 232;
 };
 
 using ScoreRule = PlainScores<Config>;
-using Order = SplitQueryTiles<Config>;
-using Loader = TensorMapLoader<Config>;
+using Order = SplitTiles<Config, XcdTiles<Config, 1>>;
+using Loader = DenseLoader<Config>;
 
 extern "C" __global__ __launch_bounds__(384, 1)
-void attn_bf16_d128_warp_specialized_q128_kv128_w8_eu3_sm_90(const __grid_constant__ Loader::Argument argument) {
+void attn_bf16_d128_warp_specialized_q128_kv128_w8_eu3_sm_90(const __grid_constant__ MappedArgs maps) {
   await_previous_kernel();
-  WarpSpecialized<Config, Order, Loader, ScoreRule>::run(argument);
+  WarpSpecialized<Config, Order, Loader, ScoreRule>::run(maps);
 }
 
 extern "C" __global__ __launch_bounds__(HIPKILN_MERGE_THREADS, 2)

@@ -121,7 +121,7 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
     tile_order = unless("auto", "tile_order", instance.tile_orders[0])
     if tile_order not in instance.tile_orders:
         raise Unworkable(f"{variant.pipeline} has no tile order `{tile_order}`")
-    if tile_order == "even" and instance.uses_tensor_maps:
+    if tile_order == "even" and instance.uses_tensor_maps and variant.kv_layout == "dense":
         raise Unworkable("`even` needs `kv_layout: paged` here, which serves dense K and V too")
     if tile_order == "invariant":
         _check_invariant(variant)

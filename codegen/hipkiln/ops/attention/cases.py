@@ -107,6 +107,8 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
     if axes["kv_layout"] == "paged":
         yield case(seqlen_q=(5, 1), seqlen_k=keys[2:], page_size=16, causal=True)
         yield case(seqlen_q=(2, 7), seqlen_k=keys[2:], page_size=3, window=(tile_kv, 0))
+    if axes["pipeline"] in ("warp_specialized", "latent_wgmma") and not only_equal_lengths:
+        yield from (case(**fields) for fields in _boxes(tile_kv))
     if decodes or axes.get("tile_order") == "even":
         for fields in _cuts(tile_q, tile_kv, decodes):
             yield case(**{"num_splits": None, "kv_heads": 1} | fields)
@@ -115,6 +117,10 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
     if axes["scores"] != "plain":  # Only the peak comes near the first cap.
         yield case(seqlen_q=longest, seqlen_k=keys[2], softcap=16.0, late_peak=True)
         yield case(batch=2, seqlen_q=9, seqlen_k=keys[3], softcap=1.5, alibi=True, causal=True)
+    if axes["scores"] != "plain" and axes["pipeline"] == "warp_specialized":  # Its short cuts.
+        yield case(seqlen_q=longest, seqlen_k=six_tiles, softcap=16.0, late_peak=True)
+        yield case(heads=2, seqlen_q=longest, seqlen_k=six_tiles, alibi=True, causal=True)
+        yield case(batch=2, heads=2, seqlen_q=six_tiles, seqlen_k=six_tiles, alibi=True)
     if axes["scores"] == "general":
         yield case(batch=2, seqlen_q=9, seqlen_k=tile_kv + 3, softcap=1.5, bias="fp32", alibi=True)
         yield case(seqlen_q=longest, seqlen_k=tile_kv + 3, bias="bf16", causal=True)
@@ -122,6 +128,16 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
             aligned = {"seqlen_k": 3 * tile_kv + 8, "bias": bias}  # Its rows are read in chunks.
             yield case(batch=2, seqlen_q=longest, softcap=1.5, alibi=True, **aligned)
             yield case(seqlen_q=9, window=(2 * tile_kv + 7, 0), **aligned)
+
+
+def _boxes(tile_kv: int) -> Iterator[dict[str, Any]]:
+    """Whole tiles, which Hopper loads by tensor copies: several to a tile, or one."""
+    keys = (2 * tile_kv, 4 * tile_kv + 9)
+    common = {"heads": 4, "kv_heads": 2, "seqlen_q": (3, 1), "seqlen_k": keys}
+    for size in (24, 2 * tile_kv):
+        yield common | {"page_size": size}
+        yield common | {"page_size": size, "window": (3 * tile_kv, 0)}  # From the 8th key on.
+    yield common | {"kv_layout": "cache", "window": (3 * tile_kv + 3, 0)}
 
 
 def _cuts(tile_q: int, tile_kv: int, decodes: bool) -> Iterator[dict[str, Any]]:

@@ -125,18 +125,14 @@ class AttentionInstance(Instance):
             return "InvariantOrder<Config>"
         if self.shares_keys:
             return "EvenShares<Config>"
-        if self.tile_order == "xcd":
-            return f"XcdTiles<Config, {self.arch.xcds}>"
-        return "SplitQueryTiles<Config>" if self.has_merge else "QueryTiles<Config>"
+        order = "QueryTiles<Config>"
+        if self.tile_order == "xcd" or self.persistent:
+            order = f"XcdTiles<Config, {self.arch.xcds if self.tile_order == 'xcd' else 1}>"
+        return f"SplitTiles<Config, {order}>" if self.has_merge else order
 
     @property
     def score_rule_type(self) -> str:
         return f"{self.variant.scores.capitalize()}Scores<Config>"
-
-    @property
-    def matrix_dtype(self) -> str:
-        """Of the operands of both products."""
-        return self.variant.dtype
 
     @property
     def own_speed(self) -> float:

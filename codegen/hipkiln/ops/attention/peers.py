@@ -33,7 +33,7 @@ def peers(given: Mapping[str, Any]) -> dict[str, Peer]:
                 found[name] = partial(_flash_attn_func, module)
     served = _DENSE | _PAGED | {"window", "softcap", "cu_seqlens_q", "max_seqlen_q", *_DESCALES}
     if used <= served and find_spec("flash_attn_interface"):
-        found["FlashAttention-3"] = _flash_attention_3
+        found["FlashAttention-3"] = _flash_attention_3(given)
     is_latent = given["v"].data_ptr() == given["k"].data_ptr()
     if is_latent and _PAGED <= used <= _DENSE | _PAGED and find_spec("flash_mla"):
         found["FlashMLA"] = _flash_mla(given)
@@ -64,27 +64,31 @@ def _flash_attn_func(module: str, given: Mapping[str, Any]) -> Any:
     )
 
 
-def _flash_attention_3(given: Mapping[str, Any]) -> Any:
-    """Its call for caches serves dense K and V too, and chooses its own splits."""
-    q, k = given["q"], given["k"]
-    batch = len(given["cu_seqlens_q"]) - 1 if "cu_seqlens_q" in given else len(q)
+def _flash_attention_3(first: Mapping[str, Any]) -> Peer:
+    """Its call for caches serves dense K and V too, and chooses its own splits in each call."""
+    q, kv_heads = first["q"], first["k"].shape[-2]
+    batch = len(first["cu_seqlens_q"]) - 1 if "cu_seqlens_q" in first else len(q)
+    descales = {  # It takes no numbers, and making tensors of them must not be timed.
+        name: torch.as_tensor(first[name], device=q.device).expand(batch, kv_heads)
+        for name in _DESCALES
+        if name in first
+    }
 
-    def per_head(scale: Any) -> Any:
-        tensor = scale if torch.is_tensor(scale) else torch.full((), scale, device=q.device)
-        return tensor.expand(batch, k.shape[-2])
+    def call(given: Mapping[str, Any]) -> Any:
+        return import_module("flash_attn_interface").flash_attn_with_kvcache(
+            *(given[name] for name in "qkv"),
+            cache_seqlens=given.get("seqlens_k"),
+            page_table=given.get("block_table"),
+            cu_seqlens_q=given.get("cu_seqlens_q"),
+            max_seqlen_q=given.get("max_seqlen_q"),
+            softmax_scale=given.get("scale"),
+            causal=given["causal"],
+            window_size=tuple(given.get("window", (-1, -1))),
+            softcap=given.get("softcap", 0.0),
+            **descales,
+        )
 
-    return import_module("flash_attn_interface").flash_attn_with_kvcache(
-        *(given[name] for name in "qkv"),
-        cache_seqlens=given.get("seqlens_k"),
-        page_table=given.get("block_table"),
-        cu_seqlens_q=given.get("cu_seqlens_q"),
-        max_seqlen_q=given.get("max_seqlen_q"),
-        softmax_scale=given.get("scale"),
-        causal=given["causal"],
-        window_size=tuple(given.get("window", (-1, -1))),
-        softcap=given.get("softcap", 0.0),
-        **{name: per_head(given[name]) for name in _DESCALES if name in given},
-    )
+    return call
 
 
 def _flash_mla(first: Mapping[str, Any]) -> Peer:

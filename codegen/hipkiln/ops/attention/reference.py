@@ -41,11 +41,13 @@ def attention(
     v_descale: Any = 1.0,
     round_scores: Rounding = _exactly,
     round_weights: Rounding = _exactly,
+    dot_error: Callable[[Floats, Floats], Floats] | None = None,
     sampled: bool = False,
 ) -> tuple[Floats, Floats]:
     """The output and the LSE. Packed rows that belong to no sequence are NaN.
 
     With the two roundings it is plain attention in a narrower type, whose error sets the tolerance.
+    Given the `dot_error(queries, keys)` of each dot product, it returns how far both may move.
     If `sampled`, only some queries of some sequences are computed, and the others are NaN too.
     """
     packed = cu_seqlens_q is not None
@@ -86,6 +88,13 @@ def attention(
                 if alibi_slopes is not None:
                     scores = scores - slopes[b, h] * np.abs(distance)
                 scores = np.where(visible, round_scores(scores), -np.inf)
+                if dot_error:
+                    factor = abs(q_descale[b, g] * k_descale[b, g] * scale)
+                    errors = dot_error(_wide(q[rows][i, h]), keys[g]) * factor
+                    moves, lse[rows][i, h] = _drift(scores, errors, sinks[h])
+                    spread = np.sqrt(moves**2 @ values[g] ** 2) * abs(v_descale[b, g])
+                    out[rows][i, h] = 2 * spread  # Different keys' errors add up as a random walk.
+                    continue
                 weights, total, lse[rows][i, h] = _softmax(scores, sinks[h])
                 out[rows][i, h] = round_weights(weights) @ values[g] * v_descale[b, g] / total
     return out, np.swapaxes(lse, -1, -2)
@@ -130,3 +139,12 @@ def _softmax(scores: Floats, sink: float) -> tuple[Floats, Floats, Floats]:
         lse = np.logaddexp(top + np.log(total), sink)
         total = total + np.exp(sink - top)
     return weights, np.where(total == 0, 1, total), lse[:, 0]
+
+
+def _drift(scores: Floats, errors: Floats, sink: float) -> tuple[Floats, Floats]:
+    """How far each normalised weight and the LSE may move, if the scores have these errors."""
+    low, exact, high = (_softmax(scores + sign * errors, sink)[2][:, None] for sign in (-1, 0, 1))
+    with np.errstate(invalid="ignore"):
+        most = np.exp(np.minimum(scores + errors - low, 0))
+        least = np.exp(scores - errors - high)
+        return np.nan_to_num(most - least) / 2, np.nan_to_num(high - exact)[:, 0]

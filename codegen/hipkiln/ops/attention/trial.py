@@ -1,13 +1,14 @@
 """Random arguments for an attention problem, and the judgement of what comes back."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from hipkiln.arches import Arch
-from hipkiln.ops.accuracy import Comparison, Floats, compare, tolerance
+from hipkiln.ops.accuracy import Comparison, Floats, compare, dot_tolerance, tolerance
 from hipkiln.ops.arrays import Arrays
 from hipkiln.ops.attention import reference
 from hipkiln.ops.attention.problem import AttentionProblem
@@ -119,7 +120,7 @@ def judge(
     """Compares what `attention(**given)` returned, as NumPy arrays, with the reference.
 
     If `sampled`, only some rows are compared, which is quick at any size. Every `arch` is
-    held to the same tolerance.
+    held to the same tolerance, unless its matrix unit cuts the sums of FP8 products short.
     """
     out, lse = result if given.get("return_lse") else (result, None)
     inputs = {name: value for name, value in given.items() if name not in _NOT_FOR_THE_REFERENCE}
@@ -140,20 +141,26 @@ def judge(
             roundings = {"round_weights": rounded, "round_scores": rounded}
         plain, _ = reference.attention(**inputs, **roundings)
 
+    rows: Any = ...
+    lse_rows: Any = ...
     if sampled:
         rows, lse_rows = ~np.isnan(exact[..., 0]), ~np.isnan(exact_lse)
-        out, exact, plain = out[rows], exact[rows], plain[rows]
-        lse, exact_lse = lse if lse is None else lse[lse_rows], exact_lse[lse_rows]
-    # Rows of no sequence must stay NaN in a caller's `out`. Elsewhere they are unspecified.
-    if "cu_seqlens_q" in given and not sampled:
+    elif "cu_seqlens_q" in given:
+        # Rows of no sequence must stay NaN in a caller's `out`. Elsewhere they are unspecified.
         tokens = slice(given["cu_seqlens_q"][0], given["cu_seqlens_q"][-1])
-        if "out" not in given:
-            out, exact, plain = out[tokens], exact[tokens], plain[tokens]
-        if lse is not None:
-            lse, exact_lse = lse[:, tokens], exact_lse[:, tokens]
+        rows, lse_rows = ... if "out" in given else tokens, (slice(None), tokens)
+    exact, exact_lse = exact[rows], exact_lse[lse_rows]
+
     with np.errstate(over="ignore"):
-        plain = rounded(plain, out.dtype)
-    comparisons = [compare("out", out, exact, tolerance(exact, plain, dtype))]
+        allowed = tolerance(exact, rounded(plain[rows], out.dtype), dtype)
+    allowed_lse = tolerance(exact_lse, None, np.float32)
+    if dtype.itemsize == 1 and arch and arch.fp8_sum_bits < Arch.fp8_sum_bits:
+        dot_error = partial(dot_tolerance, bits=arch.fp8_sum_bits)
+        drift, drift_lse = reference.attention(**inputs, dot_error=dot_error)
+        allowed = allowed + np.nan_to_num(drift[rows])
+        allowed_lse = allowed_lse + np.nan_to_num(drift_lse[lse_rows])
+
+    comparisons = [compare("out", out[rows], exact, allowed)]
     if lse is not None:
-        comparisons.append(compare("lse", lse, exact_lse, tolerance(exact_lse, None, lse.dtype)))
+        comparisons.append(compare("lse", lse[lse_rows], exact_lse, allowed_lse))
     return comparisons

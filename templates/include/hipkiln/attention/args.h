@@ -15,6 +15,8 @@ enum {
   HIPKILN_STRIP_TILES = 8,
   HIPKILN_OVERHEAD_STEPS = 2, /* Starting and finishing a tile takes about as long as these. */
   HIPKILN_CUT_BYTES = 16,
+
+  HIPKILN_FEWEST_BOX_ROWS = 8, /* Of a tensor copy. The swizzle repeats after so many. */
 };
 
 /* A tensor with a row per batch entry (or page), token and head. All strides are in bytes. */
@@ -90,6 +92,8 @@ typedef struct hipkiln_attention_args {
   int v_in_k; /* Each row of V is the start of K's, in the same memory. */
 
   int split_queries; /* The invariant order splits the keys of sequences with up to this many. */
+
+  int box_rows; /* Of the tensor maps of K and V; or 0, if there are none. */
 } hipkiln_attention_args;
 
 /* The argument of kernels that load through Hopper's tensor maps, which the driver encodes. */

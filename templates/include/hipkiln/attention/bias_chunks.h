@@ -1,9 +1,10 @@
 // Hopper's quick way to read a 16-bit bias whose rows are aligned and have no gaps.
 //
-// A lane needs two keys in every eight. It loads a whole chunk instead, and trades words with the
-// other three lanes of its query.
+// Each wave copies its part of a tile into LDS, a step ahead. A lane needs two keys in every eight,
+// but copies whole chunks of its rows, and ldmatrix shares them out.
 #pragma once
 
+#include "hipkiln/attention/steps.h"
 #include "hipkiln/attention/tiles.h"
 #include "hipkiln/nvidia/ring.h"
 
@@ -13,12 +14,12 @@ template <class Config>
 class BiasChunks {
   using T = Tiles<Config>;
   using Mma = typename T::Mma;
-  static constexpr int kRunBytes = Mma::kGroups * kChunkBytes, kTileBytes = 2 * Config::kTileKv;
-  static constexpr int kRuns = ceil_div(kTileBytes, kRunBytes);
+  static constexpr int kRunKeys = 32, kRuns = ceil_div(Config::kTileKv, kRunKeys);
 
  public:
-  struct Tile {
-    Chunk chunks[T::kColumns][kRuns];
+  // At the start of the pipeline's LDS.
+  struct Lds {
+    Chunk runs[Config::kWaves][T::kColumns][kRuns][arch::kWaveSize];
   };
 
   HIPKILN_INLINE BiasChunks(const Args& args, const Work& work) {
@@ -30,41 +31,57 @@ class BiasChunks {
                       Mma::group() * kChunkBytes;
       suits &= (u64(rows_[column]) + 2 * work.keys.begin) % kChunkBytes == 0;
     }
-    last_whole_tile_ = any_lane(!suits) ? -1 : work.keys.end - kRuns * kRunBytes / 2;
+    last_whole_tile_ = any_lane(!suits) ? -1 : work.keys.end - kRuns * kRunKeys;
+    copy(Steps<Config>(work.keys).first);
   }
 
-  HIPKILN_INLINE bool has(int first_key) const { return first_key <= last_whole_tile_; }
+  HIPKILN_INLINE ~BiasChunks() { wait_for_chunks(); }
 
-  // It also asks for the next tile, which will then come from the cache.
-  HIPKILN_INLINE Tile load(int first_key) const {
-    Tile tile;
+  HIPKILN_INLINE bool has(int first_key) const {
+    return 0 <= first_key && first_key <= last_whole_tile_;
+  }
+
+  // Each score times `factor`, plus its bias.
+  template <class Element>
+  HIPKILN_INLINE void add(typename T::Scores& scores, int first_key, float factor) const {
+    if (__builtin_expect(first_key != copied_, false)) wait_for_chunks(), copy(first_key);
+    wait_for_chunks();
+    __syncwarp();
+    const u32 lane = lane_index();
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      Words<4> pairs;
+      scores.transform(column, [&](float score, int j) {
+        if (j % 8 == 0) pairs = load_matrices(chunk(column, j / 8, lane % 8, lane / 8));
+        return score * factor + to_float(Element{}, pairs[j % 8 / 2] >> j % 2 * 16);
+      });
+    }
+    __syncwarp();
+    copy(first_key + Steps<Config>::kStride);
+  }
+
+ private:
+  // A row's chunks are permuted, so that the same chunk of eight rows lies in different banks.
+  HIPKILN_INLINE static Chunk* chunk(int column, int run, u32 line, u32 index) {
+    return &allocate_lds<Lds>().runs[wave_index()][column][run][4 * line + (index ^ line / 2)];
+  }
+
+  HIPKILN_INLINE void copy(int first_key) const {
+    copied_ = first_key;
+    if (!has(first_key)) return;
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       HIPKILN_UNROLL
       for (int run = 0; run < kRuns; ++run) {
-        const u8* const own = rows_[column] + 2 * first_key + run * kRunBytes;
-        tile.chunks[column][run] = load_global<Chunk>(own);
-        if (has(first_key + Config::kTileKv)) prefetch_line(own + kTileBytes);
+        copy_chunk(chunk(column, run, Mma::line(), Mma::group()),
+                   rows_[column] + 2 * (first_key + run * kRunKeys));
       }
     }
-    return tile;
   }
 
-  template <class Element>
-  HIPKILN_INLINE static void add(typename T::Scores& scores, int column, const Tile& tile) {
-    Chunk pairs[kRuns];
-    HIPKILN_UNROLL
-    for (int run = 0; run < kRuns; ++run) {
-      pairs[run] = Mma::transpose_across_groups(tile.chunks[column][run]);
-    }
-    scores.transform(column, [&](float score, int j) {
-      return score + to_float(Element{}, pairs[j / 8][j % 8 / 2] >> j % 2 * 16);
-    });
-  }
-
- private:
   const u8* rows_[T::kColumns];
   int last_whole_tile_;
+  mutable int copied_;  // The first key of the tile that is in LDS, or on its way.
 };
 
 }  // namespace hipkiln::attention

@@ -1,6 +1,6 @@
 // The latent_wgmma pipeline, for Hopper, at head dims whose output fills two warpgroups' registers.
 // Both have the same 64 queries, and half of V's columns. The leader computes the weights, and
-// hands them to the follower. A third warpgroup only loads.
+// hands them to the follower. A third warpgroup only loads, and a fourth widens an FP8 cache.
 //
 //   leader:    | scores(t) | softmax(t) | output(t), left half  | scores(t + 1)
 //   follower:                           | output(t), right half |
@@ -9,10 +9,11 @@
 #pragma once
 
 #include "hipkiln/attention/loaders.h"
-#include "hipkiln/attention/order.h"
 #include "hipkiln/attention/output.h"
-#include "hipkiln/attention/scores.h"
+#include "hipkiln/attention/quick_softmax.h"
 #include "hipkiln/attention/work_queue.h"
+#include "hipkiln/attention/xcd_order.h"
+#include "hipkiln/nvidia/supply.h"
 
 namespace hipkiln::attention {
 
@@ -21,16 +22,19 @@ class LatentWgmma {
   using T = Tiles<Config>;
   using Element = typename T::Element;
   using Output = typename T::Output;
-  using Loader = ChunkLoader<Config>;
-  using QueryTile = SwizzledTile<Config::kTileQ, Config::kHeadDim>;
-  using KvTile = SwizzledTile<Config::kTileKv, most(Config::kHeadDim, Config::kHeadDimV)>;
-  static constexpr int kStages = Config::kStages, kWarpgroupWaves = Config::kWaves / 2;
-  static constexpr int kKeySteps = Config::kHeadDim / kWgmmaDepth;
-  static constexpr int kValueSteps = Config::kTileKv / kWgmmaDepth;
-  enum Role { kLeader, kFollower, kProducer };
+  using Loader = PagedLoader<Config, Config::kHeadDim>;
+  using QueryTile = SwizzledTile<Config::kTileQ, Config::kHeadDim, Element>;
+  using KvTile = SwizzledTile<Config::kTileKv, Config::kHeadDim, Element>;
+  using RawTile = SwizzledTile<Config::kTileKv, Config::kHeadDim, typename Config::Cache>;
+  using KvSupply = Supply<KvTile, Config::kStages, Loader, RawTile, Config::kRawStages>;
+  static_assert(Config::kHeadDim >= Config::kHeadDimV);
+  static constexpr bool kWidens = Config::kRawStages > 0;
+  static constexpr int kKeySteps = Config::kHeadDim / kWgmmaDepth<Element>;
+  static constexpr int kValueSteps = Weights<Config>::kSteps;
+  enum Role { kLeader, kFollower, kProducer, kWidener };
 
   struct Step {
-    Words<4> weights[kValueSteps];
+    Weights<Config> weights;
     Floats<T::kColumns> factors;  // For the output so far.
   };
 
@@ -50,23 +54,25 @@ class LatentWgmma {
 
   struct Lds {
     QueryTile queries[1];
-    KvTile tiles[kStages];
+    typename KvSupply::Tiles tiles;
     Handover handover[1];
     Work works[2];
     RingBarriers<2> work_barriers;
     RingBarriers<1> query_barriers, handover_barriers;
-    RingBarriers<kStages> tile_barriers;
+    typename KvSupply::Barriers tile_barriers;
   };
   static_assert(sizeof(Lds) == Config::kLdsBytes);
 
  public:
-  HIPKILN_INLINE static void run(const Args& args) {
+  HIPKILN_INLINE static void run(const MappedArgs& maps) {
+    const Args& args = maps.args;
     Lds& lds = allocate_lds<Lds>();
     if (thread_index() == 0) {
-      lds.work_barriers.init(1, Config::kWaves);
+      lds.work_barriers.init(1, Config::kWaves + kWidens * kWarpgroupWaves);
       lds.query_barriers.init(Loader::kThreads, kWarpgroupWaves);
       lds.handover_barriers.init(kWarpgroupThreads, kWarpgroupWaves);
-      lds.tile_barriers.init(Loader::kThreads, Config::kWaves);
+      lds.tile_barriers.init(Config::kWaves);
+      async_proxy_fence();
     }
     __syncthreads();
 
@@ -74,15 +80,21 @@ class LatentWgmma {
     const int role = warpgroup_index();
     if (role == kProducer) {
       keep_registers<Config::kProducerRegisters>();
-      for_each_work<Order>(args, [&](const Work& work) { self.produce(args, work); });
+      for_each_work<Order>(args, [&](const Work& work) { self.produce(maps, work); });
       self.works_.announce(Work{});
       wait_for_chunks();
+    } else if (kWidens && role == kWidener) {
+      keep_registers<Config::kProducerRegisters>();
+      self.works_.for_each([&](const Work& work) {
+        _Pragma("unroll 1")
+        for (int n = tile_count(args, work); n > 0; --n) self.tiles_.convert();
+      });
     } else if (role == kLeader) {
       take_registers<Config::kLeaderRegisters>();
-      for (Work work; (work = self.works_.next()).rows.size() > 0;) self.lead(args, work);
+      self.works_.for_each([&](const Work& work) { self.lead(args, work); });
     } else {
       take_registers<Config::kFollowerRegisters>();
-      for (Work work; (work = self.works_.next()).rows.size() > 0;) self.follow(args, work);
+      self.works_.for_each([&](const Work& work) { self.follow(args, work); });
     }
   }
 
@@ -93,28 +105,35 @@ class LatentWgmma {
         tiles_(lds.tiles, lds.tile_barriers),
         handover_(lds.handover, lds.handover_barriers) {}
 
-  HIPKILN_INLINE void produce(const Args& args, const Work& work) {
+  HIPKILN_INLINE static int tile_count(const Args& args, const Work& work) {
+    return Steps<Config>(work.keys).count * (args.v_in_k ? 1 : 2);
+  }
+
+  HIPKILN_INLINE void produce(const MappedArgs& maps, const Work& work) {
     works_.announce(work);
     if (work.keys.size() <= 0) return;
-    Loader loader(args, work);
-    for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
-      tiles_.fill([&](KvTile& tile, Mbarrier& landed) { loader.next_keys(tile, landed); });
-      if (key == work.keys.begin) {  // Their buffer comes free after that of the first keys.
+    Loader loader(maps, work);
+    _Pragma("unroll 1")
+    for (int n = 0; n < tile_count(maps.args, work); ++n) {
+      tiles_.load([&](RawTile& tile, Mbarrier& landed) {
+        maps.args.v_in_k || n % 2 == 0 ? loader.next_keys(tile, landed)
+                                       : loader.next_values(tile, landed);
+      });
+      if (n == 0) {  // Their buffer comes free after that of the first keys.
         queries_.fill([&](QueryTile& tile, Mbarrier& landed) { loader.queries(tile, landed); });
       }
-      if (args.v_in_k) continue;
-      tiles_.fill([&](KvTile& tile, Mbarrier& landed) { loader.next_values(tile, landed); });
     }
   }
 
   HIPKILN_INLINE void lead(const Args& args, const Work& work) {
     const ScoreRule rule(args, work);
-    Softmax<Config> softmax(rule.softmax_scale());
+    QuickSoftmax<Config, ScoreRule> softmax(rule, work);
     Output output = {};
 
     if (work.keys.size() > 0) queries_.acquire();
     for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
       const QueryTile& queries = queries_.current();
+      tiles_.make_uniform();
       const KvTile& keys = tiles_.acquire();
       typename T::Scores scores;
       start_multiplies<kKeySteps>(scores, [&](int s) {
@@ -124,15 +143,11 @@ class LatentWgmma {
       if (!args.v_in_k) tiles_.release();
       if (key + Config::kTileKv >= work.keys.end) queries_.release();
 
-      Step step = {.factors = {1, 1}};
-      rule.apply(scores, key);
-      softmax.follow(scores, [&](int column, float factor) { step.factors[column] = factor; });
-      softmax.exponentiate(scores);
+      Step step;
+      step.weights = softmax.weigh(scores, key, [&](auto found) { step.factors = found.factors; });
       hand_over([&](Handover& to) {
         HIPKILN_UNROLL
-        for (int s = 0; s < kValueSteps; ++s) {
-          to.step.weights[s][twin()] = step.weights[s] = as_wgmma_operand<Element>(scores, s);
-        }
+        for (int s = 0; s < kValueSteps; ++s) to.step.weights[s][twin()] = step.weights.step[s];
         to.step.factors[twin()] = step.factors;
       });
       if (!args.v_in_k) tiles_.acquire();
@@ -146,12 +161,12 @@ class LatentWgmma {
   HIPKILN_INLINE void follow(const Args& args, const Work& work) {
     Output output = {};
     for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
-      if (!args.v_in_k) tiles_.await(), tiles_.release();
+      if (!args.v_in_k) tiles_.skip();
       tiles_.acquire();
       Step step;
       const Handover& from = handover_.acquire();
       HIPKILN_UNROLL
-      for (int s = 0; s < kValueSteps; ++s) step.weights[s] = from.step.weights[s][twin()];
+      for (int s = 0; s < kValueSteps; ++s) step.weights.step[s] = from.step.weights[s][twin()];
       step.factors = from.step.factors[twin()];
       handover_.release();
       accumulate(output, step, T::kWaveDimV);
@@ -166,10 +181,7 @@ class LatentWgmma {
       HIPKILN_UNROLL
       for (int c = 0; c < T::kColumns; ++c) output.scale(c, step.factors[c]);
     }
-    const KvTile& values = tiles_.current();
-    start_multiplies<kValueSteps>(output, [&](int s) {
-      wgmma<Element, true>(output.block, step.weights[s], values.rows(s, first_dim), true);
-    });
+    WgmmaProducts<Config>::start_output(output, step.weights, tiles_.current(), true, first_dim);
     wait_for_multiplies<0>(output);
     tiles_.release();
   }
@@ -181,9 +193,9 @@ class LatentWgmma {
 
   HIPKILN_INLINE static u32 twin() { return thread_index() % kWarpgroupThreads; }
 
-  WorkQueue<Config, Order, Loader> works_;
-  Ring<QueryTile, 1, Loader::kWrites, Proxy::kAsync> queries_;
-  Ring<KvTile, kStages, Loader::kWrites, Proxy::kAsync> tiles_;
+  WorkQueue<Config, Order, Loader::kThreads> works_;
+  Ring<QueryTile, 1, Loader::kQueryWrites, Proxy::kAsync> queries_;
+  KvSupply tiles_;
   Ring<Handover, 1, Proxy::kGeneric, Proxy::kGeneric> handover_;
 };
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "hipkiln/attention/kv.h"
-#include "hipkiln/nvidia/swizzled_rows.h"
+#include "hipkiln/attention/steps.h"
+#include "hipkiln/nvidia/ring.h"
+#include "hipkiln/nvidia/wgmma.h"
 
 namespace hipkiln::attention {
 
@@ -11,16 +13,16 @@ using MappedArgs = hipkiln_attention_mapped_args;
 // One thread drives the tensor copy engine. Its bounds are the whole tensor's, so this is only for
 // calls whose sequences fill their tensors.
 template <class Config>
-class TensorMapLoader {
+class DenseLoader {
  public:
-  using Argument = MappedArgs;
   static constexpr int kThreads = 1;
-  static constexpr Proxy kWrites = Proxy::kAsync;
+  static constexpr Proxy kWrites = Proxy::kAsync, kQueryWrites = Proxy::kAsync;
 
-  HIPKILN_INLINE static const Args& args_of(const Argument& argument) { return argument.args; }
-
-  HIPKILN_INLINE TensorMapLoader(const Argument& maps, const Work& work)
-      : maps_(maps), work_(work), next_key_(work.keys.begin), next_value_(work.keys.begin) {}
+  HIPKILN_INLINE DenseLoader(const MappedArgs& maps, const Work& work)
+      : maps_(maps),
+        work_(work),
+        next_key_(Steps<Config>(work.keys).first),
+        next_value_(next_key_) {}
 
   template <class Tile>
   HIPKILN_INLINE void queries(Tile& tile, Mbarrier& landed) const {
@@ -30,24 +32,26 @@ class TensorMapLoader {
   template <class Tile>
   HIPKILN_INLINE void next_keys(Tile& tile, Mbarrier& landed) {
     copy(tile, landed, maps_.k_map, next_key_, work_.kv_head);
-    next_key_ += Tile::kRows;
+    next_key_ += Steps<Config>::kStride;
   }
 
   template <class Tile>
   HIPKILN_INLINE void next_values(Tile& tile, Mbarrier& landed) {
     copy(tile, landed, maps_.v_map, next_value_, work_.kv_head);
-    next_value_ += Tile::kRows;
+    next_value_ += Steps<Config>::kStride;
   }
 
  private:
   template <class Tile>
   HIPKILN_INLINE void copy(Tile& tile, Mbarrier& landed, const void* map, int token,
                            int head) const {
-    landed.arrive_expecting(sizeof(Tile));
-    HIPKILN_UNROLL
-    for (int p = 0; p < Tile::kPanels; ++p) {
-      copy_box(tile.panel[p], map, landed, p * Tile::kPanelColumns, token, head,
-               work_.sequence.index);
+    if (is_elected()) {
+      landed.arrive_expecting(sizeof(Tile));
+      HIPKILN_UNROLL
+      for (int p = 0; p < Tile::kPanels; ++p) {
+        copy_box(tile.panel[p], map, landed, p * Tile::kPanelColumns, token, head,
+                 work_.sequence.index);
+      }
     }
   }
 
@@ -56,85 +60,161 @@ class TensorMapLoader {
   int next_key_, next_value_;
 };
 
-// The whole warpgroup copies chunks, for any layout that PagedKv knows. The lanes that take a row
-// of K or V together each find one of their rows, and tell the others.
-template <class Config>
-class ChunkLoader {
-  using QueryRows = SwizzledRows<typename Config::Mma::Element, typename Config::Query>;
-  using Rows = SwizzledRows<typename Config::Mma::Element, typename Config::Cache>;
-  static_assert(Config::kTileKv <= kWarpgroupThreads && Config::kTileKv % Rows::kAtOnce == 0);
+// How a warpgroup copies rows chunk by chunk. Eight lanes take a row's panel together.
+struct RowChunks {
+  static constexpr int kLanes = 8, kAtOnce = kWarpgroupThreads / kLanes;
+
+  HIPKILN_INLINE static u32 place() { return thread_index() % kLanes; }
+  HIPKILN_INLINE static u32 row(u32 i) {
+    return i * kAtOnce + thread_index() % kWarpgroupThreads / kLanes;
+  }
+
+  // The thread's chunk in each panel of its i-th row. Zeros pad the row to the tile's width.
+  template <class Tile>
+  HIPKILN_INLINE static void copy(Tile& tile, int i, const u8* source, int length) {
+    u8* const first = tile.chunk(row(0), place()) + i * kAtOnce * Tile::kRowBytes;
+    HIPKILN_UNROLL
+    for (int p = 0; p < Tile::kPanels; ++p) {
+      const int offset = p * Tile::kRowBytes + place() * kChunkBytes;
+      copy_chunk(first + p * sizeof(tile.panel[0]), source + offset,
+                 offset < length * Tile::Element::kBytes);
+    }
+  }
+};
+
+// The tiles of K or of V, in any layout that PagedKv knows.
+//
+// A tile goes by tensor copies where it can, in boxes that each lie on one page. A tile that has
+// keys outside the Work must not, since they may be NaN, and goes by chunks. Either way a thread
+// needs one page, which it looks up a tile ahead.
+template <class Config, int Columns>
+class PagedTiles : PagedKv<Config> {
+  using Tile = SwizzledTile<Config::kTileKv, Columns, typename Config::Cache>;
+  static_assert(Tile::kRows <= kWarpgroupThreads && Tile::kRows % RowChunks::kAtOnce == 0);
+  static_assert(Tile::kRows / HIPKILN_FEWEST_BOX_ROWS * Tile::kPanels <= kWarpgroupThreads);
 
  public:
-  using Argument = Args;
-  static constexpr int kThreads = kWarpgroupThreads;
-  static constexpr Proxy kWrites = Proxy::kGeneric;
-
-  HIPKILN_INLINE static const Args& args_of(const Argument& argument) { return argument; }
-
-  HIPKILN_INLINE ChunkLoader(const Args& args, const Work& work)
-      : args_(args),
+  HIPKILN_INLINE PagedTiles(const Args& args, const Work& work, const hipkiln_rows& rows,
+                            int head_dim, const void* map)
+      : PagedKv<Config>(args, work, rows, head_dim),
         work_(work),
-        keys_({args, work, args.k, args.head_dim}, work.keys.begin),
-        values_({args, work, args.v, args.head_dim_v}, work.keys.begin) {}
+        map_(map),
+        key_(Steps<Config>(work.keys).first) {
+    has_boxes_ = args.box_rows && (!this->has_pages() || u32(key_) % args.box_rows == 0);
+    is_read_once_ = work.rows.size() == i64(work.sequence.queries.size()) * args.group;
+    look_up_page();
+  }
 
+  HIPKILN_INLINE void next(Tile& tile, Mbarrier& landed) {
+    if (goes_by_boxes()) {
+      copy_boxes(tile, landed);
+    } else {
+      copy_chunks(tile, landed);
+    }
+    key_ += Steps<Config>::kStride;
+    if (Config::kWalksBack) key_ = most(key_, work_.keys.begin);
+    look_up_page();
+  }
+
+ private:
+  HIPKILN_INLINE bool goes_by_boxes() const {
+    if constexpr (kIsInvariant<Config>) {
+      if (key_ < this->first_key_) return false;
+    }
+    return has_boxes_ && key_ + Tile::kRows - 1 <= this->last_key_;
+  }
+
+  HIPKILN_INLINE void look_up_page() {
+    page_ = this->locate(key_, goes_by_boxes() ? box_row() : RowChunks::row(RowChunks::place()));
+  }
+
+  // A wave starts its copies one at a time, so the boxes go to the four waves in turn.
+  HIPKILN_INLINE static u32 box() { return lane_index() * 4 + wave_index() % 4; }
+  HIPKILN_INLINE static u32 box_panel() { return box() % Tile::kPanels; }
+  HIPKILN_INLINE int box_row() const { return box() / Tile::kPanels * this->args_.box_rows; }
+
+  HIPKILN_INLINE int box_token() const {
+    const u32 key = key_ + box_row();
+    return work_.sequence.keys.begin + key - this->page_number(key) * this->args_.page_size;
+  }
+
+  HIPKILN_INLINE int box_page() const {
+    return this->has_pages() || !this->rows_.batch_stride ? page_ : work_.sequence.index;
+  }
+
+  HIPKILN_INLINE void copy_boxes(Tile& tile, Mbarrier& landed) const {
+    const bool has_box = box_row() < Tile::kRows;
+    landed.arrive_expecting(has_box ? this->args_.box_rows * Tile::kRowBytes : 0);
+    if (has_box) {
+      copy_box(tile.panel[box_panel()] + box_row() * Tile::kRowBytes, map_, landed,
+               box_panel() * Tile::kPanelColumns, box_token(), work_.kv_head, box_page(),
+               cache_policy(is_read_once_));
+    }
+    __syncwarp();
+  }
+
+  // The lanes that take a row together each find one of their rows, and tell the others.
+  HIPKILN_INLINE void copy_chunks(Tile& tile, Mbarrier& landed) const {
+    const u8* const own = this->row(key_, RowChunks::row(RowChunks::place()), page_);
+    HIPKILN_UNROLL
+    for (int i = 0; i < Tile::kRows / RowChunks::kAtOnce; ++i) {
+      const u8* const row = (const u8*)__shfl_sync(kAllLanes, u64(own), i, RowChunks::kLanes);
+      RowChunks::copy(tile, i, row, this->row_bytes_ / Tile::Element::kBytes);
+    }
+    landed.arrive_after_copies();
+  }
+
+  const Work& work_;
+  const void* map_;
+  int key_, page_;
+  bool has_boxes_, is_read_once_;
+};
+
+// The whole warpgroup loads, for any call. A tile of V may be wider than V.
+template <class Config, int ValueColumns = Config::kHeadDimV>
+class PagedLoader {
+ public:
+  static constexpr int kThreads = kWarpgroupThreads;
+  static constexpr Proxy kWrites = Proxy::kEither, kQueryWrites = Proxy::kGeneric;
+
+  HIPKILN_INLINE PagedLoader(const MappedArgs& maps, const Work& work)
+      : args_(maps.args),
+        work_(work),
+        keys_(args_, work, args_.k, args_.head_dim, maps.k_map),
+        values_(args_, work, args_.v, args_.head_dim_v, maps.v_map) {}
+
+  // Rows past the end are zeros, whose products take less power.
   template <class Tile>
   HIPKILN_INLINE void queries(Tile& tile, Mbarrier& landed) const {
     _Pragma("unroll 1")  // The producer has few registers.
-    for (int i = 0; i < Tile::kRows / QueryRows::kAtOnce; ++i) {
-      const Query query = work_.query(QueryRows::row(i));
-      const int token = work_.sequence.queries.begin + query.position;
-      const u8* const source = row_of(args_.q, work_.sequence.index, token, query.head);
-      QueryRows::copy(tile, i, source, args_.head_dim);
+    for (int i = 0; i < Tile::kRows / RowChunks::kAtOnce; ++i) {
+      const u8* source = args_.q.data;
+      const bool exists = RowChunks::row(i) < work_.rows.size();
+      if (exists) {
+        const Query query = work_.query(RowChunks::row(i));
+        const int token = work_.sequence.queries.begin + query.position;
+        source = row_of(args_.q, work_.sequence.index, token, query.head);
+      }
+      RowChunks::copy(tile, i, source, exists ? args_.head_dim : 0);
     }
-    QueryRows::finish(tile, landed);
+    landed.arrive_after_copies();
   }
 
   template <class Tile>
   HIPKILN_INLINE void next_keys(Tile& tile, Mbarrier& landed) {
-    copy_rows(tile, landed, args_.head_dim, keys_.next());
+    keys_.next(tile, landed);
   }
 
   template <class Tile>
   HIPKILN_INLINE void next_values(Tile& tile, Mbarrier& landed) {
-    copy_rows(tile, landed, args_.head_dim_v, values_.next());
+    values_.next(tile, landed);
   }
 
  private:
-  // The row that this thread finds, in one tile after another. Its page is looked up a tile ahead.
-  class OwnRows {
-   public:
-    HIPKILN_INLINE OwnRows(PagedKv<Config> source, int first_key)
-        : source_(source), key_(first_key + Rows::row(Rows::place())), page_(source.locate(key_)) {}
-
-    HIPKILN_INLINE const u8* next() {
-      const u8* const own = source_.row(key_, 0, page_);
-      key_ += Config::kTileKv;
-      page_ = source_.locate(key_);
-      return own;
-    }
-
-   private:
-    PagedKv<Config> source_;
-    int key_, page_;
-  };
-
-  template <class Tile>
-  HIPKILN_INLINE static void copy_rows(Tile& tile, Mbarrier& landed, int head_dim, const u8* own) {
-    constexpr int kRows = Tile::kRows / Rows::kAtOnce;
-    HIPKILN_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      Rows::copy(tile, i, (const u8*)__shfl_sync(kAllLanes, u64(own), i, Rows::kLanes), head_dim);
-    }
-    // In a short tile, the lanes that are left over have found the rows of the next.
-    if constexpr (Config::kPrefetchesRows) {
-      if (Rows::place() / kRows == 1) prefetch_chunks(own, head_dim * Config::Cache::kBytes);
-    }
-    Rows::finish(tile, landed);
-  }
-
   const Args& args_;
   const Work& work_;
-  OwnRows keys_, values_;
+  PagedTiles<Config, Config::kHeadDim> keys_;
+  PagedTiles<Config, ValueColumns> values_;
 };
 
 }  // namespace hipkiln::attention

@@ -78,13 +78,12 @@ HIPKILN_INLINE Work split_of(const Args& args, Work work, u32 split) {
 }
 
 // Prefill that can also fill a device with only a few tiles.
-template <class Config>
-struct SplitQueryTiles : QueryTiles<Config> {
+template <class Config, class Order>
+struct SplitTiles : Order {
   static constexpr bool kSplitsKeys = true;
 
   HIPKILN_INLINE static Work work(const Args& args, u32 index) {
-    const Work work =
-        QueryTiles<Config>::work(args, args.splits == 1 ? index : index / args.splits);
+    const Work work = Order::work(args, args.splits == 1 ? index : index / args.splits);
     return args.splits == 1 ? work : split_of<Config>(args, work, index % args.splits);
   }
 };

@@ -2,49 +2,10 @@
 // `softmax_scale()`, for the softmax to apply, where it costs nothing.
 #pragma once
 
-#include "hipkiln/attention/tiles.h"
+#include "hipkiln/attention/mask.h"
+#include "hipkiln/attention/tanh.h"
 
 namespace hipkiln::attention {
-
-// Causal masks, windows and the end of the keys are all one thing: each query sees a span of keys.
-template <class Config>
-class Mask {
-  using T = Tiles<Config>;
-
- public:
-  HIPKILN_INLINE Mask(const Args& args, const Work& work) {
-    const auto visible = [&](int row) {
-      return work.sequence.visible_keys(args, work.query(row).position);
-    };
-    seen_by_all_ = {visible(T::first_row() + T::kWaveRows - 1).begin, visible(T::first_row()).end};
-    HIPKILN_UNROLL
-    for (int column = 0; column < T::kColumns; ++column) {
-      const Span keys = visible(T::row(column));
-      first_[column] = keys.begin - T::Mma::row(0, T::Mma::fresh_group());
-      count_[column] = most(keys.size(), 0);
-    }
-  }
-
-  // Whether an edge crosses the wave's part of this tile.
-  HIPKILN_INLINE bool crosses(int first_key) const {
-    return first_key < seen_by_all_.begin || first_key + Config::kTileKv > seen_by_all_.end;
-  }
-
-  HIPKILN_INLINE void apply(typename T::Scores& scores, int first_key) const {
-    HIPKILN_UNROLL
-    for (int column = 0; column < T::kColumns; ++column) {
-      const int base = opaque(first_key - first_[column]);
-      scores.transform(column, [&](float score, int j) {
-        return u32(base + T::Mma::row(j, 0)) < count_[column] ? score : -kInfinity;
-      });
-    }
-  }
-
- private:
-  Span seen_by_all_;
-  int first_[T::kColumns];
-  u32 count_[T::kColumns];
-};
 
 template <class Config>
 HIPKILN_INLINE float dot_product_scale(const Args& args, const Work& work) {
@@ -54,11 +15,13 @@ HIPKILN_INLINE float dot_product_scale(const Args& args, const Work& work) {
 }
 
 // Scale and mask. Tiles that no edge crosses are not touched.
-template <class Config>
+template <class Config, class AnyMask = Mask<Config>>
 class PlainScores {
   using Scores = typename Tiles<Config>::Scores;
 
  public:
+  struct Lds {};
+
   HIPKILN_INLINE PlainScores(const Args& args, const Work& work)
       : mask_(args, work), scale_(dot_product_scale<Config>(args, work)) {}
 
@@ -80,27 +43,13 @@ class PlainScores {
   // Compared as integers, it needs no vector register.
   HIPKILN_INLINE bool deferred() const { return bit_cast<int>(scale_) > bit_cast<int>(0x1p-100f); }
 
-  Mask<Config> mask_;
+  AnyMask mask_;
   float scale_;
 };
 
-// A minimax polynomial, good to 2^-20 of the result for x up to kNearZero in size.
-inline constexpr float kNearZero = 0.5f;
-HIPKILN_INLINE float tanh_near_zero(float x) {
-  const float square = x * x;
-  float factor = multiply_add(square, -0.044750262f, 0.13205349f);
-  factor = multiply_add(square, factor, -0.33328158f);
-  return x * multiply_add(square, factor, 1);
-}
-
-// Near 0 the closed form cancels, and a large cap would multiply that error.
-HIPKILN_INLINE float fast_tanh(float x) {
-  const float closed = multiply_add(fast_reciprocal(fast_exp2(2 * kLog2E * x) + 1), -2, 1);
-  return magnitude(x) <= kNearZero ? tanh_near_zero(x) : closed;
-}
-
 // In place of BiasChunks: every element of the bias is loaded by itself.
 struct NoBiasChunks {
+  struct Lds {};
   HIPKILN_INLINE NoBiasChunks(const Args&, const Work&) {}
 };
 
@@ -111,6 +60,8 @@ class GeneralScores {
   using Scores = typename T::Scores;
 
  public:
+  using Lds = typename Chunks::Lds;
+
   HIPKILN_INLINE GeneralScores(const Args& args, const Work& work)
       : args_(args),
         work_(work),
@@ -137,25 +88,6 @@ class GeneralScores {
     if constexpr (!kSame<Chunks, NoBiasChunks>) {
       if (chunks_.has(first_key)) return apply_with_chunks(scores, first_key);
     }
-    apply(scores, first_key, [&](const Args& args, int column, int lane_key) HIPKILN_INLINE_LAMBDA {
-      if (ReadsBias && args.bias.data) add_bias(scores, column, lane_key);
-    });
-  }
-
- private:
-  HIPKILN_INLINE void apply_with_chunks(Scores& scores, int first_key) const {
-    const auto tile = chunks_.load(first_key);
-    apply(scores, first_key, [&](const Args& args, int column, int) HIPKILN_INLINE_LAMBDA {
-      if (args.bias_kind == HIPKILN_KIND_FP16) {
-        Chunks::template add<Fp16>(scores, column, tile);
-      } else {
-        Chunks::template add<Bf16>(scores, column, tile);
-      }
-    });
-  }
-
-  template <class AddBias>
-  HIPKILN_INLINE void apply(Scores& scores, int first_key, AddBias add_any_bias) const {
     // A fast pipeline cannot wait for scalar loads in every step, and keeps its few in registers.
     const Args& args = ReadsBias ? reread(args_) : args_;
     const int lane_key = opaque(first_key + T::Mma::row(0, T::Mma::group()));
@@ -166,8 +98,50 @@ class GeneralScores {
         take_tanh(scores, column);
         if (ReadsBias) scores.scale(column, args.softcap);
       }
-      add_any_bias(args, column, lane_key);
+      if (ReadsBias && args.bias.data) add_bias(scores, column, lane_key);
       if (args.alibi_slopes.data) add_alibi(scores, column, lane_key);
+    }
+    if (mask_.crosses(first_key)) mask_.apply(scores, first_key);
+  }
+
+  // The rest is for quick_softmax.h, which has short cuts for a tile that needs only one thing.
+
+  // If that is the softcap, what multiplies a dot product before the tanh; or else 0.
+  HIPKILN_INLINE float lone_cap_factor(int first_key) const {
+    const auto is_moderate = [](float x) { return 0x1p-14f < x && x < 0x1p14f; };
+    const bool is_alone = !args_.alibi_slopes.data && !mask_.crosses(first_key);
+    return is_alone && is_moderate(args_.softcap) && is_moderate(scale_) ? scale_ : 0;
+  }
+
+  HIPKILN_INLINE bool has_lone_alibi(int first_key) const {
+    const bool is_alone = args_.softcap == 0 && scale_ == 1 && !mask_.crosses(first_key);
+    return args_.alibi_slopes.data && is_alone;
+  }
+
+  struct Alibi {
+    float slope;
+    int diagonal;
+  };
+
+  HIPKILN_INLINE Alibi alibi(int column) const { return alibis_[column]; }
+
+ private:
+  // The last factor before the bias shares its instruction.
+  HIPKILN_INLINE void apply_with_chunks(Scores& scores, int first_key) const {
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns && args_.softcap != 0; ++column) {
+      scores.scale(column, opaque(scale_));
+      take_tanh(scores, column);
+    }
+    const float factor = args_.softcap != 0 ? args_.softcap : scale_;
+    if (args_.bias_kind == HIPKILN_KIND_FP16) {
+      chunks_.template add<Fp16>(scores, first_key, factor);
+    } else {
+      chunks_.template add<Bf16>(scores, first_key, factor);
+    }
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns && args_.alibi_slopes.data; ++column) {
+      add_alibi(scores, column, opaque(first_key + T::Mma::row(0, T::Mma::group())));
     }
     if (mask_.crosses(first_key)) mask_.apply(scores, first_key);
   }
@@ -202,11 +176,6 @@ class GeneralScores {
     }
   }
 
-  struct Alibi {
-    float slope;
-    int diagonal;
-  };
-
   HIPKILN_INLINE Alibi alibi_of(const Args& args, int column) const {
     const Query query = work_.query(opaque(T::row(column)));
     const float slope = lookup_or(0, args.alibi_slopes, work_.sequence.index, query.head);
@@ -225,7 +194,7 @@ class GeneralScores {
   const Args& args_;
   const Work& work_;
   [[no_unique_address]] Chunks chunks_;
-  Mask<Config> mask_;
+  Either<kSame<Chunks, NoBiasChunks>, Mask<Config>, RemadeMask<Config>> mask_;
   float scale_, unit_ = 1;
   Alibi alibis_[T::kColumns];  // Kept from tile to tile, where no bias needs the registers.
 };

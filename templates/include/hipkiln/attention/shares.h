@@ -23,6 +23,11 @@ template <class Config>
 struct Strip {
   u32 index, tiles, steps;
   bool is_last;
+  u32 pace = kEvenPace;  // How many of its steps take as long as kEvenPace usual ones.
+
+  // In some pipelines, a tile that is at most half full is quicker.
+  static constexpr bool kHasPaces = requires { Config::kHalfTilePace; };
+  static constexpr u32 kEvenPace = 16;
 
   // Past the sequence's last strip, it has no tiles. The steps only guide the cuts, and so are
   // those of about its last query, which takes no division to find.
@@ -32,12 +37,24 @@ struct Strip {
         ceil_div<u32>(queries * args.group, Config::kTileQ) - index * HIPKILN_STRIP_TILES;
     const int position = least((index + 1) * args.strip_queries, queries) - 1;
     const u32 keys = most(sequence.visible_keys(args, position).size(), 1);
-    return {index, u32(most(least<int>(tiles_left, HIPKILN_STRIP_TILES), 0)),
-            ceil_div<u32>(keys, Config::kTileKv), tiles_left <= HIPKILN_STRIP_TILES};
+    Strip strip = {index, u32(most(least<int>(tiles_left, HIPKILN_STRIP_TILES), 0)),
+                   ceil_div<u32>(keys, Config::kTileKv), tiles_left <= HIPKILN_STRIP_TILES};
+    if constexpr (kHasPaces) {
+      if (queries * args.group <= Config::kTileQ / 2) strip.pace = Config::kHalfTilePace;
+    }
+    return strip;
+  }
+
+  // From a place on the line to a key, and how much of the line the keys take.
+  HIPKILN_INLINE int keys_before(u32 place) const {
+    return (kHasPaces ? place * pace / kEvenPace : place) * Config::kTileKv;
+  }
+  HIPKILN_INLINE u32 extent() const {
+    return kHasPaces ? ceil_div(steps * kEvenPace, pace) : steps;
   }
 
   // A tile's overhead follows its keys on the line.
-  HIPKILN_INLINE u32 band_length() const { return steps + HIPKILN_OVERHEAD_STEPS; }
+  HIPKILN_INLINE u32 band_length() const { return extent() + HIPKILN_OVERHEAD_STEPS; }
   HIPKILN_INLINE u32 length(const Args& args) const {
     return tiles * args.kv_heads / args.team_size * band_length();
   }
@@ -78,6 +95,7 @@ class Share {
     const u32 line = uniform(sum_over_lanes(lengths).total);
     Share share;
     share.length_ = most<u32>(ceil_div<u32>(line, args.teams), args.shortest_share);
+    share.length_ = in_whole_bands(reread(args), share.length_, line);
     share.offset_ = least(Seat(args, workgroup_index()).team * share.length_, line);
     share.left_ = least(share.length_, line - share.offset_);
     leave(args, Cut{});
@@ -101,17 +119,17 @@ class Share {
     offset_ += end - first;
     left_ -= end - first;
     if (strip.is_last && offset_ == strip.length(args)) ++sequence_, strip_ = kUnknown, offset_ = 0;
-    if (first >= strip.steps) return {};
+    if (first >= strip.extent()) return {};
 
     const Seat seat(args, workgroup_index());
     Work work = strip.tile(args, sequence, band, seat.member);
-    if (first == 0 && end >= strip.steps) return work;
+    if (first == 0 && end >= strip.extent()) return work;
 
     const u32 before = ceil_div(first, length_);
-    const u32 after = ceil_div(strip.steps - least(end, strip.steps), length_);
+    const u32 after = ceil_div(strip.extent() - least(end, strip.extent()), length_);
     const int first_key = work.keys.begin;
-    work.keys.begin = first_key + first * Config::kTileKv;
-    if (after) work.keys.end = least<int>(work.keys.end, first_key + end * Config::kTileKv);
+    work.keys.begin = first_key + strip.keys_before(first);
+    if (after) work.keys.end = least<int>(work.keys.end, first_key + strip.keys_before(end));
     work.split = seat.first_slot(args, before) + before;
     if (before) {
       leave(args, {sequence.index, work.heads.begin, work.rows.begin, u16(before),
@@ -122,6 +140,13 @@ class Share {
 
  private:
   static constexpr int kUnknown = -1;
+
+  // Where all tiles are as long as the first, a slightly longer share needs no cut at all.
+  HIPKILN_INLINE static u32 in_whole_bands(const Args& args, u32 length, u32 line) {
+    const u32 band = Strip<Config>::at(args, Sequence::at(args, 0), 0).band_length();
+    const u32 whole = ceil_div(length, band) * band;
+    return line % band == 0 && whole - length <= length / 25 ? whole : length;
+  }
 
   // Give it `reread(args)`. Clang takes a field that is loaded under a lane's own branch to differ
   // from lane to lane, and would then keep the whole Work in vector registers.

@@ -45,12 +45,12 @@ class Softmax {
   using Scores = typename T::Scores;
   static constexpr bool kFp8 = T::Element::kBytes == 1;
 
-  // A weight is at most 2^(kSlack + kGain). FP8 has no range to spare: its weights follow the
-  // maximum strictly, and are moved up to the top of what both encodings hold. Where the matrix
-  // unit takes fp16 denormals for zeros, weights are moved up until only those are denormal that
-  // would have rounded to zero.
+  // A weight is at most 2^(kSlack + kGain). FP8 has little range to spare: its weights are moved
+  // up to the last power of two that both encodings hold, and the slack is what lies above that.
+  // Where the matrix unit takes fp16 denormals for zeros, weights are moved up until only those
+  // are denormal that would have rounded to zero.
   static constexpr bool kLifted = kSame<typename T::Element, Fp16> && arch::kMatrixFlushesDenormals;
-  static constexpr float kSlack = kFp8 ? 0 : kLifted ? 4 : 8;
+  static constexpr float kSlack = kFp8 ? (arch::kFp8IsFnuz ? 0.875f : 1.75f) : kLifted ? 4 : 8;
   static constexpr int kGain = kFp8 ? 7 : kLifted ? 11 : 0;
 
   // `score * scale - reference * scale`, fused, is off by the rounding of the second product. Past
@@ -91,11 +91,20 @@ class Softmax {
 
   // The second half, which has no branch.
   HIPKILN_INLINE void exponentiate(Scores& scores) {
+    exponentiate(scores, [&](float score, int, int, float offset) {
+      return multiply_add(score, scale_log2_, offset);
+    });
+  }
+
+  // The same for unfinished scores. `exponent(score, column, j, offset)` finishes one, multiplies
+  // it by `scale_log2()`, and adds the offset.
+  template <class Exponent>
+  HIPKILN_INLINE void exponentiate(Scores& scores, Exponent exponent) {
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       Row& row = rows_[column];
-      scores.transform(column, [&](float score, int) {
-        return fast_exp2(multiply_add(score, scale_log2_, row.offset));
+      scores.transform(column, [&](float score, int j) {
+        return fast_exp2(exponent(score, column, j, row.offset));
       });
       row.sum += scores.reduce(column, [](float a, float b) { return a + b; });
     }
@@ -120,6 +129,11 @@ class Softmax {
     }
   }
 
+  // For a pipeline that takes that sum itself.
+  HIPKILN_INLINE void count_rounded(int column, float sum) {
+    rounded_sums_.block[0][column][0] += sum;
+  }
+
   struct Result {
     Total total;
     float output_factor;  // Makes the output the sum of exp(score - total.maximum) * value.
@@ -134,6 +148,10 @@ class Softmax {
     }
     return {total, 1.0f / (1 << kGain)};
   }
+
+ protected:
+  HIPKILN_INLINE float scale_log2() const { return scale_log2_; }
+  HIPKILN_INLINE float limit(int column) const { return rows_[column].limit; }
 
  private:
   struct Row {

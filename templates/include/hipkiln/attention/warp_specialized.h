@@ -8,70 +8,86 @@
 //   matrix unit:  | 0: S(t) O(t-1) | 1: S(t) O(t-1) | 0: S(t+1) O(t) |
 //   consumer 0:           | softmax(t)        |            | softmax(t+1)
 //   consumer 1:    softmax(t-1) |      | softmax(t)        |
+//
+// At large head dims in FP8, a tile's output needs the registers of its scores. A consumer then
+// does one thing at a time, and takes no turns.
+//
+// An FP8 cache is widened by one more warpgroup. With FP8 queries, the one that loads transposes V.
 #pragma once
 
 #include "hipkiln/attention/bias_chunks.h"
 #include "hipkiln/attention/loaders.h"
-#include "hipkiln/attention/order.h"
 #include "hipkiln/attention/output.h"
-#include "hipkiln/attention/scores.h"
+#include "hipkiln/attention/quick_softmax.h"
+#include "hipkiln/attention/wgmma_products.h"
 #include "hipkiln/attention/work_queue.h"
+#include "hipkiln/attention/xcd_order.h"
+#include "hipkiln/nvidia/supply.h"
 
 namespace hipkiln::attention {
 
 template <class Config, class Order, class Loader, class ScoreRule>
-class WarpSpecialized {
-  using T = Tiles<Config>;
-  using Element = typename T::Element;
-  using Scores = typename T::Scores;
-  using Output = typename T::Output;
-  using QueryTile = SwizzledTile<Config::kTileQ, Config::kHeadDim>;
-  using KeyTile = SwizzledTile<Config::kTileKv, Config::kHeadDim>;
-  using ValueTile = SwizzledTile<Config::kTileKv, Config::kHeadDimV>;
-  static constexpr int kConsumers = Config::kTileQ / kWarpgroupRows, kStages = Config::kStages;
+class WarpSpecialized : WgmmaProducts<Config> {
+  using P = WgmmaProducts<Config>;
+  using typename P::KeyTile, typename P::QueryTile, typename P::ValueTile;
+  using typename P::Output, typename P::Queries, typename P::Scores;
+  using OwnSteps = Steps<Config>;
+  using OwnSoftmax = QuickSoftmax<Config, ScoreRule>;
+
+  using RawKeys = SwizzledTile<Config::kTileKv, Config::kHeadDim, typename Config::Cache>;
+  using RawValues = SwizzledTile<Config::kTileKv, Config::kHeadDimV, typename Config::Cache>;
+  using Keys = Supply<KeyTile, Config::kStages, Loader, RawKeys, P::kFp8 ? 0 : Config::kRawStages>;
+  using Values = Supply<ValueTile, Config::kStages, Loader, RawValues, Config::kRawStages>;
+
+  static constexpr int kConsumers = Config::kTileQ / kWarpgroupRows;
+  static constexpr bool kWidens = Config::kWarpgroups > kConsumers + 1;
+  static constexpr int kLoadingThreads = P::kFp8 ? kWarpgroupThreads : Loader::kThreads;
+  using OwnTurns = Turns<Config::kOverlaps ? kConsumers : 1>;
   // With fewer consumers, passing over hidden tiles costs registers and saves no time.
   static constexpr bool kPassesOverTiles = kConsumers > 2;
-  static constexpr int kKeySteps = Config::kHeadDim / kWgmmaDepth;
-  static constexpr int kValueSteps = Config::kTileKv / kWgmmaDepth;
   static constexpr Proxy kQueryReads = Config::kQueriesInLds ? Proxy::kAsync : Proxy::kGeneric;
 
-  struct Lds {
+  struct Lds : ScoreRule::Lds {
     QueryTile queries[1];
-    KeyTile keys[kStages];
-    ValueTile values[kStages];
+    typename Keys::Tiles keys;
+    typename Values::Tiles values;
     Work works[2];
     RingBarriers<2> work_barriers;
     RingBarriers<1> query_barriers;
-    RingBarriers<kStages> key_barriers, value_barriers;
+    typename Keys::Barriers key_barriers;
+    typename Values::Barriers value_barriers;
   };
   static_assert(sizeof(Lds) == Config::kLdsBytes);
 
  public:
-  HIPKILN_INLINE static void run(const typename Loader::Argument& argument) {
-    const Args& args = Loader::args_of(argument);
+  HIPKILN_INLINE static void run(const MappedArgs& maps) {
     Lds& lds = allocate_lds<Lds>();
     if (thread_index() == 0) {
-      lds.work_barriers.init(1, Config::kWaves);
+      lds.work_barriers.init(1, Config::kWaves + kWidens * kWarpgroupWaves);
       lds.query_barriers.init(Loader::kThreads, Config::kWaves);
-      lds.key_barriers.init(Loader::kThreads, Config::kWaves);
-      lds.value_barriers.init(Loader::kThreads, Config::kWaves);
+      lds.key_barriers.init(Config::kWaves);
+      lds.value_barriers.init(Config::kWaves);
       async_proxy_fence();
     }
     __syncthreads();
 
     WarpSpecialized self(lds);
     if (self.warpgroup_ == kConsumers) {
-      if constexpr (kConsumers > 1) keep_registers<Config::kProducerRegisters>();
-      if (thread_index() % kWarpgroupThreads >= Loader::kThreads) return;
-      for_each_work<Order>(args, [&](const Work& work) { self.produce(argument, work); });
+      if constexpr (Config::kWarpgroups > 2) keep_registers<Config::kProducerRegisters>();
+      if (thread_index() % kWarpgroupThreads >= most(kLoadingThreads, arch::kWaveSize)) return;
+      if constexpr (P::kFp8) {
+        for (ValueTile& tile : lds.values.ready) tile.write_ones();
+      }
+      for_each_work<Order>(maps.args, [&](const Work& work) { self.produce(maps, work); });
       self.works_.announce(Work{});
       wait_for_chunks();
+    } else if (kWidens && self.warpgroup_ > kConsumers) {
+      keep_registers<Config::kProducerRegisters>();
+      self.works_.for_each([&](const Work& work) { self.widen(work); });
     } else {
-      if constexpr (kConsumers > 1) take_registers<Config::kConsumerRegisters>();
-      const Turns<kConsumers> turns(self.warpgroup_);
-      for (Work work = self.works_.next(); work.rows.size() > 0; work = self.works_.next()) {
-        self.consume(args, work, turns);
-      }
+      if constexpr (Config::kWarpgroups > 2) take_registers<Config::kConsumerRegisters>();
+      const OwnTurns turns(self.warpgroup_);
+      self.works_.for_each([&](const Work& work) { self.consume(maps.args, work, turns); });
     }
   }
 
@@ -82,83 +98,112 @@ class WarpSpecialized {
         keys_(lds.keys, lds.key_barriers),
         values_(lds.values, lds.value_barriers) {}
 
-  HIPKILN_INLINE void produce(const typename Loader::Argument& argument, const Work& work) {
+  HIPKILN_INLINE void produce(const MappedArgs& maps, const Work& work) {
     works_.announce(work);
     if (work.keys.size() <= 0) return;
-    Loader loader(argument, work);
-    const auto fill_queries = [&] {
-      queries_.fill([&](auto& tile, Mbarrier& landed) { loader.queries(tile, landed); });
-    };
-    const auto fill_keys = [&] {
-      keys_.fill([&](auto& tile, Mbarrier& landed) { loader.next_keys(tile, landed); });
-    };
-    const auto fill_values = [&] {
-      values_.fill([&](auto& tile, Mbarrier& landed) { loader.next_values(tile, landed); });
-    };
+    Loader loader(maps, work);
+    const auto queries = [&](auto& tile, Mbarrier& landed) { loader.queries(tile, landed); };
+    const auto keys = [&](auto& tile, Mbarrier& landed) { loader.next_keys(tile, landed); };
+    const auto values = [&](auto& tile, Mbarrier& landed) { loader.next_values(tile, landed); };
+    const int steps = OwnSteps(work.keys).count;
 
-    // Tiles load in the order in which their buffers come free: V a tile behind K, and queries
-    // that stay in LDS after the first K.
-    if (!Config::kQueriesInLds) fill_queries();
-    fill_keys();
-    if (Config::kQueriesInLds) fill_queries();
-    for (int key = work.keys.begin + Config::kTileKv; key < work.keys.end; key += Config::kTileKv) {
-      fill_keys();
-      fill_values();
+    // Tiles load in the order in which their buffers come free: V a tile behind K, unless it has
+    // yet to be transposed, and queries that stay in LDS after the first K.
+    if (!Config::kQueriesInLds) load_into<Loader>(queries_, queries);
+    _Pragma("unroll 1")
+    for (int step = 0; step <= steps; ++step) {
+      if (step < steps) keys_.load(keys);
+      if (P::kFp8 ? step < steps : step > 0) values_.load(values);
+      if (P::kFp8 && step > 0) values_.convert();
+      if (step == 0 && Config::kQueriesInLds) load_into<Loader>(queries_, queries);
     }
-    fill_values();
   }
 
-  HIPKILN_INLINE void consume(const Args& args, const Work& work, const Turns<kConsumers>& turns) {
+  HIPKILN_INLINE void widen(const Work& work) {
+    const int steps = OwnSteps(work.keys).count;
+    _Pragma("unroll 1")
+    for (int step = 0; step <= steps; ++step) {
+      if (step < steps) keys_.convert();
+      if (step > 0) values_.convert();
+    }
+  }
+
+  HIPKILN_INLINE void consume(const Args& args, const Work& work, const OwnTurns& turns) {
     const ScoreRule rule(args, work);
-    Softmax<Config> softmax(rule.softmax_scale());
-    Output output = {};
+    OwnSoftmax softmax(rule, work);
+    Output output;
 
-    if (work.keys.size() > 0) {
-      const Span own = kPassesOverTiles ? own_keys(args, work) : work.keys;
-      const auto queries = acquire_queries();
-      if (kPassesOverTiles) pass_over({work.keys.begin, own.begin}, turns);
-      Scores first;
-      start_scores(first, queries, keys_.acquire());
-      wait_for_multiplies<0>(first);
-      keys_.release();
-      rule.apply(first, own.begin);
-      softmax.follow(first, [](int, float) {});
-      softmax.exponentiate(first);
-      Weights weights = round(first);
-
-      int key = own.begin + Config::kTileKv;
-      for (; key < own.end; key += Config::kTileKv) {
-        const KeyTile& keys = keys_.acquire();
-        Scores scores;
-        turns.await();
-        start_scores(scores, queries, keys);
-        start_output(output, weights, values_.acquire());
-        turns.pass();
-
-        wait_for_multiplies<1>(scores);
-        keys_.release();
-        rule.apply(scores, key);
-        float factors[T::kColumns];
-        bool rescale = false;
-        softmax.follow(scores,
-                       [&](int column, float factor) { factors[column] = factor, rescale = true; });
-
-        wait_for_multiplies<0>(output);
-        values_.release();
-        if (__builtin_expect(rescale, false)) {
-          HIPKILN_UNROLL
-          for (int c = 0; c < T::kColumns; ++c) output.scale(c, factors[c]);
-        }
-        softmax.exponentiate(scores);  // Before the wait, this cost up to 5% on an H100.
-        weights = round(scores);
-      }
-      if (Config::kQueriesInLds) queries_.release();
-      start_output(output, weights, values_.acquire());
-      wait_for_multiplies<0>(output);
-      values_.release();
-      if (kPassesOverTiles) pass_over({key, work.keys.end}, turns);
+    const OwnSteps all(work.keys);
+    if (all.count == 0 || (Order::kSharesKeys && work.rows.size() <= warpgroup_ * kWarpgroupRows)) {
+      if (all.count > 0) sit_out(all.count, turns);
+      output = {};
+    } else {
+      const OwnSteps own = kPassesOverTiles ? OwnSteps(own_keys(args, work)) : all;
+      const Queries queries = P::own_queries(queries_.acquire(), warpgroup_);
+      if (!Config::kQueriesInLds) queries_.release();
+      pass_over((own.first - all.first) / all.kStride, turns);
+      walk(own, queries, softmax, output, turns);
+      pass_over((all.end() - own.end()) / all.kStride, turns);
     }
     store_results<Config, ValueTile, Order>(args, work, softmax, output);
+  }
+
+  HIPKILN_INLINE void walk(OwnSteps steps, const Queries& queries, OwnSoftmax& softmax,
+                           Output& output, const OwnTurns& turns) requires Config::kOverlaps {
+    if constexpr (P::kFp8) output = {};
+    Scores first = scores_alone(queries);
+    auto weights = softmax.template weigh<true>(first, steps.first, [](auto) {});
+
+    bool has_output = false;
+    for (int key = steps.first + steps.kStride; key != steps.end(); key += steps.kStride) {
+      if (Config::kWalksBack) keys_.make_uniform(), values_.make_uniform();
+      const KeyTile& keys = keys_.acquire();
+      Scores scores;
+      turns.await();
+      P::start_scores(scores, queries, keys);
+      typename P::RunningOutput running(output, weights, values_.acquire(), has_output);
+      turns.pass();
+      has_output = true;
+
+      wait_for_multiplies<1>(scores);
+      keys_.release();
+      const auto release_values = values_.release_later();
+      // With the exponentials before this wait, a call took up to 5% longer on an H100.
+      weights = softmax.weigh(scores, key, [&](auto rescaling) HIPKILN_INLINE_LAMBDA {
+        running.finish(output, softmax, rescaling.factors);
+        release_values();
+        if (__builtin_expect(rescaling.is_needed, false)) {
+          HIPKILN_UNROLL
+          for (int c = 0; c < Output::kColumns; ++c) output.scale(c, rescaling.factors[c]);
+        }
+      });
+    }
+    if (Config::kQueriesInLds) queries_.release();
+    typename P::RunningOutput last(output, weights, values_.acquire(), has_output);
+    last.finish(output, softmax);
+    values_.release();
+  }
+
+  HIPKILN_INLINE void walk(OwnSteps steps, const Queries& queries, OwnSoftmax& softmax,
+                           Output& output, const OwnTurns&) requires (!Config::kOverlaps) {
+    output = {};
+    int key = steps.first;
+    do {
+      Scores scores = scores_alone(queries);
+      if (Config::kQueriesInLds && key + steps.kStride == steps.end()) queries_.release();
+      typename OwnSoftmax::Rescaling rescaling;
+      const auto weights = softmax.weigh(scores, key, [&](auto found) { rescaling = found; });
+      P::add_output(output, rescaling.factors, weights, values_.acquire(), softmax);
+      values_.release();
+    } while ((key += steps.kStride) != steps.end());
+  }
+
+  HIPKILN_INLINE Scores scores_alone(const Queries& queries) {
+    Scores scores;
+    P::start_scores(scores, queries, keys_.acquire());
+    wait_for_multiplies<0>(scores);
+    keys_.release();
+    return scores;
   }
 
   // What the mask leaves this warpgroup of the Work's keys, from the start of a tile.
@@ -168,72 +213,34 @@ class WarpSpecialized {
       return work.sequence.visible_keys(args, query.position);
     };
     const u32 hidden = most(least(visible(0).begin, work.keys.end - 1) - work.keys.begin, 0);
-    return {work.keys.begin + int(hidden - hidden % Config::kTileKv),
-            least(visible(kWarpgroupRows - 1).end, work.keys.end)};
+    const int begin = work.keys.begin + int(hidden - hidden % Config::kTileKv);
+    return {begin, most(least(visible(kWarpgroupRows - 1).end, work.keys.end), begin + 1)};
   }
 
   // Tiles that only other consumers see.
-  HIPKILN_INLINE void pass_over(Span keys, const Turns<kConsumers>& turns) {
-    for (int key = keys.begin; key < keys.end; key += Config::kTileKv) {
+  HIPKILN_INLINE void pass_over(int steps, const OwnTurns& turns) {
+    _Pragma("unroll 1")
+    for (int step = 0; step < steps; ++step) {
       turns.await();
       turns.pass();
-      keys_.await();
-      keys_.release();
-      values_.await();
-      values_.release();
+      keys_.skip();
+      values_.skip();
     }
   }
 
-  struct Queries {
-    Either<Config::kQueriesInLds, u64, Words<4>> step[kKeySteps];
-  };
-
-  // From registers, each multiply reads a third less of LDS, and the next queries can load at once.
-  HIPKILN_INLINE Queries acquire_queries() {
-    QueryTile& tile = queries_.acquire();
-    Queries queries;
-    HIPKILN_UNROLL
-    for (int s = 0; s < kKeySteps; ++s) {
-      if constexpr (Config::kQueriesInLds) {
-        queries.step[s] = tile.columns(s, warpgroup_ * kWarpgroupRows);
-      } else {
-        queries.step[s] = tile.load_columns(s, T::first_row());
-      }
-    }
-    if (!Config::kQueriesInLds) queries_.release();
-    return queries;
-  }
-
-  struct Weights {
-    Words<4> step[kValueSteps];
-  };
-
-  HIPKILN_INLINE static Weights round(const Scores& scores) {
-    Weights weights;
-    HIPKILN_UNROLL
-    for (int s = 0; s < kValueSteps; ++s) weights.step[s] = as_wgmma_operand<Element>(scores, s);
-    return weights;
-  }
-
-  HIPKILN_INLINE static void start_scores(Scores& scores, const Queries& queries,
-                                          const KeyTile& keys) {
-    start_multiplies<kKeySteps>(scores, [&](int s) {
-      wgmma<Element, false>(scores.block, queries.step[s], keys.columns(s), s > 0);
-    });
-  }
-
-  HIPKILN_INLINE static void start_output(Output& output, const Weights& weights,
-                                          const ValueTile& values) {
-    start_multiplies<kValueSteps>(output, [&](int s) {
-      wgmma<Element, true>(output.block, weights.step[s], values.rows(s), true);
-    });
+  // For a consumer that has none of the Work's rows.
+  HIPKILN_INLINE void sit_out(int steps, const OwnTurns& turns) {
+    queries_.skip();
+    keys_.skip();
+    pass_over(steps - 1, turns);
+    values_.skip();
   }
 
   int warpgroup_ = warpgroup_index();
-  WorkQueue<Config, Order, Loader> works_;
-  Ring<QueryTile, 1, Loader::kWrites, kQueryReads> queries_;
-  Ring<KeyTile, kStages, Loader::kWrites, Proxy::kAsync> keys_;
-  Ring<ValueTile, kStages, Loader::kWrites, Proxy::kAsync> values_;
+  WorkQueue<Config, Order, kLoadingThreads> works_;
+  Ring<QueryTile, 1, Loader::kQueryWrites, kQueryReads> queries_;
+  Keys keys_;
+  Values values_;
 };
 
 }  // namespace hipkiln::attention

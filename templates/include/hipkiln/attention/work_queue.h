@@ -7,7 +7,7 @@
 
 namespace hipkiln::attention {
 
-template <class Config, class Order, class Loader>
+template <class Config, class Order, int AnnouncingThreads>
 class WorkQueue {
  public:
   static constexpr int kSlots = 2;
@@ -17,7 +17,7 @@ class WorkQueue {
 
   // One without rows ends the kernel.
   HIPKILN_INLINE void announce(const Work& work) {
-    if (Loader::kThreads > 1 && uniform(wave_index()) != Config::kWaves) return;
+    if (AnnouncingThreads > 1 && uniform(wave_index()) != Config::kWaves) return;
     ring_.fill([&](Work& slot, Mbarrier& written) {
       if (lane_index() != 0) return;
       slot = work;
@@ -25,6 +25,12 @@ class WorkQueue {
     });
   }
 
+  template <class Visit>
+  HIPKILN_INLINE void for_each(Visit visit) {
+    for (Work work = next(); work.rows.size() > 0; work = next()) visit(work);
+  }
+
+ private:
   HIPKILN_INLINE Work next() {
     Work work = ring_.acquire();
     ring_.release();
@@ -33,7 +39,6 @@ class WorkQueue {
     return work;
   }
 
- private:
   Ring<Work, kSlots, Proxy::kGeneric, Proxy::kGeneric> ring_;
 };
 

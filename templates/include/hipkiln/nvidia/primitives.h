@@ -91,9 +91,27 @@ HIPKILN_INLINE Words<4> load_lds_transposed(const void* address) {
   return words;
 }
 
+// Four matrices of 8 chunks, whose addresses the lanes give. Lanes 4n to 4n + 3 have the n-th
+// chunk of each.
+HIPKILN_INLINE Words<4> load_matrices(const void* address) {
+  Words<4> words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(lds_offset(address))
+               : "memory");
+  return words;
+}
+
+HIPKILN_INLINE void store_matrices(void* address, Words<4> words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(lds_offset(address)), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                 "r"(words[3])
+               : "memory");
+}
+
 // The two paths to LDS, by PTX's names. Tensor copies and wgmma take the asynchronous one. Loads,
 // stores, ldmatrix and cp.async take the generic one, and barriers order only those.
-enum class Proxy { kGeneric, kAsync };
+enum class Proxy { kGeneric, kAsync, kEither };
 
 // A barrier here orders LDS accesses by itself.
 HIPKILN_INLINE void wait_for_lds() {}

@@ -50,16 +50,15 @@ HIPKILN_INLINE void copy_chunk(void* lds, const void* global, bool wanted = true
                ::"r"(lds_offset(lds)), "l"(global), "r"(+wanted) : "memory");
 }
 
-// These start to bring memory into the L2 cache.
-HIPKILN_INLINE void prefetch_line(const void* global) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-}
-
-HIPKILN_INLINE void prefetch_chunks(const void* global, u32 bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes) : "memory");
-}
-
 HIPKILN_INLINE void wait_for_chunks() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// How the L2 cache treats what a copy reads. If nobody will read that again, it is replaced first.
+HIPKILN_INLINE u64 cache_policy(bool is_read_once) {
+  u64 first, usual;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(usual));
+  return is_read_once ? first : usual;
+}
 
 // One box of a rank-4 tensor map. What lies outside the tensor comes as zeros.
 HIPKILN_INLINE void copy_box(void* lds, const void* map, Mbarrier& landed, int x, int y, int z,
@@ -68,6 +67,14 @@ HIPKILN_INLINE void copy_box(void* lds, const void* map, Mbarrier& landed, int x
                " [%0], [%1, {%3, %4, %5, %6}], [%2];"
                ::"r"(lds_offset(lds)), "l"(map), "r"(lds_offset(&landed)),
                  "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
+}
+
+HIPKILN_INLINE void copy_box(void* lds, const void* map, Mbarrier& landed, int x, int y, int z,
+                             int w, u64 policy) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;"
+               ::"r"(lds_offset(lds)), "l"(map), "r"(lds_offset(&landed)),
+                 "r"(x), "r"(y), "r"(z), "r"(w), "l"(policy) : "memory");
 }
 
 template <int Stages>
@@ -100,28 +107,44 @@ class Ring {
     advance();
   }
 
-  // Until the next tile is filled. That is enough to release it unread.
-  HIPKILN_INLINE void await() { barriers_.filled[stage_].wait(parity_); }
-
   HIPKILN_INLINE Tile& acquire() {
     await();
-    if constexpr (Writes == Proxy::kGeneric && Reads == Proxy::kAsync) async_proxy_fence();
+    if constexpr (Writes != Proxy::kAsync && Reads == Proxy::kAsync) async_proxy_fence();
     return current();
   }
+
+  // Tells ptxas that the place is the same in all lanes, where it has lost track of that. Else it
+  // builds each wgmma's descriptor in vector registers.
+  HIPKILN_INLINE void make_uniform() { stage_ = uniform(stage_); }
 
   HIPKILN_INLINE Tile& current() const { return tiles_[stage_]; }
 
   // The wave has finished with the tile that it acquired, and has waited for its multiplies.
-  HIPKILN_INLINE void release() {
-    if constexpr (Reads == Proxy::kGeneric) {
-      if constexpr (Writes == Proxy::kAsync) async_proxy_fence();
-      __syncwarp();
-    }
-    if (lane_index() == 0) barriers_.freed[stage_].arrive();
+  HIPKILN_INLINE void release() { release_later()(); }
+
+  // Moves on at once, and returns the rest of `release`. That may then be called under a branch,
+  // where a move would take the ring's place out of the uniform registers.
+  HIPKILN_INLINE auto release_later() {
+    Mbarrier& freed = barriers_.freed[stage_];
     advance();
+    return [&freed] {
+      if constexpr (Reads == Proxy::kGeneric) {
+        if constexpr (Writes != Proxy::kGeneric) async_proxy_fence();
+        __syncwarp();
+      }
+      if (lane_index() == 0) freed.arrive();
+    };
+  }
+
+  // Releases the next tile unread.
+  HIPKILN_INLINE void skip() {
+    await();
+    release();
   }
 
  private:
+  HIPKILN_INLINE void await() { barriers_.filled[stage_].wait(parity_); }
+
   HIPKILN_INLINE void advance() {
     stage_ = (stage_ + 1) % Stages;
     parity_ ^= stage_ == 0;

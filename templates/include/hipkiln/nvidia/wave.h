@@ -26,6 +26,14 @@ inline constexpr int kBlocksPerInstruction = 2;
 template <int Mask>
 HIPKILN_INLINE u32 exchange(u32 value) { return __shfl_xor_sync(kAllLanes, value, Mask); }
 
+// True in one lane. Unlike a test of the lane's index, it leaves ptxas sure of what is uniform.
+HIPKILN_INLINE bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 %0, 1, 0, one; }"
+               : "=r"(elected));
+  return elected;
+}
+
 HIPKILN_INLINE bool any_lane(bool vote) { return __any_sync(kAllLanes, vote); }
 HIPKILN_INLINE int count_lanes(bool vote) { return __popc(__ballot_sync(kAllLanes, vote)); }
 HIPKILN_INLINE u32 from_lane(u32 value, int lane) { return __shfl_sync(kAllLanes, value, lane); }
@@ -53,6 +61,20 @@ HIPKILN_INLINE float fast_reciprocal(float x) {
 HIPKILN_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 HIPKILN_INLINE float larger(float a, float b) { return fmaxf(a, b); }
 HIPKILN_INLINE float magnitude(float x) { return fabsf(x); }
+
+// The one whose Bits, `int` or `u32`, are the largest. It is one instruction. With casts outside
+// the assembly, nvcc would keep a copy of each float as an integer.
+template <class Bits>
+HIPKILN_INLINE float largest_as(float a, float b, float c) {
+#define HIPKILN_LARGEST(type)                                                         \
+  asm("{ .reg .b32 a, b, c; mov.b32 a, %0; mov.b32 b, %1; mov.b32 c, %2;\n"           \
+      "  max." type " a, a, b; max." type " a, a, c; mov.b32 %0, a; }"                \
+      : "+f"(a) : "f"(b), "f"(c))
+  if constexpr (kSame<Bits, int>) HIPKILN_LARGEST("s32");
+  if constexpr (kSame<Bits, u32>) HIPKILN_LARGEST("u32");
+#undef HIPKILN_LARGEST
+  return a;
+}
 
 HIPKILN_INLINE void end_phase() {}  // ptxas takes no such hint.
 
@@ -96,13 +118,14 @@ HIPKILN_INLINE float to_float(Fp16, u16 bits) {
 HIPKILN_INLINE float to_float(Bf16, u16 bits) { return bit_cast<float>(u32(bits) << 16); }
 
 template <class Element>
-HIPKILN_INLINE Words<2> widen_fp8(Element element, u32 word) {
+HIPKILN_INLINE Words<2> widen_fp8(Element, u32 word) {
   Words<2> pairs;
   HIPKILN_UNROLL
   for (int i = 0; i < 2; ++i) {
     asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pairs[i]) : "h"(u16(word >> 16 * i)));
     if constexpr (kSame<Element, Bf16>) {
-      pairs[i] = pack(element, to_float(Fp16{}, pairs[i]), to_float(Fp16{}, pairs[i] >> 16));
+      const auto bits = [&](int at) { return bit_cast<u32>(to_float(Fp16{}, pairs[i] >> at)); };
+      pairs[i] = pick_bytes<2, 3, 6, 7>(bits(0), bits(16));  // Nothing is left to round.
     }
   }
   return pairs;

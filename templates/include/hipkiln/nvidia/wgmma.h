@@ -8,17 +8,20 @@
 namespace hipkiln {
 
 inline constexpr int kWarpgroupThreads = 128;
+inline constexpr int kWarpgroupWaves = 4;
 inline constexpr int kWarpgroupRows = 64;
-inline constexpr int kWgmmaDepth = 16;
+template <class Element>
+inline constexpr int kWgmmaDepth = 32 / Element::kBytes;
 
 HIPKILN_INLINE int warpgroup_index() { return uniform(thread_index() / kWarpgroupThreads); }
 
-// 16-bit elements in the layout that both wgmma and the tensor copy know: panels of 64 columns,
-// whose rows have their eight chunks permuted by the row's number.
-template <int Rows, int Columns>
+// The layout that both wgmma and the tensor copy know: panels that are 128 bytes wide, whose rows
+// have their eight chunks permuted by the row's number.
+template <int Rows, int Columns, class Element_>
 struct alignas(1024) SwizzledTile {
+  using Element = Element_;
   static constexpr int kRows = Rows, kColumns = Columns;
-  static constexpr int kPanelColumns = 64, kRowBytes = 128;
+  static constexpr int kRowBytes = 128, kPanelColumns = kRowBytes / Element::kBytes;
   static constexpr int kPanels = (Columns + kPanelColumns - 1) / kPanelColumns;
 
   u8 panel[kPanels][Rows * kRowBytes];
@@ -29,27 +32,20 @@ struct alignas(1024) SwizzledTile {
     return panel[index / 8] + row * kRowBytes + (index ^ row) % 8 * kChunkBytes;
   }
 
-  // The operand that is the step-th 16 columns of the rows from `first_row` on.
+  // The operand that is the step-th 32 bytes of the rows from `first_row` on.
   HIPKILN_INLINE u64 columns(int step, int first_row = 0) const {
     return descriptor(first_row * kRowBytes + step / 4 * sizeof(panel[0]) + step % 4 * 32);
   }
 
   // The operand that is the step-th 16 rows, from some panel on, for a multiply with TransposeB.
   HIPKILN_INLINE u64 rows(int step, int first_column = 0) const {
-    return descriptor(step * kWgmmaDepth * kRowBytes +
+    return descriptor(step * kWgmmaDepth<Element> * kRowBytes +
                       first_column / kPanelColumns * sizeof(panel[0]));
   }
 
   // The same as `columns`, but the wave's 16 rows of it, in registers.
   HIPKILN_INLINE Words<4> load_columns(int step, int first_row) {
-    const u32 address =
-        lds_offset(chunk(first_row + lane_index() % 16, 2 * step + lane_index() / 16));
-    Words<4> words;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(address)
-                 : "memory");
-    return words;
+    return load_matrices(chunk(first_row + lane_index() % 16, 2 * step + lane_index() / 16));
   }
 
  private:
@@ -61,12 +57,18 @@ struct alignas(1024) SwizzledTile {
   }
 };
 
-// The step-th 16 columns of an accumulator, rounded, as the register operand of another multiply.
+// An accumulator's columns for one step, rounded, as the register operand of another multiply.
+// In FP8, the 16 columns of a chunk come in the order 0, 1, 8, 9, 2, 3, 10, 11 and so on.
 template <class Element, class Tile>
 HIPKILN_INLINE Words<4> as_wgmma_operand(const Tile& tile, int step) {
   return gather<4>(0, [&](int i) {
-    const Floats<2> pair = tile.block[2 * step + i / 2][i % 2];
-    return pack(Element{}, pair[0], pair[1]);
+    const int first = (2 * step + i / 2) * 4 / Element::kBytes;
+    const auto at = [&](int j) { return tile.at(i % 2, first + j); };
+    if constexpr (Element::kBytes == 1) {
+      return pack(Element{}, at(0), at(1), at(2), at(3));
+    } else {
+      return pack(Element{}, at(0), at(1));
+    }
   });
 }
 

@@ -19,6 +19,12 @@ from hipkiln.ops.layout import (
 class BaselineInstance(AttentionInstance):
     tile_orders: ClassVar[tuple[str, ...]] = ("linear", "even", "invariant")
 
+    @property
+    def own_speed(self) -> float:
+        """On an H100, warp_specialized decodes most FP8 caches sooner, for all its larger tile."""
+        decodes_fp8 = self.variant.splits_keys and self.variant.kv_dtype == "fp8"
+        return 0.4 if decodes_fp8 and self.arch.has_warpgroup_multiply else self.speed
+
     # The LDS layout: see tile/lds.h.
 
     @property

@@ -7,11 +7,12 @@ from hipkiln.arches import KIB, Arch
 from hipkiln.ops.attention.instance import AttentionInstance, Requested, Variant
 from hipkiln.ops.attention.pipelines.fitting import fixed_shape, require
 from hipkiln.ops.attention.pipelines.latent import require_latent
+from hipkiln.ops.attention.pipelines.warp_specialized import tile_bytes
 from hipkiln.ops.base import Unworkable
 
-_TILE_Q = _TILE_KV = 64
-_WAVES, _PRODUCER_WAVES, _WAVES_PER_EU = 8, 4, 3
-_HANDOVER_BYTES = 9 * KIB
+_TILE_Q = 64
+_WAVES, _WARPGROUP_WAVES = 8, 4
+_FACTOR_BYTES = KIB  # In the handover, after the weights.
 _BARRIER_BYTES = KIB  # The barriers, and padding to the tiles' alignment.
 
 
@@ -22,16 +23,23 @@ class LatentWgmmaInstance(AttentionInstance):
     tile_orders = ("even", "linear", "invariant")
 
     stages: ClassVar[int] = 2
-    # The leader, the follower and the producer share what they are launched with.
-    registers: ClassVar[tuple[int, int, int]] = (224, 208, 72)
 
     @property
-    def prefetches_rows(self) -> bool:
+    def registers(self) -> tuple[int, int, int]:
+        """Of the leader, the follower, and each other warpgroup: what all are launched with."""
+        return (216, 200, 48) if self.raw_stages else (216, 208, 80)
+
+    @property
+    def raw_stages(self) -> int:
+        return 3 if self.variant.kv_dtype == "fp8" else 0
+
+    @property
+    def uses_tensor_maps(self) -> bool:
         return True
 
     @property
     def threads(self) -> int:
-        return (self.waves + _PRODUCER_WAVES) * self.arch.wave_size
+        return self.waves_per_eu * _WARPGROUP_WAVES * self.arch.wave_size
 
     @property
     def launch_bound(self) -> int:
@@ -43,8 +51,10 @@ class LatentWgmmaInstance(AttentionInstance):
 
     @property
     def lds_bytes(self) -> int:
-        rows = self.tile_q + self.stages * self.tile_kv
-        return rows * 2 * self.padded_head_dim + _HANDOVER_BYTES + _BARRIER_BYTES
+        rows, dim = self.tile_q + self.stages * self.tile_kv, self.padded_head_dim
+        raw = self.raw_stages * tile_bytes(self.tile_kv, dim, "fp8")
+        handover = self.tile_q * self.tile_kv * 2 + _FACTOR_BYTES
+        return tile_bytes(rows, dim, self.variant.dtype) + raw + handover + _BARRIER_BYTES
 
     @property
     def register_estimate(self) -> int:
@@ -55,15 +65,17 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> LatentWgmmaIn
     if not arch.has_warpgroup_multiply:
         raise Unworkable(f"{arch} has no warpgroup multiply (wgmma), which latent_wgmma needs")
     require_latent(variant)
-    fixed_shape(variant, requested, _TILE_Q, _WAVES, _WAVES_PER_EU)
-    require(variant, "tile.kv", requested.tile_kv, _TILE_KV)
+    warpgroups = 3 + (variant.kv_dtype == "fp8")
+    fixed_shape(variant, requested, _TILE_Q, _WAVES, warpgroups)
+    longest = 32 if variant.kv_dtype == "fp8" else 64  # FP8 also needs LDS to wait in.
+    (tile_kv,) = require(variant, "tile.kv", requested.tile_kv, longest)
     return LatentWgmmaInstance(
         arch,
         variant,
         tile_q=_TILE_Q,
-        tile_kv=_TILE_KV,
+        tile_kv=tile_kv,
         waves=_WAVES,
-        waves_per_eu=_WAVES_PER_EU,
+        waves_per_eu=warpgroups,
         instruction=arch.instructions[0],
         waves_v=2,
     )

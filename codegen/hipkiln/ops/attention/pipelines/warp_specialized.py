@@ -4,15 +4,23 @@ from dataclasses import dataclass, replace
 
 from hipkiln.arches import Arch
 from hipkiln.ops.attention.instance import AttentionInstance, Requested, Variant
-from hipkiln.ops.base import Unworkable, too_many_registers, too_much_lds
+from hipkiln.ops.base import DTYPE_BYTES, Unworkable, too_many_registers, too_much_lds
 from hipkiln.ops.layout import round_up
 
 _WARPGROUP_WAVES = 4
 _WARPGROUP_ROWS = 64
-_PANEL_COLUMNS = 64
-_FP8_ROWS_AT_ONCE = 32  # See nvidia/swizzled_rows.h.
+_PANEL_BYTES = 128
+_WIDENED_ROWS = 32  # At once. See nvidia/conversions.h, as for the next two.
+_TRANSPOSED_ROWS = 128
+_LINES_OF_ONES = 8
+_BIAS_RUN_KEYS = 32  # See attention/bias_chunks.h.
 _LARGEST = 256  # Of a wgmma's columns, and of a tensor copy's rows.
 _BARRIER_BYTES = 1024  # The barriers, and padding to the tiles' alignment.
+
+
+def tile_bytes(rows: int, columns: int, dtype: str) -> int:
+    """Of a SwizzledTile."""
+    return rows * round_up(columns * DTYPE_BYTES[dtype], _PANEL_BYTES)
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class WarpSpecializedInstance(AttentionInstance):
     tile_orders = ("linear", "even", "invariant")
 
     stages: int = 2
+    raw_stages: int = 0  # Where FP8 waits to be widened or transposed.
 
     @property
     def own_speed(self) -> float:
@@ -30,17 +39,36 @@ class WarpSpecializedInstance(AttentionInstance):
 
     @property
     def score_rule_type(self) -> str:
-        if self.variant.scores == "general" and not self._is_short_of_registers:
+        if self._has_bias_chunks:
             return "GeneralScores<Config, true, BiasChunks<Config>>"
+        if self.is_fp8 and self.overlaps and self.variant.scores == "plain":
+            return "PlainScores<Config, RemadeMask<Config>>"
         return super().score_rule_type
 
     @property
-    def matrix_dtype(self) -> str:
-        """FP8 queries are widened too. wgmma would keep only 14 bits of a sum of FP8 products."""
-        return "fp16" if self.variant.dtype == "fp8" else self.variant.dtype
+    def is_fp8(self) -> bool:
+        return self.variant.dtype == "fp8"
+
+    @property
+    def padded_head_dim_v(self) -> int:
+        return round_up(self.variant.head_dim_v, 64) if self.is_fp8 else super().padded_head_dim_v
+
+    @property
+    def value_slice(self) -> int:
+        """How many of V's columns an FP8 product takes at once."""
+        return 128 if self.padded_head_dim_v == 128 else 64
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether a consumer has the registers to start a tile's scores and an output together."""
+        return not self.is_fp8 or self.padded_head_dim_v <= 128
 
     @property
     def uses_tensor_maps(self) -> bool:
+        return True
+
+    @property
+    def is_dense(self) -> bool:
         return self.variant.kv_layout == "dense"
 
     @property
@@ -49,7 +77,7 @@ class WarpSpecializedInstance(AttentionInstance):
 
     @property
     def threads(self) -> int:
-        return (self.waves + _WARPGROUP_WAVES) * self.arch.wave_size
+        return self.waves_per_eu * _WARPGROUP_WAVES * self.arch.wave_size
 
     @property
     def launch_bound(self) -> int:
@@ -61,15 +89,22 @@ class WarpSpecializedInstance(AttentionInstance):
 
     @property
     def lds_bytes(self) -> int:
-        key, value = (
-            2 * round_up(dim, _PANEL_COLUMNS)
-            for dim in (self.padded_head_dim, self.padded_head_dim_v)
-        )
-        return self.tile_q * key + self.stages * self.tile_kv * (key + value) + _BARRIER_BYTES
+        dtype, dim, dim_v = self.variant.dtype, self.padded_head_dim, self.padded_head_dim_v
+        keys, raw_keys = (tile_bytes(self.tile_kv, dim, each) for each in (dtype, "fp8"))
+        values, raw_values = (tile_bytes(self.tile_kv, dim_v, each) for each in (dtype, "fp8"))
+        if self.is_fp8:
+            values, raw_keys = tile_bytes(dim_v + _LINES_OF_ONES, self.tile_kv, dtype), 0
+        rings = self.stages * (keys + values) + self.raw_stages * (raw_keys + raw_values)
+        bias = self._has_bias_chunks * self.tile_q * 2 * round_up(self.tile_kv, _BIAS_RUN_KEYS)
+        return tile_bytes(self.tile_q, dim, dtype) + rings + bias + _BARRIER_BYTES
 
     @property
     def producer_registers(self) -> int:
-        return 32 if self.uses_tensor_maps else 56
+        return 32 if self.is_dense and not self.raw_stages else 40
+
+    @property
+    def _has_bias_chunks(self) -> bool:
+        return self.variant.scores == "general" and not self._is_short_of_registers
 
     @property
     def _is_short_of_registers(self) -> bool:
@@ -77,19 +112,23 @@ class WarpSpecializedInstance(AttentionInstance):
 
     @property
     def consumer_registers(self) -> int:
-        """What the producer gives up, the consumers share."""
-        arch, consumers = self.arch, self.waves // _WARPGROUP_WAVES
-        spare = arch.registers_at(consumers + 1) * (consumers + 1) - self.producer_registers
-        return min(
-            arch.registers, spare // consumers // arch.register_granule * arch.register_granule
-        )
+        """What the other warpgroups give up, the consumers share."""
+        arch, groups, consumers = self.arch, self.waves_per_eu, self.waves // _WARPGROUP_WAVES
+        spare = arch.registers_at(groups) * groups - (groups - consumers) * self.producer_registers
+        each = min(arch.registers, spare // consumers)
+        return each - each % arch.register_granule
 
     @property
     def register_estimate(self) -> int:
-        output, scores, weights = self.padded_head_dim_v // 2, self.tile_kv // 2, self.tile_kv // 4
-        queries = 0 if self.queries_in_lds else self.padded_head_dim // 4
+        output, scores = self.padded_head_dim_v // 2, self.tile_kv // 2
+        weights = self.tile_kv // 4
+        if self.is_fp8:  # With a tile's own output, or else they replace the scores.
+            weights = self.overlaps * (self.tile_kv // 8 + output - 8)
+        query_bytes = self.padded_head_dim * DTYPE_BYTES[self.variant.dtype]
+        queries = 0 if self.queries_in_lds else query_bytes // 8
         computed = 40 if self._is_short_of_registers else 24  # Fitted to where ptxas spills.
-        rule = {"plain": 0, "computed": computed, "general": scores + 16}[self.variant.scores]
+        general = 56 if self._has_bias_chunks else scores + 16
+        rule = {"plain": 0, "computed": computed, "general": general}[self.variant.scores]
         return output + scores + weights + queries + rule + 32
 
 
@@ -98,8 +137,6 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializ
         raise Unworkable(f"{arch} has no warpgroup multiply (wgmma), which warp_specialized needs")
     if variant.loads != "wide":
         raise Unworkable("warp_specialized is for wide loads")
-    if variant.kv_dtype == "fp8" and variant.kv_layout != "paged":
-        raise Unworkable("FP8 needs `kv_layout: paged` here, which serves dense K and V too")
     if max(variant.head_dim, variant.head_dim_v) > _LARGEST:
         raise Unworkable(f"warp_specialized serves head dims up to {_LARGEST}")
     tile_q = requested.tile_q or (requested.waves or 8) * _WARPGROUP_ROWS // _WARPGROUP_WAVES
@@ -107,16 +144,20 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializ
     waves = consumers * _WARPGROUP_WAVES
     if rest or consumers > 3 or requested.waves not in (None, waves):
         raise Unworkable("warp_specialized has 4, 8 or 12 waves, each with 16 queries of the tile")
-    if requested.waves_per_eu not in (None, consumers + 1):
-        raise Unworkable(
-            f"this tile needs waves_per_eu {consumers + 1}, counting the waves that load"
-        )
+    warpgroups = consumers + 1 + (variant.kv_dtype != variant.dtype)
+    if warpgroups > 4:
+        raise Unworkable("with an FP8 cache, warp_specialized has at most 128 queries in a tile")
+    if requested.waves_per_eu not in (None, warpgroups):
+        raise Unworkable(f"this tile needs waves_per_eu {warpgroups}, counting the waves that load")
     longest = _LARGEST if variant.kv_layout == "dense" else 128
     if (requested.tile_kv or 0) > longest:
         raise Unworkable(f"tile.kv is at most {longest} in this configuration")
 
+    element_bytes = DTYPE_BYTES[variant.dtype]
+    instruction = next(each for each in arch.instructions if each.element_bytes == element_bytes)
+    choices = (_TRANSPOSED_ROWS,) if variant.dtype == "fp8" else (128, 112, 96, 64, 32)
     given_up: list[str] = []
-    for tile_kv in [requested.tile_kv] if requested.tile_kv else (128, 112, 96, 64, 32):
+    for tile_kv in [requested.tile_kv] if requested.tile_kv else choices:
         for queries_in_lds in (False, True):
             instance = WarpSpecializedInstance(
                 arch,
@@ -124,9 +165,10 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializ
                 tile_q=tile_q,
                 tile_kv=tile_kv,
                 waves=waves,
-                waves_per_eu=consumers + 1,
-                instruction=arch.instructions[0],
+                waves_per_eu=warpgroups,
+                instruction=instruction,
                 queries_in_lds=queries_in_lds,
+                raw_stages=(variant.kv_dtype == "fp8") + (variant.dtype == "fp8"),
             )
             if not (obstacle := _obstacle(instance)):
                 return replace(_deepened(instance), notes=tuple(given_up))
@@ -135,15 +177,22 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializ
 
 
 def _deepened(instance: WarpSpecializedInstance) -> WarpSpecializedInstance:
-    """On an H100, a third stage gained up to 6% with tensor copies, and lost as much without."""
-    deeper = replace(instance, stages=3)
-    return deeper if instance.uses_tensor_maps and not _obstacle(deeper) else instance
+    """With more loads in flight, as far as LDS allows. On an H100, a third stage gained up to 6%
+    on dense tensors. On pages it lost up to a quarter, as workgroups that share keys drift apart.
+    """
+    if instance.raw_stages:
+        deeper = [replace(instance, raw_stages=count) for count in (4, 3, 2)]
+    else:
+        deeper = [replace(instance, stages=3)] if instance.is_dense else []
+    return next((each for each in deeper if not _obstacle(each)), instance)
 
 
 def _obstacle(instance: WarpSpecializedInstance) -> str:
     arch = instance.arch
-    if instance.variant.kv_dtype == "fp8" and instance.tile_kv % _FP8_ROWS_AT_ONCE:
-        return f"needs a multiple of {_FP8_ROWS_AT_ONCE} keys with FP8"
+    if instance.is_fp8 and instance.tile_kv != _TRANSPOSED_ROWS:
+        return f"needs {_TRANSPOSED_ROWS} keys with FP8 queries"
+    if instance.raw_stages and instance.tile_kv % _WIDENED_ROWS:
+        return f"needs a multiple of {_WIDENED_ROWS} keys with an FP8 cache"
     if instance.lds_bytes > arch.lds_bytes:
         return too_much_lds(instance.lds_bytes, arch)
     if instance.register_estimate > instance.consumer_registers:

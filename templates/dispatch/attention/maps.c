@@ -1,0 +1,48 @@
+#include "attention/maps.h"
+
+#include "hipkiln/attention/args.h"
+#include "planner.h"
+#include "tensor.h"
+
+enum { PANEL_BYTES = 128 }; /* Of SwizzledTile, in nvidia/wgmma.h. */
+
+/* A map takes only forward steps, and its coordinates are 32-bit. */
+bool can_be_mapped(const hipkiln_tensor* t) {
+  for (int axis = -4; axis < -1; ++axis) {
+    const count stride = stride_bytes(t, axis);
+    if (length(t, axis) > 1 && (stride <= 0 || stride >= 1ll << 40)) return false;
+    if (length(t, axis) > INT32_MAX) return false;
+  }
+  return !is_empty(t);
+}
+
+static count common_divisor(count a, count b) { return b ? common_divisor(b, a % b) : a; }
+
+int box_rows(const attention_row* row, const attention_call* call) {
+  const hipkiln_attention_problem* p = &call->problem;
+  if (!can_be_mapped(&p->k) || !can_be_mapped(&p->v)) return 0;
+  if (!is_present(&p->block_table)) return row->tile_kv;
+  const count rows = common_divisor(length(&p->k, -3), row->tile_kv);
+  return rows % HIPKILN_FEWEST_BOX_ROWS ? 0 : rows;
+}
+
+static hipkiln_status add_map(hipkiln_plan* plan, const hipkiln_tensor* t, size_t kernarg_offset,
+                              int rows) {
+  hipkiln_tensor_map map = {t->data, kernarg_offset, element_bytes(t),
+                            .box = {PANEL_BYTES / element_bytes(t), rows, 1, 1}};
+  const int axes[] = {-1, -3, -2, -4};
+  for (int i = 0; i < 4; ++i) map.shape[i] = length(t, axes[i]);
+  for (int i = 1; i < 4; ++i) map.stride_bytes[i - 1] = most(16, stride_bytes(t, axes[i]));
+  return add_tensor_map(plan, map);
+}
+
+hipkiln_status add_attention_maps(hipkiln_plan* plan, const attention_row* row,
+                                  const attention_call* call) {
+  typedef hipkiln_attention_mapped_args mapped;
+  const hipkiln_attention_problem* p = &call->problem;
+  const int rows = box_rows(row, call);
+  if (!rows) return HIPKILN_OK;
+  if (!row->paged) TRY(add_map(plan, &p->q, offsetof(mapped, q_map), row->tile_q));
+  TRY(add_map(plan, &p->k, offsetof(mapped, k_map), rows));
+  return add_map(plan, &p->v, offsetof(mapped, v_map), rows);
+}

@@ -1,0 +1,14 @@
+/* The tensor maps of Hopper's attention kernels. See attention/loaders.h. */
+#pragma once
+
+#include "attention/call.h"
+#include "attention/rows.h"
+
+bool can_be_mapped(const hipkiln_tensor* t);
+
+/* Of a copy from K or V; or 0 if they go by chunks alone. */
+int box_rows(const attention_row* row, const attention_call* call);
+
+/* To the plan's last launch. */
+hipkiln_status add_attention_maps(hipkiln_plan* plan, const attention_row* row,
+                                  const attention_call* call);

@@ -1,0 +1,73 @@
+// Hides the scores of keys that a query may not see.
+#pragma once
+
+#include "hipkiln/attention/tiles.h"
+
+namespace hipkiln::attention {
+
+// Causal masks, windows and the end of the keys are all one thing: each query sees a span of keys.
+template <class Config>
+class Mask {
+  using T = Tiles<Config>;
+
+ public:
+  HIPKILN_INLINE Mask(const Args& args, const Work& work) {
+    const auto visible = [&](int row) {
+      return work.sequence.visible_keys(args, work.query(row).position);
+    };
+    seen_by_all_ = {visible(T::first_row() + T::kWaveRows - 1).begin, visible(T::first_row()).end};
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      const Span keys = visible(T::row(column));
+      first_[column] = keys.begin - T::Mma::row(0, T::Mma::fresh_group());
+      count_[column] = most(keys.size(), 0);
+    }
+  }
+
+  HIPKILN_INLINE Span seen_by_all() const { return seen_by_all_; }
+
+  // Whether an edge crosses the wave's part of this tile.
+  HIPKILN_INLINE bool crosses(int first_key) const {
+    return first_key < seen_by_all_.begin || first_key + Config::kTileKv > seen_by_all_.end;
+  }
+
+  HIPKILN_INLINE void apply(typename T::Scores& scores, int first_key) const {
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      const int base = opaque(first_key - first_[column]);
+      scores.transform(column, [&](float score, int j) {
+        return u32(base + T::Mma::row(j, 0)) < count_[column] ? score : -kInfinity;
+      });
+    }
+  }
+
+ private:
+  Span seen_by_all_;
+  int first_[T::kColumns];
+  u32 count_[T::kColumns];
+};
+
+// The same for a pipeline with no vector register to spare: it is made anew for each tile it hides.
+template <class Config>
+class RemadeMask {
+ public:
+  HIPKILN_INLINE RemadeMask(const Args& args, const Work& work) : args_(args), work_(work) {
+    const Span seen = Mask<Config>(args, work).seen_by_all();
+    seen_by_all_ = {uniform(seen.begin), uniform(seen.end)};
+  }
+
+  HIPKILN_INLINE bool crosses(int first_key) const {
+    return first_key < seen_by_all_.begin || first_key + Config::kTileKv > seen_by_all_.end;
+  }
+
+  HIPKILN_INLINE void apply(typename Tiles<Config>::Scores& scores, int first_key) const {
+    Mask<Config>(args_, work_).apply(scores, first_key);
+  }
+
+ private:
+  const Args& args_;
+  const Work& work_;
+  Span seen_by_all_;
+};
+
+}  // namespace hipkiln::attention
