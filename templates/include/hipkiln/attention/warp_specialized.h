@@ -139,7 +139,7 @@ class WarpSpecialized : WgmmaProducts<Config> {
       output = {};
     } else {
       const OwnSteps own = kPassesOverTiles ? OwnSteps(own_keys(args, work)) : all;
-      const Queries queries = P::own_queries(queries_.acquire(), warpgroup_);
+      const Queries queries(queries_.acquire(), warpgroup_);
       if (!Config::kQueriesInLds) queries_.release();
       pass_over((own.first - all.first) / all.kStride, turns);
       walk(own, queries, softmax, output, turns);

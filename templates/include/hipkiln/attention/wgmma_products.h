@@ -36,28 +36,40 @@ struct WgmmaProducts {
   using ValueTile = Either<kFp8, TransposedFp8Tile<Config::kHeadDimV>,
                            SwizzledTile<Config::kTileKv, Config::kHeadDimV, Element>>;
 
-  struct Queries {
-    Either<Config::kQueriesInLds, u64, Words<4>> step[kKeySteps];
+  // From registers, each multiply reads a third less of LDS, and the next queries can load at once.
+  struct QueriesInRegisters {
+    Words<4> step[kKeySteps];
+
+    HIPKILN_INLINE QueriesInRegisters(QueryTile& tile, int) {
+      HIPKILN_UNROLL
+      for (int s = 0; s < kKeySteps; ++s) step[s] = tile.load_columns(s, T::first_row());
+    }
+
+    HIPKILN_INLINE auto operands() const {
+      return [this](int s) { return step[s]; };
+    }
   };
 
-  // From registers, each multiply reads a third less of LDS, and the next queries can load at once.
-  HIPKILN_INLINE static Queries own_queries(QueryTile& tile, int warpgroup) {
-    Queries queries;
-    HIPKILN_UNROLL
-    for (int s = 0; s < kKeySteps; ++s) {
-      if constexpr (Config::kQueriesInLds) {
-        queries.step[s] = tile.columns(s, warpgroup * kWarpgroupRows);
-      } else {
-        queries.step[s] = tile.load_columns(s, T::first_row());
-      }
+  struct QueriesInLds {
+    const QueryTile& tile;
+    int warpgroup;
+
+    HIPKILN_INLINE QueriesInLds(QueryTile& all, int own) : tile(all), warpgroup(own) {}
+
+    // Four warpgroups have no registers in which to keep each descriptor, so they make them anew.
+    HIPKILN_INLINE auto operands() const {
+      const int own = Config::kWarpgroups > 3 ? uniform(warpgroup) : warpgroup;
+      return [this, own](int s) { return tile.columns(s, own * kWarpgroupRows); };
     }
-    return queries;
-  }
+  };
+
+  using Queries = Either<Config::kQueriesInLds, QueriesInLds, QueriesInRegisters>;
 
   HIPKILN_INLINE static void start_scores(Scores& scores, const Queries& queries,
                                           const KeyTile& keys) {
+    const auto operand = queries.operands();
     start_multiplies<kKeySteps>(scores, [&](int s) {
-      wgmma<Element, false>(scores.block, queries.step[s], keys.columns(s), s > 0);
+      wgmma<Element, false>(scores.block, operand(s), keys.columns(s), s > 0);
     });
   }
 

@@ -27,7 +27,7 @@ class LatentWgmmaInstance(AttentionInstance):
     @property
     def registers(self) -> tuple[int, int, int]:
         """Of the leader, the follower, and each other warpgroup: what all are launched with."""
-        return (216, 200, 48) if self.raw_stages else (216, 208, 80)
+        return (216, 200, 48) if self.raw_stages else (224, 208, 72)
 
     @property
     def raw_stages(self) -> int:
