@@ -23,7 +23,6 @@ struct Config {
 
   static constexpr bool kWalksBack = false;
   static constexpr bool kOverlaps = true;
-  static constexpr bool kMayIdle = false;
   static constexpr int kWarpgroups = 3;
   static constexpr int kStages = 3;
   static constexpr int kRawStages = 0;

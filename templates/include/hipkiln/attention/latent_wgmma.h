@@ -127,7 +127,7 @@ class LatentWgmma {
 
   HIPKILN_INLINE void lead(const Args& args, const Work& work) {
     const ScoreRule rule(args, work);
-    QuickSoftmax<Config, ScoreRule> softmax(rule, work);
+    QuickSoftmax<Config, ScoreRule> softmax(rule);
     Output output = {};
 
     if (work.keys.size() > 0) queries_.acquire();

@@ -183,7 +183,7 @@ class PagedLoader {
         keys_(args_, work, args_.k, args_.head_dim, maps.k_map),
         values_(args_, work, args_.v, args_.head_dim_v, maps.v_map) {}
 
-  // Rows past the end are zeros, whose products take less power.
+  // Rows past the end are zeros.
   template <class Tile>
   HIPKILN_INLINE void queries(Tile& tile, Mbarrier& landed) const {
     _Pragma("unroll 1")  // The producer has few registers.

@@ -27,8 +27,8 @@ class QuickSoftmax : public Softmax<Config> {
     bool is_needed = false;
   };
 
-  HIPKILN_INLINE QuickSoftmax(const ScoreRule& rule, const Work& work)
-      : Base(rule.softmax_scale()), rule_(rule), is_idle_(T::first_row() >= work.rows.size()) {}
+  HIPKILN_INLINE explicit QuickSoftmax(const ScoreRule& rule)
+      : Base(rule.softmax_scale()), rule_(rule) {}
 
   // Calls `halfway(rescaling)` before the exponentials. A first tile always needs a reference.
   template <bool IsFirst = false, class Halfway>
@@ -40,10 +40,6 @@ class QuickSoftmax : public Softmax<Config> {
       return Weights<Config>(scores);
     };
 
-    if (Config::kMayIdle && any_lane(is_idle_)) {  // Weights of zero take the least power.
-      halfway(rescaling);
-      return {};
-    }
     if constexpr (kIsComputed && !IsFirst && !kIsInvariant<Config>) {
       // Each branch is by a vote, so that ptxas still takes the rings' places for uniform.
       const float factor = rule_.lone_cap_factor(first_key);
@@ -130,7 +126,6 @@ class QuickSoftmax : public Softmax<Config> {
   }
 
   const ScoreRule& rule_;
-  bool is_idle_;  // The wave has none of the rows.
 };
 
 }  // namespace hipkiln::attention

@@ -130,7 +130,7 @@ class WarpSpecialized : WgmmaProducts<Config> {
 
   HIPKILN_INLINE void consume(const Args& args, const Work& work, const OwnTurns& turns) {
     const ScoreRule rule(args, work);
-    OwnSoftmax softmax(rule, work);
+    OwnSoftmax softmax(rule);
     Output output;
 
     const OwnSteps all(work.keys);

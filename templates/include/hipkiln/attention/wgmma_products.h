@@ -102,10 +102,10 @@ struct WgmmaProducts {
       });
     }
 
-    // `join(output, own, column)` gives each new output. The next slice may still be running.
+    // `join(output, own, column)` gives each new output.
     template <class Join>
     HIPKILN_INLINE void add_to(Output& output, Join join) {
-      wait_for_multiplies<kIsLast ? 0 : 1>(sums);
+      wait_for_multiplies<0>(sums);
       HIPKILN_UNROLL
       for (int c = 0; c < T::kColumns; ++c) {
         output.transform(c, [&](float sum, int j) {
@@ -119,26 +119,19 @@ struct WgmmaProducts {
     HIPKILN_INLINE float weight_sum(int column) const { return sums.at(column, kLength); }
   };
 
-  // A tile's whole output in FP8, with two slices in flight. The output so far takes the factors.
+  // A tile's whole output in FP8, slice after slice. The output so far takes the factors.
+  template <int First = 0>
   HIPKILN_INLINE static void add_output(Output& output, const Floats<T::kColumns>& factors,
                                         const Weights<Config>& weights, const ValueTile& values,
                                         Softmax<Config>& softmax) {
-    const auto join = [&](float sum, float own, int c) {
-      return multiply_add(sum, factors[c], own);
-    };
-    const auto add_from = [&]<int First>(Slice<First>& slice, auto add_from) HIPKILN_INLINE_LAMBDA {
-      if constexpr (Slice<First>::kIsLast) {
-        slice.add_to(output, join);
-        for (int c = 0; c < T::kColumns; ++c) softmax.count_rounded(c, slice.weight_sum(c));
-      } else {
-        Slice<First + Config::kValueSlice> next(weights, values);
-        slice.add_to(output, join);
-        pin(output);
-        add_from(next, add_from);
-      }
-    };
-    Slice<0> first(weights, values);
-    add_from(first, add_from);
+    Slice<First> slice(weights, values);
+    slice.add_to(output,
+                 [&](float sum, float own, int c) { return multiply_add(sum, factors[c], own); });
+    if constexpr (Slice<First>::kIsLast) {
+      for (int c = 0; c < T::kColumns; ++c) softmax.count_rounded(c, slice.weight_sum(c));
+    } else {
+      add_output<First + Config::kValueSlice>(output, factors, weights, values, softmax);
+    }
   }
 
   // A tile's output, which runs while the next tile's softmax begins. That may ask for a Rescaling.
