@@ -20,8 +20,10 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[GemmProblem]:
     yield case(m=m + 1, n=n - 1, k=k + 16, out_dtype="fp32", bias="fp32", exact=True)
     yield case(m=1, n=n, k=(buffers + 2) * k - 16, bias="bf16")
     if axes["scales"] == "block":
-        # More scales than one window of LDS holds, and more than one block of b.
-        yield case(m=2, n=3, k=max(k, 2**17 // m) + 144, out_dtype="fp32", exact=True)
+        # More scales than one window of LDS holds, and more than one block of b. `baseline` may
+        # unroll its loop over the buffers, and each copy must get to start a window.
+        windows = max(1, buffers - 1) if axes.get("pipeline") == "baseline" else 1
+        yield case(m=2, n=3, k=windows * max(k, 2**17 // m) + 144, out_dtype="fp32", exact=True)
         yield case(m=3, n=131, k=144)
     else:
         yield case(m=3, n=5, k=k - 16, scales="tensor")
