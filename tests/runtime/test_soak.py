@@ -41,13 +41,22 @@ def test_its_own_kernels_compile(arch):
     assert len(list(build_kernels(arch).glob("kernels/soak_fill*"))) >= 2
 
 
+def ring_without_its_fence():
+    path, fence = "include/hipkiln/nvidia/ring.h", "(Writes != Proxy::kGeneric)"
+    return {path: render.template_text(path, {}).replace(fence, "(false)")}
+
+
+def test_that_fence_is_still_where_the_next_test_removes_it():
+    (text,) = ring_without_its_fence().values()
+    assert text.count("(false) async_proxy_fence();") == 1
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("fenced", [True, False])
 def test_it_catches_a_ring_without_its_fence(tmp_path, fenced):
     if gpus()[0].arch != "sm_90":
         pytest.skip("needs a Hopper GPU")
-    path, fence = "include/hipkiln/nvidia/ring.h", "(Writes == Proxy::kAsync)"
-    overlay = {} if fenced else {path: render.template_text(path, {}).replace(fence, "(false)")}
+    overlay = {} if fenced else ring_without_its_fence()
     axes = {"dtype": "fp16", "head_dim": 96, "pipeline": "warp_specialized", "tile": {"q": 128}}
     built = build([make_instance("attention", "sm_90", **axes)], tmp_path, overlay=overlay).manifest
     [verdict] = verify(tmp_path, built, [(built.instances[0], str(gpus()[0]))], soak_runs=1000)
