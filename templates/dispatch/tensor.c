@@ -19,3 +19,12 @@ bool has_aligned_rows(const hipkiln_tensor* t) {
   for (int axis = -t->rank; axis < -1; ++axis) bits |= stride_bytes(t, axis);
   return is_empty(t) || (bits & 15) == 0;
 }
+
+bool can_be_mapped(const hipkiln_tensor* t) {
+  for (int axis = -4; axis < -1; ++axis) {
+    const count stride = stride_bytes(t, axis);
+    if (length(t, axis) > 1 && (stride <= 0 || stride >= 1ll << 40)) return false;
+    if (length(t, axis) > INT32_MAX) return false;
+  }
+  return !is_empty(t);
+}

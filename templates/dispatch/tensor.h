@@ -44,3 +44,6 @@ bool is_empty(const hipkiln_tensor* t);
 
 /* Whether every row starts and ends on a multiple of 16 bytes. */
 bool has_aligned_rows(const hipkiln_tensor* t);
+
+/* Whether a tensor map can describe it: that takes only forward steps, and 32-bit coordinates. */
+bool can_be_mapped(const hipkiln_tensor* t);

@@ -122,8 +122,8 @@ def test_verify_names_a_wrong_case_as_a_command_that_fails_again(tmp_path, monke
 @pytest.mark.parametrize(
     ("header", "right", "wrong", "report"),
     [
-        ("scores", "first_key < seen", "first_key + 1 < seen", "--window"),
-        ("scores", "seen_by_all_.end;", "seen_by_all_.end + 1;", "--window"),
+        ("mask", "first_key < seen", "first_key + 1 < seen", "--window"),
+        ("mask", "seen_by_all_.end;", "seen_by_all_.end + 1;", "--window"),
         ("scores", "bit_cast<int>(scale_) > bit_cast<int>(0x1p-100f)", "true", "--scale=-"),
         ("softmax", "any_lane(large)", "false", "--scale=1"),
         ("softmax", "kLifted ? 4 : 8", "kLifted ? 4 : 20", "--late-peak"),

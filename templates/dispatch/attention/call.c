@@ -1,6 +1,5 @@
 #include "attention/call.h"
 
-#include "attention/maps.h"
 #include "checks.h"
 #include "hipkiln/attention/args.h"
 

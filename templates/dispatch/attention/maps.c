@@ -6,16 +6,6 @@
 
 enum { PANEL_BYTES = 128 }; /* Of SwizzledTile, in nvidia/wgmma.h. */
 
-/* A map takes only forward steps, and its coordinates are 32-bit. */
-bool can_be_mapped(const hipkiln_tensor* t) {
-  for (int axis = -4; axis < -1; ++axis) {
-    const count stride = stride_bytes(t, axis);
-    if (length(t, axis) > 1 && (stride <= 0 || stride >= 1ll << 40)) return false;
-    if (length(t, axis) > INT32_MAX) return false;
-  }
-  return !is_empty(t);
-}
-
 static count common_divisor(count a, count b) { return b ? common_divisor(b, a % b) : a; }
 
 int box_rows(const attention_row* row, const attention_call* call) {

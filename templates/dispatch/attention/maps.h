@@ -4,8 +4,6 @@
 #include "attention/call.h"
 #include "attention/rows.h"
 
-bool can_be_mapped(const hipkiln_tensor* t);
-
 /* Of a copy from K or V; or 0 if they go by chunks alone. */
 int box_rows(const attention_row* row, const attention_call* call);
 
