@@ -8,6 +8,7 @@ import atexit
 import fcntl
 import os
 import shutil
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -164,7 +165,7 @@ def _lock(folder: Path, how: int) -> int:
 
 def _remove(path: Path) -> None:
     """A folder goes by one rename, so nobody finds half of it."""
-    if path.is_symlink() or not path.is_dir():
+    if not stat.S_ISDIR(path.lstat().st_mode):  # It raises if the folder is gone for a moment.
         return path.unlink()
     lock = _lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
     try:
