@@ -20,7 +20,7 @@ def main(device: str | None = None) -> None:
     for dtype, kv_dtype in (("fp16", "fp16"), ("bf16", "bf16"), ("bf16", "fp8"), ("fp8", "fp8")):
         problem = AttentionProblem(heads=2, seqlen_k=2048, dtype=dtype, kv_dtype=kv_dtype)
         given = arguments(problem, find_arch(library.device.arch))
-        del given["out"], given["return_lse"]
+        del given["out"], given["return_lse"], given["batch_invariant"]
         exact, _ = reference.attention(**given)
         error = library.attention(**given).astype(np.float64) - exact
         print(f"Q {dtype}, K and V {kv_dtype}: {np.linalg.norm(error) / np.linalg.norm(exact):.2%}")
