@@ -49,12 +49,24 @@ struct Meaning {
 
 inline constexpr u8 kAbsent = 0xff;
 
+// The lines that each workgroup's first wave runs, until there is no more room.
+struct Path {
+  u32 length;
+  u32 lines[1 << 20];
+
+  void add(u32 line) {
+    const bool is_new = length == 0 || lines[length - 1] != line;  // A dual issue has two records.
+    if (is_new && length < sizeof(lines) / sizeof(line)) lines[length++] = line;
+  }
+};
+
 struct Program {
   Kernel kernel;  // First, so that a Launch can point here.
   const char* listing;
   const Instruction* code;
   u8* reached;    // By instruction.
   u64* executed;  // Wave instructions, in all.
+  Path* path;     // Or null.
   u32 vector_registers;
   u32 lds_bytes;
   u32 scratch_bytes;

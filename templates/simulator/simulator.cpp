@@ -58,6 +58,7 @@ bool run(Wave& wave, u64 turn) {
     const Instruction& instruction = program->code[registers->next++];
     ++workgroup.step;
     site.line = instruction.line;
+    if (program->path && wave.index == 0) program->path->add(instruction.line);
     enter_lane(0);
     instruction.execute(instruction);
   }

@@ -78,6 +78,16 @@ def test_one_instance_gets_its_modelled_stalls(hipkiln, library):
     assert re.search(rf"^ +{line} .* ; modelled idle .*%: {cause}", text, re.MULTILINE)
 
 
+def test_the_simulated_path_of_a_plain_call_is_mostly_the_hot_loop(hipkiln, library):
+    report = report_of(library, "gfx942", paths=True)
+    commonest, _ = max(report.trips["plain"], key=lambda trip: trip[1])
+    assert commonest.flops == report.loop.flops
+    assert report.busy_by_call == {"plain": pytest.approx(report.modelled.busy, abs=0.04)}
+    one = ("inspect", library, "--arch", "gfx942", "--no-banks")
+    assert f"simulated calls: plain {report.busy_by_call['plain']:.0%}" in hipkiln(*one)
+    assert "simulated calls" not in hipkiln(*one, "--no-paths")
+
+
 def test_every_arch_with_rates_is_modelled(hipkiln, library):
     for found in json.loads(hipkiln("inspect", library, "--json")):
         modelled = found["modelled"]

@@ -21,6 +21,12 @@ from hipkiln.errors import InputError
     help="Count LDS bank conflicts on the emulator. By default they are counted only for a "
     "single instance.",
 )
+@click.option(
+    "--paths/--no-paths",
+    default=None,
+    help="Also model the paths that attention takes in simulated calls, such as one with a "
+    "softcap. By default this is done only for a single instance.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(
     folder: Path,
@@ -28,6 +34,7 @@ def command(
     filters: tuple[str, ...],
     listing: bool,
     banks: bool | None,
+    paths: bool | None,
     as_json: bool,
 ) -> None:
     """Report on the machine code of a library's instances.
@@ -53,10 +60,11 @@ def command(
         raise InputError(f"--listing is for one instance, not {len(instances)}; add --filter")
 
     with_banks = single if banks is None else banks
+    with_paths = single if paths is None else paths
     reports = []
     with progress_bar("inspecting") as progress:
         for instance in instances:
-            reports.append(inspect(*libraries[instance.arch], instance, with_banks))
+            reports.append(inspect(*libraries[instance.arch], instance, with_banks, with_paths))
             progress(len(reports), len(instances))
     if as_json:
         click.echo(json.dumps([report.to_json(listing) for report in reports], indent=2))

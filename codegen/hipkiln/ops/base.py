@@ -138,6 +138,8 @@ class Op:
 
     # Given also a count of CUs. Without it, the soak runs the edge cases.
     soak_cases: Callable[[str, Mapping[str, Any], int], Iterable[Problem]] | None = None
+    # By name, calls in which one workgroup goes round its loop many times, for the cycle model.
+    steady_cases: Callable[[str, Mapping[str, Any]], Mapping[str, Problem]] = lambda name, axes: {}
     # A call as the fields of a problem, beside its scalar keywords. Without it, none is logged.
     logged: Callable[[Fields], dict[str, Any]] | None = None
     workloads: Workloads[Any] | None = None

@@ -2,7 +2,7 @@
 
 from hipkiln.ops.attention import tuning
 from hipkiln.ops.attention.axes import AXES, make
-from hipkiln.ops.attention.cases import edge_cases
+from hipkiln.ops.attention.cases import edge_cases, steady_cases
 from hipkiln.ops.attention.logged import logged
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention.signature import SIGNATURE
@@ -33,6 +33,7 @@ ATTENTION = Op(
     trial=_trial,
     edge_cases=edge_cases,
     soak_cases=soak_cases,
+    steady_cases=steady_cases,
     logged=logged,
     workloads=WORKLOADS,
     peers=_peers,

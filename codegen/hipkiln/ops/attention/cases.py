@@ -49,6 +49,25 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]
     return on_each_path(axes, _edges(name, axes))
 
 
+def steady_cases(name: str, axes: Mapping[str, Any]) -> dict[str, AttentionProblem]:
+    """One unmasked tile on 4096 keys: plain, and with each score keyword that it serves."""
+    fields: dict[str, Any] = own_fields(name, axes) | {
+        "seqlen_q": axes["tile"]["q"],
+        "seqlen_k": 4096,
+    }
+    if axes["pipeline"] == "split_kv":
+        fields |= {"heads": axes["tile"]["q"], "kv_heads": 1, "seqlen_q": 1}
+    if axes["kv_layout"] == "paged":
+        fields |= {"page_size": 16}
+    plain = AttentionProblem(**fields, v_in_k=is_latent(axes), num_splits=1)
+    cases = {"plain": plain}
+    if axes["scores"] != "plain":
+        cases |= {"softcap": replace(plain, softcap=30.0), "ALiBi": replace(plain, alibi=True)}
+    if axes["scores"] == "general":
+        cases |= {"bias": replace(plain, bias="bf16")}
+    return cases
+
+
 def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
     tile_q, tile_kv = axes["tile"]["q"], axes["tile"]["kv"]
     decodes = axes["pipeline"] == "split_kv"
@@ -117,7 +136,8 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
     if axes["scores"] != "plain":  # Only the peak comes near the first cap.
         yield case(seqlen_q=longest, seqlen_k=keys[2], softcap=16.0, late_peak=True)
         yield case(batch=2, seqlen_q=9, seqlen_k=keys[3], softcap=1.5, alibi=True, causal=True)
-    if axes["scores"] != "plain" and axes["pipeline"] == "warp_specialized":  # Its short cuts.
+    # These walk backwards, and Hopper's has short cuts.
+    if axes["scores"] != "plain" and axes["pipeline"] not in ("baseline", "split_kv", "whole_k"):
         yield case(seqlen_q=longest, seqlen_k=six_tiles, softcap=16.0, late_peak=True)
         yield case(heads=2, seqlen_q=longest, seqlen_k=six_tiles, alibi=True, causal=True)
         yield case(batch=2, heads=2, seqlen_q=six_tiles, seqlen_k=six_tiles, alibi=True)

@@ -17,6 +17,7 @@ from hipkiln.toolchain import metadata
 from hipkiln.tools.inspect.banks import BankUse, bank_use
 from hipkiln.tools.inspect.model import modelled
 from hipkiln.tools.inspect.occupancy import Occupancy, occupancy
+from hipkiln.tools.inspect.paths import Trips, trips_by_call
 
 _WIDEST_LOAD_BYTES = 16
 _MOST_NARROW_SHARE = 0.5  # Of the bytes that a loop loads. Page numbers and scales take less.
@@ -40,6 +41,8 @@ class Report:
     faults: list[gate.Fault] | None  # That the gate finds today. None for PTX, or no listing.
     banks: list[BankUse] | None  # None unless asked for, and emulated.
     emulator_fault: str  # What kept the emulator from counting them, if anything did.
+    trips: dict[str, Trips]  # By kind of call. Empty unless asked for, and simulated.
+    simulator_fault: str
     unchecked: list[str]  # What a wheel left out the means to check.
 
     @property
@@ -50,7 +53,20 @@ class Report:
     @cached_property
     def modelled(self) -> Estimate | None:
         """Of the hot loop, with as many workgroups as fit, and any bank conflicts counted."""
-        arch, loop = find_arch(self.instance.arch), self.busiest_loop
+        return self._modelled(self.busiest_loop)
+
+    @cached_property
+    def busy_by_call(self) -> dict[str, float]:
+        """The same share, over all the trips that a wave made in each simulated call."""
+        shares = {}
+        for call, trips in self.trips.items():
+            played = [(each, n) for loop, n in trips if (each := self._modelled(loop))]
+            if cycles := sum(n * each.cycles for each, n in played):
+                shares[call] = sum(n * each.cycles * each.busy for each, n in played) / cycles
+        return shares
+
+    def _modelled(self, loop: Loop | None) -> Estimate | None:
+        arch = find_arch(self.instance.arch)
         workgroups = self.occupancy.workgroups(self.waves)
         if not (arch.rates and loop and workgroups):
             return None
@@ -83,6 +99,8 @@ class Report:
             )
         if self.emulator_fault:
             yield f"bank conflicts were not counted: {self.emulator_fault}"
+        if self.simulator_fault:
+            yield f"no call's path was modelled: {self.simulator_fault}"
         for use in self.banks or ():
             if use.conflicts and use.measured:
                 yield f"{use.worst_ways}-way bank conflicts on the {use.access} at {use.source}"
@@ -104,6 +122,7 @@ class Report:
             "limited_by": self.occupancy.limited_by,
             "loop": loop and _loop_json(loop, with_instructions),
             "modelled": self.modelled and _estimate_json(self.modelled),
+            "busy_by_call": {call: round(busy, 3) for call, busy in self.busy_by_call.items()},
             "other_loops": [_loop_json(other, False) for other in self.loops if other is not loop],
             "banks": None if self.banks is None else [asdict(use) for use in self.banks],
             "mends": self.instance.mends,
@@ -144,9 +163,14 @@ def _estimate_json(estimate: Estimate) -> dict[str, Any]:
 
 
 def inspect(
-    folder: Path, manifest: Manifest, instance: BuiltInstance, banks: bool = False
+    folder: Path,
+    manifest: Manifest,
+    instance: BuiltInstance,
+    banks: bool = False,
+    paths: bool = False,
 ) -> Report:
-    """With `banks`, an AMD instance is also compiled for the emulator, and run there once."""
+    """With `banks`, an AMD instance is also compiled for the emulator, and run there once. With
+    `paths`, the simulator runs a few long calls."""
     arch = find_arch(instance.arch)
     if arch.platform != "amd":  # Its figures come from the listing too.
         manifest.require("listings", f"inspecting {arch}")
@@ -169,6 +193,12 @@ def inspect(
             uses = bank_use(folder, manifest, instance)
         except DeviceError as error:
             fault = str(error)
+    trips, simulator_fault = {}, ""
+    if paths and arch.rates and busiest_loop:
+        try:
+            trips = trips_by_call(folder, manifest, instance)
+        except DeviceError as error:
+            simulator_fault = str(error)
     return Report(
         instance=instance,
         listing=folder / instance.listing.path if listing else None,
@@ -184,5 +214,7 @@ def inspect(
         faults=faults,
         banks=uses,
         emulator_fault=fault,
+        trips=trips,
+        simulator_fault=simulator_fault,
         unchecked=unchecked,
     )

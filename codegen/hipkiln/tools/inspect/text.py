@@ -150,6 +150,9 @@ def _model(report: Report, estimate: Estimate) -> Iterator[str]:
         f"           {estimate.cycles} cycles a trip, with "
         f"{estimate.bytes_in_flight / 1024:.1f} KiB of loads from {source} in flight"
     )
+    if report.busy_by_call:
+        calls = ", ".join(f"{call} {busy:.0%}" for call, busy in report.busy_by_call.items())
+        yield f"           on the paths of simulated calls: {calls}"
     rows = [
         [cause, f"{share:.0%}", _worst_lines(estimate, cause)]
         for cause, share in estimate.idle.items()

@@ -20,6 +20,7 @@ class Simulator(Emulator):
     def __init__(self, arch: str | Arch, compute_units: int | None = None) -> None:
         super().__init__(arch, compute_units)
         self.programs: dict[str, list[Program]] = {}  # By instance.
+        self.records_paths = False  # Of the programs that it loads from now on.
 
     def load_listing(
         self, listing: str, file: str, kernels: Sequence[str], checks_races: bool = True
@@ -44,4 +45,6 @@ class Simulator(Emulator):
         listing, file = instance.listing.read(library).decode(), library / instance.listing.path
         programs = self.load_listing(listing, str(file), instance.kernels)
         self.programs[instance.name] = list(programs.values())
+        for program in programs.values() if self.records_paths else ():
+            program.record_path()
         return dict(programs)

@@ -43,11 +43,15 @@ class CInstruction(Structure):
     )
 
 
+class CPath(Structure):
+    _fields_ = (("length", c_uint32), ("lines", c_uint32 * (1 << 20)))
+
+
 class CProgram(Structure):
     _fields_ = (
         ("kernel", CKernel),
         ("listing", c_char_p),
-        *_each(ctypes.c_void_p, "code reached executed"),
+        *_each(ctypes.c_void_p, "code reached executed path"),
         *_each(c_uint32, "vector_registers lds_bytes scratch_bytes kernarg_segment_bytes"),
         ("generation", c_uint8),
         *_each(c_bool, "has_msbs has_several_l2s fp8_is_fnuz"),

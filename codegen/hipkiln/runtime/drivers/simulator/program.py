@@ -1,5 +1,6 @@
 """One kernel of a listing, loaded for the interpreter."""
 
+import ctypes
 import re
 from itertools import accumulate
 
@@ -53,6 +54,16 @@ class Program(Runnable):
         self._executed = np.zeros(1, np.uint64)
         self._program = self._describe_program()
         self._program.checks_races = checks_races
+        self._path: c.CPath | None = None
+
+    def record_path(self) -> None:
+        self._path = c.CPath()
+        self._program.path = ctypes.addressof(self._path)
+
+    @property
+    def path(self) -> list[int]:
+        """The lines that each workgroup's first wave has run since `record_path`, in order."""
+        return self._path.lines[: self._path.length] if self._path else []
 
     @property
     def executed(self) -> int:
