@@ -15,7 +15,7 @@ from ml_dtypes import bfloat16
 
 from hipkiln.arches import ARCHES
 from hipkiln.machine_code.listing import kernel_names, read_kernel
-from hipkiln.machine_code.loops import matrix_loops
+from hipkiln.machine_code.loops import hottest, matrix_loops
 from hipkiln.machine_code.model import Conditions, Residents, estimate
 from hipkiln.ops.attention.trial import judge
 from hipkiln.runtime.drivers.base import Launch
@@ -98,3 +98,25 @@ def test_the_model_ranks_the_roundings_in_their_published_order(folder):
         earlier, later = sorted(loops, key=lambda loop: loop.lines)
         shares.append(estimate(ARCHES["gfx942"], earlier, Residents(8), Conditions(), later).busy)
     assert shares == pytest.approx([0.96, 0.82, 0.77], abs=0.02)
+
+
+# The waves of a workgroup, how many barriers behind its later half runs, and the manual's figure.
+IN_THE_MANUAL = {
+    "gfx950/fmha_v3_fwd/fwd_hd128_bf16.co": (8, 0, 0.88),
+    "gfx942/fmha_v3_fwd/MI300/fwd_hd128_fp8.co": (8, 0, 0.73),
+    "gfx950/fmha_v3_fwd/fwd_hd128_fp8.co": (8, 4, 0.47),
+    "gfx942/mla/mla_dec_stage1_bf16_a16w16_subQ128_mqa128.co": (4, 0, 0.60),
+    "gfx950/mla/mla_a16w16_qh32_qseqlen4_gqaratio32_msk0_ps.co": (4, 0, 0.56),
+    "gfx942/fp8gemm_blockscale/fp8gemm_bf16_blockscale_BpreShuffle_128x128.co": (4, 0, 0.76),
+}
+
+
+@pytest.mark.parametrize("path", IN_THE_MANUAL if "AITER" in os.environ else ())
+def test_the_model_gives_the_manuals_figure(path):
+    arch, (waves, behind, figure) = path.partition("/")[0], IN_THE_MANUAL[path]
+    listing = disassembly(arch, Path(os.environ["AITER"], "hsa", path))
+    loops = matrix_loops(read_kernel(listing, *kernel_names(listing)))
+    conditions, residents = Conditions(streams="/mla/" in path), Residents(waves, 1, behind)
+    halves = sorted(loops, key=lambda loop: loop.lines)[:2] if waves == 8 else [hottest(loops)]
+    found = estimate(ARCHES[arch], halves[0], residents, conditions, *halves[1:])
+    assert found.busy == pytest.approx(figure, abs=0.01)

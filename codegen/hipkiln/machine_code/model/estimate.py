@@ -19,7 +19,7 @@ class Residents(NamedTuple):
 
     waves: int  # Of one workgroup.
     workgroups: int = 1
-    staggered: bool = False  # The later half of a workgroup's waves runs one barrier behind.
+    staggered: int = 0  # By how many barriers the later half of a workgroup's waves runs behind.
 
 
 class Stall(NamedTuple):
@@ -102,5 +102,5 @@ def _wave(loops: list[list[Step]], residents: Residents, index: int) -> Wave:
     if is_later and len(loops) > 1:
         wave.steps, wave.priority = loops[1], 1
     if is_later and residents.staggered and any(step.unit == "barrier" for step in wave.steps):
-        wave.ready = inf  # It starts at a barrier of its own.
+        wave.ready, wave.held_for = inf, residents.staggered - 1  # At barriers of its own.
     return wave

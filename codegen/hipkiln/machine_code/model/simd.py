@@ -31,6 +31,7 @@ class Wave:
     ready: float  # It issues nothing sooner. At a barrier, it is infinite.
     priority: int = 0
     cause: str = "barrier"  # What it waits for.
+    held_for: int = 0  # Further barriers, before it starts.
     place: int = 0
     laps: int = 0
     # By counter, when its accesses will be done.
@@ -165,7 +166,10 @@ class Simd:
         workgroup = [each for each in self._by_age if each.workgroup == wave.workgroup]
         if all(each.ready == inf for each in workgroup):
             for each in workgroup:
-                each.ready = self.now + self._rates.barrier
+                if each.held_for:
+                    each.held_for -= 1
+                else:
+                    each.ready = self.now + self._rates.barrier
 
     def _rank(self) -> None:
         """The highest priority goes first, and then the oldest."""
