@@ -54,6 +54,7 @@ x-shared:
     head_dim_v: 512
     kv_layout: paged
     pipeline: latent
+  - &undecided {<<: *instinct, arches: [gfx942, gfx950], dtype: bf16, head_dim: 128}
   - &even {kv_layout: paged, tile_order: even}
   - &invariant {kv_layout: paged, tile_order: invariant}
   - &amd_gemm {op: gemm_fp8, arches: [cdna, cdna5, rdna4], scales: [row, block]}
@@ -100,7 +101,7 @@ sets:
     - {<<: *every_feature, exclude: {arch: hopper, dtype: [fp16, bf16], kv_dtype: same}}
     - {<<: *every_feature, head_dim: [128, 256], loads: narrow}
     - {<<: *every_feature, head_dim: 576, head_dim_v: 512, loads: [wide, narrow]}
-    - {<<: *instinct, arches: cdna, head_dim: [64, 128], kv_layout: paged, scores: computed}
+    - &fast_computed {<<: *instinct, arches: cdna, head_dim: [64, 128], kv_layout: paged, scores: computed}
     - {<<: *instinct, arches: cdna5, head_dim: [64, 128], kv_layout: paged, scores: computed, tile: {kv: 32}}
     - {<<: *hopper, head_dim: [64, 128, 256], scores: computed}
     - {<<: *hopper, head_dim: [64, 128, 256], kv_layout: paged, scores: general}
@@ -109,6 +110,8 @@ sets:
     - {<<: [*even, *radeon], head_dim: [64, 128, 256]}
     - {<<: [*even, *instinct], head_dim: [64, 128]}
     - {<<: [*even, *instinct], head_dim: 256, pipeline: direct_k}
+    - {<<: [*even, *fast_computed]}
+    - {<<: [*even, *fast_fp8]}
     - {<<: [*even, *hopper], head_dim: [64, 128, 256], scores: [plain, computed]}
     - {<<: [*even, *hopper], head_dim: [64, 128, 256], tile: {q: 64}}
     - {<<: [*even, *fp8_cache, *hopper], dtype: [fp16, bf16]}
@@ -128,7 +131,7 @@ sets:
 
     # Latent attention, and head dims up to 512.
     - {<<: *latent, tile: [{q: 16}, {q: 64}]}
-    - {<<: *latent, arches: gfx950, tile: {q: 128}}
+    - {<<: *latent, arches: cdna, tile: {q: 128}}
     - {<<: *latent, kv_dtype: same, head_dim: 512, tile_order: linear}
     - &hopper_latent {<<: *latent, arches: hopper, pipeline: latent_wgmma}
     - {<<: *hopper_latent, kv_dtype: same, head_dim: 512, tile_order: linear}
@@ -174,6 +177,10 @@ sets:
     - {op: attention, dtype: bf16, head_dim: 128, tile: [{q: 128, kv: 32}, {q: 128, kv: 64}], waves: 8}
     - {<<: *instinct, dtype: bf16, head_dim: 128, tile_order: linear}
     - {<<: *instinct, dtype: bf16, head_dim: 256, tile_order: linear, pipeline: direct_k}
+    - {<<: *undecided, priority: products}
+    - {<<: *undecided, instruction: smallest}
+    - {<<: *undecided, kv_layout: paged, kv_dtype: [same, fp8], scores: general, pipeline: split_kv, kv_loads: streamed}
+    - {<<: *latent, arches: [gfx942, gfx950], dtype: bf16, tile: [{q: 16}, {q: 128}], kv_loads: streamed}
     - {<<: *hopper, dtype: bf16, head_dim: 128, tile: [{q: 128, kv: 176}, {q: 192, kv: 64}]}
     - {<<: *small_grid, arches: [gfx942, gfx950], dtype: bf16, head_dim: [96, 128]}
     - {<<: *small_grid, arches: [cdna, cdna5], dtype: bf16, head_dim: 96, tile: [{q: 64, kv: 128}, {q: 128}]}

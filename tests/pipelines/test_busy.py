@@ -5,11 +5,15 @@ from dataclasses import replace
 import pytest
 
 from hipkiln.arches import ARCHES as RECORDS
+from hipkiln.matrix import make_instance
+from hipkiln.ops.attention.cases import steady_cases
+from hipkiln.ops.attention.pipelines.speeds import MODELLED
 from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
 from hipkiln.toolchain import build
 from hipkiln.tools.inspect import inspect
 from hipkiln.tools.inspect.model import modelled
+from hipkiln.tools.inspect.paths import simulated_trips
 from support.dispatched import SHAPES, dispatched
 
 ARCHES = ("gfx942", "gfx950")
@@ -27,8 +31,10 @@ FLOORS = {
     # A ninth of these two loops' products only sums the weights: 74 is 65 without it, and 59 is 52.
     "fp8": (FP8, 74, 59),
     "fp8-paged": (replace(FP8, page_size=16), 64, 50),
-    # A CU's 1,900 FLOP a cycle are 47% on gfx950.
-    "latent": (traffic(0)["latent-h128"], 35, 47),
+    # A CU's 1,000 FLOP a cycle are 49% on gfx942, and 1,900 are 47% on gfx950.
+    "latent": (traffic(0)["latent-h128"], 49, 47),
+    "few-tiles": (replace(PREFILL, heads=8, seqlen_q=512, seqlen_k=4096), 55, 45),
+    "d256-ragged": (replace(traffic(0)["chunks-and-decodes"], head_dim=256), 75, 69),
     "gemm-row": (GEMM, 90, 90),
     "gemm-block": (replace(GEMM, scales="block"), 88, 75),
 }
@@ -36,7 +42,7 @@ FLOORS = {
 
 @pytest.mark.parametrize("arch", ARCHES)
 def test_no_loop_falls_below_its_floor(arch, tmp_path):
-    instances = {name: dispatched(arch, problem)[0] for name, (problem, *_) in FLOORS.items()}
+    instances = {name: dispatched(arch, problem)[-1] for name, (problem, *_) in FLOORS.items()}
     manifest = build(list(instances.values()), tmp_path, toolchain="bundled").manifest
     built = {each.name: each for each in manifest.instances}
     below = {}
@@ -48,11 +54,50 @@ def test_no_loop_falls_below_its_floor(arch, tmp_path):
     assert below == {}
 
 
+def alone(report):
+    """In percent, with one workgroup on a CU."""
+    arch = RECORDS[report.instance.arch]
+    return 100 * modelled(arch, report.instance, report.busiest_loop, report.waves, 1).busy
+
+
+def report_on(instance, folder, **options):
+    manifest = build([instance], folder, toolchain="bundled").manifest
+    return inspect(folder, manifest, manifest.instances[0], **options)
+
+
 @pytest.mark.parametrize("arch", ARCHES)
-@pytest.mark.parametrize(("heads", "floors"), [(8, (48, 41)), (32, (68, 64))])
+@pytest.mark.parametrize(("heads", "floors"), [(8, (55, 45)), (32, (72, 64))])
 def test_a_small_grid_keeps_its_floor_with_one_workgroup_on_a_cu(arch, heads, floors, tmp_path):
     problem = replace(PREFILL, batch=1, heads=heads, seqlen_q=1024, seqlen_k=1024)
-    manifest = build(dispatched(arch, problem), tmp_path, toolchain="bundled").manifest
-    report = inspect(tmp_path, manifest, manifest.instances[0])
-    alone = modelled(RECORDS[arch], report.instance, report.busiest_loop, report.waves, 1)
-    assert 100 * alone.busy >= floors[ARCHES.index(arch)], alone.idle
+    report = report_on(*dispatched(arch, problem), tmp_path)
+    assert alone(report) >= floors[ARCHES.index(arch)]
+
+
+@pytest.mark.parametrize(("arch", "softcap", "alibi"), [("gfx942", 52, 70), ("gfx950", 40, 60)])
+def test_softcap_and_alibi_keep_their_floors_on_their_own_paths(arch, softcap, alibi, tmp_path):
+    report = report_on(*dispatched(arch, replace(PREFILL, alibi=True)), tmp_path, paths=True)
+    busy = {call: 100 * share for call, share in report.busy_by_call.items()}
+    assert softcap <= busy["softcap"] < busy["plain"] and alibi <= busy["ALiBi"] < busy["plain"]
+
+
+@pytest.mark.parametrize(("arch", "aiters"), [("gfx942", 670), ("gfx950", 378)])
+def test_a_masked_step_has_no_more_instructions_than_aiters(arch, aiters, tmp_path):
+    manifest = build(dispatched(arch, PREFILL), tmp_path, toolchain="bundled").manifest
+    (built,) = manifest.instances
+    causal = replace(steady_cases(built.name, built.axes)["plain"], seqlen_k=1088, causal=True)
+    trips = simulated_trips(tmp_path, manifest, built, causal)
+    plain, masked = sorted(len(loop.instructions) / 2 for loop, _ in trips)  # Two steps a trip.
+    assert plain + 64 <= masked <= aiters
+
+
+@pytest.mark.parametrize("loop", MODELLED, ids=str)
+def test_the_dispatcher_ranks_by_what_the_model_says(loop, tmp_path):
+    arch, pipeline, tile_q = loop
+    axes = {"dtype": "bf16", "head_dim": 128, "pipeline": pipeline, "tile": {"q": tile_q}}
+    columns = [{}, {"kv_layout": "paged"}, {"kv_layout": "paged", "tile_order": "even"}]
+    instances = [make_instance("attention", arch, **axes, **each) for each in columns]
+    manifest = build(instances, tmp_path, toolchain="bundled").manifest
+    built = {each.name: each for each in manifest.instances}
+    dense, paged, even = (inspect(tmp_path, manifest, built[each.name]) for each in instances)
+    found = (alone(dense), alone(paged), 100 * even.modelled.busy)
+    assert found == pytest.approx(MODELLED[loop], abs=3)

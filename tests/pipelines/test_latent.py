@@ -26,7 +26,7 @@ def test_the_tile_follows_the_number_of_heads(arch):
         return instance.variant.pipeline, instance.tile_q
 
     assert chosen("latent-h16") == chosen("latent-log-normal") == ("latent", 16)
-    largest = 128 if arch == "gfx950" else 64
+    largest = 64 if arch == "gfx1250" else 128
     assert chosen("latent-h128") == chosen("latent-h128-q2") == ("latent", largest)
     assert chosen("d512-4k") == ("latent", 64)
 

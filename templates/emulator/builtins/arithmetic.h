@@ -19,6 +19,11 @@ inline u32 __builtin_amdgcn_perm(u32 high, u32 low, u32 selectors) {
   return permute_bytes(high, low, selectors);
 }
 
+// For a field that lies within the word, and is not empty.
+inline u32 __builtin_amdgcn_sbfe(u32 word, u32 offset, u32 width) {
+  return int(word << (32 - offset - width)) >> (32 - width);
+}
+
 inline Vec<__fp16, 2> __builtin_amdgcn_cvt_pkrtz(float low, float high) {
   return __builtin_bit_cast(Vec<__fp16, 2>,
                             to_fp16_toward_zero(low) | u32(to_fp16_toward_zero(high)) << 16);

@@ -28,7 +28,7 @@ const attention_row attention_rows[] = {
                   .arch = ARCH_GFX950},
      .dtype = DTYPE_BF16, .kv_dtype = DTYPE_BF16, .head_dim = 128, .head_dim_v = 128,
      .paged = false, .narrow = false, .scores = SCORES_PLAIN,
-     .tile_q = 256, .tile_kv = 64, .workgroups_per_cu = 1, .speed = 1.3,
+     .tile_q = 256, .tile_kv = 64, .workgroups_per_cu = 1, .speed = 1.52,
      .shares_keys = false, .persistent = true, .tensor_maps = false,
     },
     {.instance = {.main = {"attn_bf16_d128_warp_specialized_q128_kv128_w8_eu3_sm_90", .threads = 384, .lds_bytes = 230400},

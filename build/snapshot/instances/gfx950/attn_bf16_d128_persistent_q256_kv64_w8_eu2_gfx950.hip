@@ -23,9 +23,10 @@ struct Config {
   static constexpr bool kHasAllRegisters = false;
   static constexpr int kLateSums = 0;
   static constexpr bool kReadsLate = false;
+  static constexpr bool kProductsFirst = false;
 };
 
-using ScoreRule = PlainScores<Config>;
+using ScoreRule = PlainScores<Config, BitMask<Config>>;
 using Order = XcdTiles<Config, 8>;
 using Kv = DenseKv<Config>;
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from hipkiln.arches import Arch
-from hipkiln.ops.attention.instance import AttentionInstance, Requested, Variant
+from hipkiln.ops.attention.instance import Alternatives, AttentionInstance, Requested, Variant
 from hipkiln.ops.attention.pipelines import PIPELINES
 from hipkiln.ops.base import DTYPE_ALIASES, DTYPE_BYTES, Axis, Unworkable
 
@@ -95,6 +95,28 @@ AXES = (
         "auto",
         ("auto", "xcd", "linear", "even", "invariant"),
     ),
+    Axis(
+        "instruction",
+        "`smallest` takes the 16x16 matrix instruction in place of the 32x32 one. It may draw less "
+        "power. It is for `persistent` with 16-bit queries, on gfx942 and gfx950.",
+        "largest",
+        ("largest", "smallest"),
+    ),
+    Axis(
+        "priority",
+        "Which of a SIMD's two waves has the higher priority in `persistent`: the one that "
+        "`loads`, or the one that computes `products`.",
+        "loads",
+        ("loads", "products"),
+    ),
+    Axis(
+        "kv_loads",
+        "`streamed` marks the loads of K and V as non-temporal, so that they displace less from "
+        "the caches. It is for `split_kv` and `latent` with wide, paged loads, on gfx942 and "
+        "gfx950.",
+        "cached",
+        ("cached", "streamed"),
+    ),
 )
 
 
@@ -114,10 +136,13 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
     )
     _check(arch, variant)
     tile = unless("auto", "tile", {})
-    requested = Requested(
-        tile.get("q"), tile.get("kv"), unless("auto", "waves"), unless("auto", "waves_per_eu")
-    )
+    alternatives = Alternatives(axes["instruction"], axes["priority"], axes["kv_loads"])
+    _check_alternatives(arch, variant, alternatives)
+    waves, waves_per_eu = unless("auto", "waves"), unless("auto", "waves_per_eu")
+    requested = Requested(tile.get("q"), tile.get("kv"), waves, waves_per_eu, alternatives)
     instance = PIPELINES[variant.pipeline](arch, variant, requested)
+    if alternatives.unusual:
+        instance = replace(instance, alternatives=alternatives)
     tile_order = unless("auto", "tile_order", instance.tile_orders[0])
     if tile_order not in instance.tile_orders:
         raise Unworkable(f"{variant.pipeline} has no tile order `{tile_order}`")
@@ -139,6 +164,27 @@ def _check(arch: Arch, variant: Variant) -> None:
         raise Unworkable(f"head_dim_v is at most {MAX_HEAD_DIM_V}; set it separately from head_dim")
     if variant.loads == "narrow" and variant.kv_layout != "paged":
         raise Unworkable("narrow loads need `kv_layout: paged`, which serves dense K and V too")
+
+
+def _check_alternatives(arch: Arch, variant: Variant, asked: Alternatives) -> None:
+    is_persistent = variant.pipeline == "persistent"
+    is_cdna3_or_4 = arch.wave_size == 64 and arch.fp8 is not None
+    if asked.instruction == "smallest" and not (
+        is_cdna3_or_4 and is_persistent and variant.dtype != "fp8"
+    ):
+        raise Unworkable(
+            "`instruction: smallest` is for persistent with 16-bit queries, on gfx942 and gfx950"
+        )
+    if asked.priority == "products" and not is_persistent:
+        raise Unworkable(f"only persistent has a choice of `priority`, and not {variant.pipeline}")
+    decodes = variant.pipeline in ("split_kv", "latent")
+    if asked.kv_loads == "streamed" and not (
+        is_cdna3_or_4 and decodes and (variant.kv_layout, variant.loads) == ("paged", "wide")
+    ):
+        raise Unworkable(
+            "`kv_loads: streamed` is for split_kv and latent with wide, paged loads, on gfx942 and "
+            "gfx950"
+        )
 
 
 def _check_invariant(variant: Variant) -> None:

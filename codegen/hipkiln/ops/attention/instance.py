@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, asdict, dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from hipkiln.arches import MatrixInstruction
 from hipkiln.ops.base import Instance
@@ -35,6 +35,21 @@ class Variant:
         return self.pipeline == "split_kv"
 
 
+class Alternatives(NamedTuple):
+    """The axes that only a GPU can settle."""
+
+    instruction: str = "largest"
+    priority: str = "loads"
+    kv_loads: str = "cached"
+
+    @property
+    def unusual(self) -> list[str]:
+        return [own for own, usual in zip(self, USUAL, strict=True) if own != usual]
+
+
+USUAL = Alternatives()
+
+
 @dataclass(frozen=True)
 class Requested:
     """The axes that decide only its speed, as the matrix gives them. None is `auto`."""
@@ -43,6 +58,7 @@ class Requested:
     tile_kv: int | None
     waves: int | None
     waves_per_eu: int | None
+    alternatives: Alternatives = USUAL
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,7 @@ class AttentionInstance(Instance):
     waves_v: int = 1  # How many waves take the same queries, each with part of V's columns.
     queries_in_lds: bool = False
     tile_order: str = "linear"
+    alternatives: Alternatives = USUAL
 
     @cached_property
     def name(self) -> str:
@@ -81,6 +98,7 @@ class AttentionInstance(Instance):
             v.pipeline,
             f"q{self.tile_q}_kv{self.tile_kv}_w{self.waves}_eu{self.waves_per_eu}",
             self.tile_order != self.tile_orders[0] and self.tile_order,
+            *self.alternatives.unusual,
             self.arch.name,
         ]
         return "_".join(word for word in words if word)
@@ -93,6 +111,7 @@ class AttentionInstance(Instance):
             "waves": self.waves,
             "waves_per_eu": self.waves_per_eu,
             "tile_order": self.tile_order,
+            **self.alternatives._asdict(),
         }
 
     @property
@@ -137,6 +156,11 @@ class AttentionInstance(Instance):
     @property
     def own_speed(self) -> float:
         return self.speed
+
+    @property
+    def ranked_speed(self) -> float:
+        """An alternative yields to its usual twin, until a tuning table says otherwise."""
+        return self.own_speed / 2 if self.alternatives.unusual else self.own_speed
 
     @property
     def has_merge(self) -> bool:

@@ -39,6 +39,11 @@ HIPKILN_INLINE Floats<4> multiply(Fp8, Words<8> a, Words<8> b, Floats<4> c) {
       bit_cast<In>(a), bit_cast<In>(b), c, 0, 0, 0, 0, 0, 0);
 }
 
+// The lower half of the wave gets both halves' `first`, and the upper half both halves' `second`.
+HIPKILN_INLINE Words<2> trade_halves(u32 first, u32 second) {
+  return bit_cast<Words<2>>(__builtin_amdgcn_permlane32_swap(first, second, false, false));
+}
+
 // Where in a row-major block a lane must point, for `load_lds_transposed` to give each lane its
 // line's column, at the rows that its group holds in an accumulator.
 template <int Lines>

@@ -48,6 +48,9 @@ HIPKILN_INLINE u32 pick_bytes(u32 low, u32 high) {
   return __builtin_amdgcn_perm(high, low, B0 | B1 << 8 | B2 << 16 | B3 << 24);
 }
 
+// All ones if that bit of the word is set, or else zeros.
+HIPKILN_INLINE u32 spread_bit(u32 word, int place) { return __builtin_amdgcn_sbfe(word, place, 1); }
+
 // One instruction each. The transcendentals are good to about 1 ulp and know no denormals.
 HIPKILN_INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 HIPKILN_INLINE float fast_log2(float x) { return __builtin_amdgcn_logf(x); }

@@ -6,6 +6,8 @@
 //   computing:  scores, K(t + 1) | output, V(t) | barrier
 #pragma once
 
+#include "hipkiln/attention/backwards.h"
+#include "hipkiln/attention/bit_mask.h"
 #include "hipkiln/attention/key_streams.h"
 #include "hipkiln/attention/kv.h"
 #include "hipkiln/attention/output.h"
@@ -27,6 +29,8 @@ HIPKILN_INLINE void direct_k(const Args& args) {
   static_assert(sizeof(Lds) == Config::kLdsBytes);
   Lds& lds = allocate_lds<Lds>();
   constexpr int kCopies = KeyStream::kCopies + ValueFeed::kCopies;
+  // A small tile's step is hardly longer than its copies take, so they start at once.
+  constexpr int kEarlyCopies = Config::kTileQ == 64 ? KeyStream::kCopies / 2 : 0;
   const auto publish = [] { end_transfers<0, (kCopies > 0)>(); };
 
   for_own_work<Order>(args, [&](const Args& args, const Work& work) HIPKILN_INLINE_LAMBDA {
@@ -49,16 +53,24 @@ HIPKILN_INLINE void direct_k(const Args& args) {
 
       const auto step = [&](int parity, int key, Scores& scores,
                             Scores& next) HIPKILN_INLINE_LAMBDA {
+        const auto copy = [&](int i) HIPKILN_INLINE_LAMBDA {
+          if (i < KeyStream::kCopies) return key_stream.copy(i, 1 - parity);
+          if (i < kCopies) value_feed.copy(i - KeyStream::kCopies, lds.values[1 - parity]);
+        };
         auto&& keys = key_stream.next(1 - parity);
+        repeat<kEarlyCopies>(copy);
+        if constexpr (kEarlyCopies > 0) end_phase();
         value_feed.begin_fill(lds.values[1 - parity]);
         value_feed.prepare();
         math.follow(scores);
-        const auto copy = [&](int i) HIPKILN_INLINE_LAMBDA {
-          if (i < KeyStream::kCopies) return key_stream.copy(i, 1 - parity);
-          value_feed.copy(i - KeyStream::kCopies, lds.values[1 - parity]);
+        const auto multiply = [&]() HIPKILN_INLINE_LAMBDA {
+          next = math.template next_scores<kCopies>(
+              scores, keys, queries, [&](int i) HIPKILN_INLINE_LAMBDA { copy(kEarlyCopies + i); });
         };
-        next = math.template next_scores<kCopies>(scores, keys, queries, copy);
+        // Where K does not come from LDS, V's first reads have it to themselves during the scores.
+        if constexpr (KeyStream::kCopies > 0) multiply();
         ValueSlices values(lds.values[parity]);
+        if constexpr (KeyStream::kCopies == 0) multiply();
         rule.apply(next, key);
         math.accumulate(scores, values, next);
         publish();

@@ -103,6 +103,11 @@ class PagedKv {
   }
 
   HIPKILN_INLINE Chunk load(Row row, int offset) const {
+#if HIPKILN_FAMILY_CDNA
+    if constexpr (requires { Config::kStreamsKv; }) {
+      return load_streamed<Chunk>(row + u32(least(offset, row_bytes_ - kChunkBytes)));
+    }
+#endif
     return load_from_row<Element, Config::kNarrowLoads>(row, offset, row_bytes_);
   }
 
@@ -163,16 +168,22 @@ class RegularPagedKv : PagedKv<Config> {
 
   HIPKILN_INLINE RegularPagedKv(const Args& args, const Work& work, const hipkiln_rows& rows,
                                 int head_dim)
-      : Base(args, work, rows, head_dim), phase_(work.keys.begin % kTile) {
+      : Base(args, work, rows, head_dim),
+        page_stride_(rows.batch_stride),
+        slot_stride_(rows.token_stride & kLargestSlotStride),
+        slot_mask_(args.page_size - 1),
+        page_shift_(args.page_shift),
+        table_start_(this->table_start()),
+        phase_(work.keys.begin % kTile) {
     const u32 page_size = args.page_size;
-    const bool parts_add_up = (page_size & slot_mask()) == 0 && (page_size <= kTile || phase_ == 0);
+    const bool parts_add_up = (page_size & slot_mask_) == 0 && (page_size <= kTile || phase_ == 0);
     const bool strides_fit =
         u64(rows.batch_stride) >> 32 == 0 && u64(rows.token_stride) <= kLargestSlotStride;
     regular_end_ = parts_add_up && strides_fit ? work.keys.end - int(kTile) + 1 : 0;
   }
 
   HIPKILN_INLINE Location locate(int first_key, int row_in_tile) const {
-    u32 offset = entry(phase_ + row_in_tile) + this->table_start() + entry(first_key - phase_);
+    u32 offset = entry(phase_ + row_in_tile) + table_start_ + entry(first_key - phase_);
     if (__builtin_expect(first_key >= regular_end_, false)) {
       offset = this->table_offset(first_key + opaque(row_in_tile));
     }
@@ -180,9 +191,9 @@ class RegularPagedKv : PagedKv<Config> {
   }
 
   HIPKILN_INLINE Row row(int first_key, int row_in_tile, Location page) const {
-    const u32 first_slot = (first_key - phase_) & slot_mask();
-    const u8* const tile = this->first_row_ + u64(first_slot) * slot_stride();
-    const u8* start = tile + u64(u32(page)) * u32(this->rows_.batch_stride);
+    const u32 first_slot = (first_key - phase_) & slot_mask_;
+    const u8* const tile = this->first_row_ + u64(first_slot) * slot_stride_;
+    const u8* start = tile + u64(u32(page)) * page_stride_;
     if (__builtin_expect(first_key >= regular_end_, false)) {
       const int own = opaque(row_in_tile);  // Or what follows from it would be kept in registers.
       start = Base::row(first_key, own, opaque(page)) - offset_of(own);
@@ -207,16 +218,13 @@ class RegularPagedKv : PagedKv<Config> {
   }
 
   HIPKILN_INLINE u32 offset_of(int row) const {
-    return ((phase_ + row) & slot_mask()) * slot_stride();
+    return ((phase_ + row) & slot_mask_) * slot_stride_;
   }
 
-  HIPKILN_INLINE u32 slot_stride() const { return this->rows_.token_stride & kLargestSlotStride; }
-  HIPKILN_INLINE u32 slot_mask() const { return this->args_.page_size - 1; }
+  HIPKILN_INLINE u32 entry(u32 keys) const { return (keys >> page_shift_) * sizeof(int); }
 
-  HIPKILN_INLINE u32 entry(u32 keys) const {
-    return (keys >> this->args_.page_shift) * sizeof(int);
-  }
-
+  // Copies of the arguments, which the even order would otherwise load again after each barrier.
+  u32 page_stride_, slot_stride_, slot_mask_, page_shift_, table_start_;
   u32 phase_;  // How far each tile starts past a multiple of the tile's size.
   int regular_end_;
 };

@@ -10,7 +10,8 @@
 // the first columns of K, it is there already, and its write and barrier are left out.
 //
 // The largest tile reads the keys half as often. There each wave has whole rows after all, and
-// makes room for them by keeping most of its queries in LDS.
+// makes room for them by keeping a part of its queries in LDS. Where LDS is small, that takes
+// eight waves of 16 queries, and steps of 16 keys.
 #pragma once
 
 #include "hipkiln/attention/kv.h"
@@ -95,7 +96,9 @@ class Latent {
                           Config::kKeyPitch>;
   using Keys = typename Tile::template ByRows<Config::kHeadDim, Config::kWavesV>;
   using Values = typename Tile::ByColumns;
-  static constexpr bool kFrugal = Config::kHasAllRegisters && (Values::kBlocks > 1 || kWholeRows);
+  static constexpr bool kFrugal = kWholeRows || (Config::kHasAllRegisters && Values::kBlocks > 1);
+  // Two waves with whole rows leave each other few registers, but also hide each other's waits.
+  static constexpr bool kCrowded = kWholeRows && !Config::kHasAllRegisters;
   using Kv = Either<kFrugal, FrugalKv<Config>, PagedKv<Config>>;
   using Feed = Prefetcher<Tile, typename T::Element, Kv, T::kThreads>;
 
@@ -155,13 +158,13 @@ class Latent {
   }
 
   HIPKILN_INLINE static Scores partial_scores(const Keys& keys, const Queries& queries) {
-    Operands<Keys, Scores::kRowBlocks, false, kOperandsAhead<Config>> operands(keys);
+    constexpr int kKeysAhead = kCrowded ? 2 : kOperandsAhead<Config>, kQueriesAhead = 2 - kCrowded;
+    Operands<Keys, Scores::kRowBlocks, false, kKeysAhead> operands(keys);
     typename Keys::Depth::Slice query[operands.kSlices][T::kColumns];
     const auto read_query = [&](int s) {
       HIPKILN_UNROLL
       for (int c = 0; c < T::kColumns; ++c) query[s][c] = queries.slice(c, s);
     };
-    constexpr int kQueriesAhead = 2;
     HIPKILN_UNROLL
     for (int s = 0; s < kQueriesAhead; ++s) read_query(s);
     Scores scores = {};

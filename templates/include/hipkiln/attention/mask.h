@@ -41,7 +41,7 @@ class Mask {
     }
   }
 
- private:
+ protected:
   Span seen_by_all_;
   int first_[T::kColumns];
   u32 count_[T::kColumns];

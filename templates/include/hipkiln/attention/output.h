@@ -111,6 +111,18 @@ HIPKILN_INLINE void store_row(const OutputRow<Config>& row, int head_dim, Sum su
       const int dim = Columns::of(j, 0) + 8 * Mma::group();
       if (dim < head_dim && j + 2 * Mma::group() < kLength) row.store(dim, chunk);
     }
+#if HIPKILN_FAMILY_CDNA >= 4
+  } else if constexpr (kRun == 4 && Mma::kGroups == 2 && !Config::kNarrowLoads) {
+    // Each of the two groups holds half of every chunk. They trade, and store whole chunks.
+    const int first_dim = 8 * Mma::fresh_group();
+    HIPKILN_UNROLL
+    for (int j = 0; j < kLength; j += 8) {
+      const auto word = [&](int i) { return row.finish(sum(j + 2 * i), sum(j + 2 * i + 1)); };
+      const Words<2> even = trade_halves(word(0), word(2)), odd = trade_halves(word(1), word(3));
+      const int dim = first_dim + Columns::of(j, 0);
+      if (dim < head_dim) row.store(dim, Chunk{even[0], odd[0], even[1], odd[1]});
+    }
+#endif
   } else {
     const int first_dim = Columns::of(0, Mma::fresh_group());
     HIPKILN_UNROLL

@@ -10,6 +10,8 @@
 // With kReadsLate they have two, so that half of the operands can be read between the products.
 #pragma once
 
+#include "hipkiln/attention/backwards.h"
+#include "hipkiln/attention/bit_mask.h"
 #include "hipkiln/attention/kv.h"
 #include "hipkiln/attention/output.h"
 #include "hipkiln/attention/queries.h"
@@ -31,7 +33,7 @@ class Persistent {
   static constexpr int kAhead = Config::kReadsLate ? kKeyOperands / 4 * 2 : kAllOperands;
   using KeySlices = KeyOperands<Config, Keys, kAhead>;
   using ValueSlices = ValueOperands<Config, Values, kAhead>;
-  using Groups = Stagger<Config::kWaves>;
+  using Groups = Stagger<Config::kWaves, Config::kProductsFirst>;
   static constexpr int kCopies = KeyFeed::kCopies + ValueFeed::kCopies;
   static constexpr bool kHasCopies = kCopies > 0;
   static constexpr int kLead = kHasCopies;  // The steps by which a fill starts earlier.
@@ -92,8 +94,9 @@ class Persistent {
 
       key_feed.fill(lds.keys[vacant]);
       value_feed.prepare();
-      rule.apply(next, key);
+      rule.apply_early(next, key);
       ValueSlices values(lds.values[own]);
+      rule.apply_late(next, key);
       end_transfers<kCopies, kHasCopies>();
 
       Groups::begin_products();

@@ -18,17 +18,20 @@ HIPKILN_INLINE float dot_product_scale(const Args& args, const Work& work) {
 template <class Config, class AnyMask = Mask<Config>>
 class PlainScores {
   using Scores = typename Tiles<Config>::Scores;
+  static constexpr bool kOneCondition = requires(AnyMask mask) { mask.cross_all(true); };
 
  public:
   struct Lds {};
 
   HIPKILN_INLINE PlainScores(const Args& args, const Work& work)
-      : mask_(args, work), scale_(dot_product_scale<Config>(args, work)) {}
+      : mask_(args, work), scale_(dot_product_scale<Config>(args, work)) {
+    if constexpr (kOneCondition) mask_.cross_all(!deferred());
+  }
 
   HIPKILN_INLINE float softmax_scale() const { return deferred() ? scale_ : 1; }
 
   HIPKILN_INLINE void apply(Scores& scores, int first_key) const {
-    if (__builtin_expect(mask_.crosses(first_key) || !deferred(), false)) {
+    if (__builtin_expect(mask_.crosses(first_key) || (!kOneCondition && !deferred()), false)) {
       if (__builtin_expect(!deferred(), false)) {
         const float scale = opaque(scale_);
         HIPKILN_UNROLL
@@ -37,6 +40,10 @@ class PlainScores {
       mask_.apply(scores, first_key);
     }
   }
+
+  // The same in two parts. The late one needs few registers, so it may run while loads fill many.
+  HIPKILN_INLINE void apply_early(Scores& scores, int first_key) const { apply(scores, first_key); }
+  HIPKILN_INLINE void apply_late(Scores&, int) const {}
 
  private:
   // A zero or negative scale would turn the mask's -inf into NaN or +inf, so it is applied first.
@@ -84,6 +91,7 @@ class GeneralScores {
   // Scores are left in units of the cap or the scale. With a bias, that could overflow.
   HIPKILN_INLINE float softmax_scale() const { return unit_; }
 
+  template <bool WithAlibi = true>
   HIPKILN_INLINE void apply(Scores& scores, int first_key) const {
     if constexpr (!kSame<Chunks, NoBiasChunks>) {
       if (chunks_.has(first_key)) return apply_with_chunks(scores, first_key);
@@ -99,9 +107,27 @@ class GeneralScores {
         if (ReadsBias) scores.scale(column, args.softcap);
       }
       if (ReadsBias && args.bias.data) add_bias(scores, column, lane_key);
-      if (args.alibi_slopes.data) add_alibi(scores, column, lane_key);
+      if (WithAlibi && args.alibi_slopes.data) add_alibi(scores, column, lane_key);
     }
     if (mask_.crosses(first_key)) mask_.apply(scores, first_key);
+  }
+
+  // The same in two parts, as PlainScores has. What the mask has hidden, ALiBi leaves hidden.
+  HIPKILN_INLINE void apply_early(Scores& scores, int first_key) const {
+    const bool is_needed = scale_ != 1 || args_.softcap != 0 || mask_.crosses(first_key);
+    if (is_needed) apply<false>(scores, first_key);
+  }
+
+  HIPKILN_INLINE void apply_late(Scores& scores, int first_key) const {
+    end_phase();
+    if (__builtin_expect(!args_.alibi_slopes.data, false)) return;
+    const int lane_key = opaque(first_key + T::Mma::row(0, T::Mma::group()));
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      add_alibi(scores, column, lane_key);
+      // Or clang packs the arithmetic, which then cannot run beside a matrix instruction.
+      if (arch::kWaveSize == 64) scores.transform(column, [](float s, int) { return opaque(s); });
+    }
   }
 
   // The rest is for quick_softmax.h, which has short cuts for a tile that needs only one thing.

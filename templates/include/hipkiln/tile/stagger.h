@@ -4,7 +4,7 @@
 
 namespace hipkiln {
 
-template <int Waves>
+template <int Waves, bool ProductsFirst = false>
 class Stagger {
  public:
   HIPKILN_INLINE static void part() {
@@ -25,8 +25,8 @@ class Stagger {
 
  private:
   // The wave that moves data has a few vector instructions ahead of its LDS reads, and might get no
-  // turn for them beside a higher one that always has a product waiting.
-  static constexpr int kMultiplying = 0, kMoving = 1;
+  // turn for them beside a higher one that always has a product waiting. Only a GPU can tell.
+  static constexpr int kMultiplying = ProductsFirst, kMoving = !ProductsFirst;
 
   // This assumes that waves go to the four SIMDs in turn, which gives each one of either group.
   HIPKILN_INLINE static bool is_behind() { return wave_index() >= Waves / 2; }

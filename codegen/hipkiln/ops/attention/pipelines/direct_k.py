@@ -13,6 +13,7 @@ from hipkiln.ops.attention.pipelines.fitting import (
     within_lds_occupancy,
 )
 from hipkiln.ops.attention.pipelines.interleaving import BAND_ROWS, WAVE_ROWS, InterleavingInstance
+from hipkiln.ops.attention.pipelines.speeds import modelled_speed
 from hipkiln.ops.base import Unworkable
 from hipkiln.ops.layout import CHUNK_BYTES
 
@@ -26,10 +27,9 @@ class DirectKInstance(InterleavingInstance):
 
     @property
     def own_speed(self) -> float:
-        """Where it competes with `persistent`: by the cycle model, with one workgroup on a CU."""
-        if self.tile_q == _SMALL_TILE_Q:
-            return 1.0
-        return 1.1 if self.padded_head_dim <= 128 else self.speed
+        """Without modelled figures, it yields to `persistent` wherever that fills the GPU."""
+        guess = 1.0 if self.tile_q == _SMALL_TILE_Q else 1.1 if self.padded_head_dim <= 128 else 0
+        return modelled_speed(self) or guess or self.speed
 
     @property
     def keys_in_lds(self) -> bool:
@@ -37,8 +37,8 @@ class DirectKInstance(InterleavingInstance):
 
     @property
     def has_regular_pages(self) -> bool:
-        """The even order leaves a large tile too few scalar registers."""
-        is_crowded = self.shares_keys and self.tile_q > _SMALL_TILE_Q
+        """The even order and the copies of a large tile leave too few scalar registers."""
+        is_crowded = self.copies and self.shares_keys and self.tile_q > _SMALL_TILE_Q
         return super().has_regular_pages and not is_crowded
 
     @property

@@ -7,6 +7,7 @@ from typing import ClassVar, TypeVar
 from hipkiln.arches import Arch, MatrixInstruction
 from hipkiln.ops.attention.instance import Requested, Variant
 from hipkiln.ops.attention.pipelines.baseline import BaselineInstance
+from hipkiln.ops.attention.pipelines.speeds import modelled_speed
 from hipkiln.ops.base import DTYPE_BYTES, Unworkable, too_many_registers, too_much_lds
 
 
@@ -15,6 +16,10 @@ class FittedInstance(BaselineInstance):
     """Tiles that pass through registers are laid out as `baseline` lays them out."""
 
     tile_orders: ClassVar[tuple[str, ...]] = ("xcd", "linear", "even")
+
+    @property
+    def own_speed(self) -> float:
+        return modelled_speed(self) or self.speed
 
     @property
     def workgroups_per_cu(self) -> int:

@@ -30,6 +30,25 @@ class InterleavingInstance(FittedInstance):
         return self.variant.kv_layout == "paged" and self.arch.wave_size == 64
 
     @property
+    def walks_back(self) -> bool:
+        """See attention/backwards.h."""
+        return self.variant.scores == "computed"
+
+    @property
+    def kv_type(self) -> str:
+        layout = "RegularPaged" if self.has_regular_pages else self.variant.kv_layout.capitalize()
+        return (
+            f"BackwardKv<Config, {layout}Kv<Config>>" if self.walks_back else f"{layout}Kv<Config>"
+        )
+
+    @property
+    def score_rule_type(self) -> str:
+        rule = super().score_rule_type
+        if self.walks_back:
+            return f"BackwardScores<Config, {rule}>"
+        return "PlainScores<Config, BitMask<Config>>" if self.arch.wave_size == 64 else rule
+
+    @property
     def pairs_values(self) -> bool:
         """Whether V is a `TileOfRowPairs`."""
         return self.variant.dtype == "fp8" and self.arch.transposed_read_bytes == 8

@@ -15,9 +15,8 @@ from hipkiln.ops.base import Unworkable
 from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, line_pitch_bytes, operand_groups
 
 HEAD_DIM_V = 512
-_TILE_KV = 32
 _WHOLE_ROWS_TILE_Q = 128  # With so many queries, each wave has its own.
-_PARKED_DIMS = 384  # Of those queries. Only gfx950's LDS has room for them.
+_MOST_PARKED_DIMS = 384  # Of those queries.
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,28 @@ class LatentInstance(FittedInstance):
         return line_pitch_bytes(self.arch, self.instruction, 2 * self.padded_head_dim)
 
     @property
+    def is_crowded(self) -> bool:
+        """Whether two waves with whole rows share a SIMD's registers."""
+        return self.waves_v == 1 and self.waves_per_eu == 2
+
+    @property
+    def score_rule_type(self) -> str:
+        frugal = "PlainScores<Config, RemadeMask<Config>>"
+        return frugal if self.is_crowded else super().score_rule_type
+
+    @property
     def parked_dims(self) -> int:
         """Of each query, how many lie in LDS."""
-        return _PARKED_DIMS if self.waves_v == 1 else 0
+        return self.parked_slices * self._slice_dims
 
     @property
     def parked_slices(self) -> int:
-        return 2 * self.parked_dims // (CHUNK_BYTES * operand_groups(self.arch, self.instruction))
+        room = (self.arch.lds_bytes - self.tile_kv * self.key_pitch_bytes) // (2 * self.tile_q)
+        return min(room, _MOST_PARKED_DIMS) // self._slice_dims if self.waves_v == 1 else 0
+
+    @property
+    def _slice_dims(self) -> int:
+        return CHUNK_BYTES * operand_groups(self.arch, self.instruction) // 2
 
     @cached_property
     def lds_bytes(self) -> int:
@@ -51,7 +65,7 @@ class LatentInstance(FittedInstance):
         scores = 4 * self.tile_kv * 2
         tiles = self.wave_rows * (output + queries + scores) // 4 // self.arch.wave_size
         prefetch = 4 * ceil_div(self.tile_kv * self._chunks(self.padded_head_dim), self.threads)
-        return tiles + prefetch + 96
+        return tiles + prefetch + (48 if self.is_crowded else 96)
 
 
 def require_latent(variant: Variant) -> None:
@@ -72,10 +86,12 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> LatentInstanc
         raise Unworkable(f"latent cannot read a tile of K by columns on {arch}")
     largest = [_WHOLE_ROWS_TILE_Q] if arch.wave_size == 64 else []
     tile_q = require(variant, "tile.q", requested.tile_q, 64, 16, *largest)[0]
-    (tile_kv,) = require(variant, "tile.kv", requested.tile_kv, _TILE_KV)
-    # With 32 lanes, a wave holds half as many rows, and loads twice as much of a tile.
-    (waves,) = require(variant, "waves", requested.waves, 256 // arch.wave_size)
-    wave_rows = min(tile_q, arch.wave_size // 2)
+    if tile_q == _WHOLE_ROWS_TILE_Q and arch.lds_bytes < 2 * tile_q * _MOST_PARKED_DIMS:
+        wave_rows, waves, tile_kv = 16, 8, 16
+    else:  # With 32 lanes, a wave holds half as many rows, and loads twice as much of a tile.
+        wave_rows, waves, tile_kv = min(tile_q, arch.wave_size // 2), 256 // arch.wave_size, 32
+    require(variant, "tile.kv", requested.tile_kv, tile_kv)
+    require(variant, "waves", requested.waves, waves)
     waves_v = waves * wave_rows // tile_q
     instruction = fastest_instruction(arch, variant, wave_rows, tile_kv)
     assert instruction

@@ -43,8 +43,10 @@ class PersistentInstance(InterleavingInstance):
         addresses = 24 + (8 if self.copies or self.reads_late else 16) * (
             self.variant.kv_layout == "paged"
         )
+        second_column = 32 * (self.arch.wave_size == 64 and self.instruction.rows < WAVE_ROWS)
         return (
             self.interleaving_words
+            + second_column
             + self.words(self.tile_kv, max(dim, dim_v))
             + prefetch
             + addresses
@@ -57,6 +59,7 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> PersistentIns
     require_lean(variant)
     shape = tile_q, waves, waves_per_eu = 8 * WAVE_ROWS, 8, 2
     fixed_shape(variant, requested, *shape)
+    rows = 16 if requested.alternatives.instruction == "smallest" else WAVE_ROWS
     return first_that_fits(
         PersistentInstance(
             arch,
@@ -68,5 +71,5 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> PersistentIns
             instruction=instruction,
         )
         for tile_kv in require(variant, "tile.kv", requested.tile_kv, 64, 32)
-        if (instruction := fastest_instruction(arch, variant, WAVE_ROWS, tile_kv))
+        if (instruction := fastest_instruction(arch, variant, rows, tile_kv))
     )
