@@ -119,7 +119,9 @@ sets:
     - {<<: [*even, *small_grid]}
     - {<<: [*even, *small_direct]}
     - {<<: [*even, *small_grid], arches: rdna3, head_dim: [64, 96]}
-    - {<<: [*even, *fp8_cache], dtype: [fp16, bf16], exclude: {arch: hopper}}
+    - <<: [*even, *fp8_cache]
+      dtype: [fp16, bf16]
+      exclude: [{arch: hopper}, {arch: gfx942, head_dim: 128}, {arch: gfx950, head_dim: 128}]
 
     # Decode. It waits for memory, so it can afford every feature.
     - {<<: *every_feature, pipeline: split_kv}

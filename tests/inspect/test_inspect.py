@@ -86,6 +86,20 @@ def test_the_simulated_path_of_a_plain_call_is_mostly_the_hot_loop(hipkiln, libr
     one = ("inspect", library, "--arch", "gfx942", "--no-banks")
     assert f"simulated calls: plain {report.busy_by_call['plain']:.0%}" in hipkiln(*one)
     assert "simulated calls" not in hipkiln(*one, "--no-paths")
+    assert hipkiln(*one, "--arch", "gfx950", "--paths").count(" plain ") == 2
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+def test_a_trip_lasts_as_long_as_all_waves_products_and_idle_time(library, arch):
+    report = report_of(library, arch)
+    waves, modelled = report.occupancy.waves_per_simd, report.modelled
+    at_peak = waves * report.loop.flops / ARCHES[arch].rates.matrix_flops
+    assert waves > 2 and modelled.cycles * modelled.busy == pytest.approx(at_peak, rel=0.1)
+    assert report.busy_alone < modelled.busy
+
+
+def test_an_arch_with_no_rates_says_so(hipkiln, library):
+    assert "has no rates" in hipkiln("inspect", library, "--arch", "gfx1250", "--no-banks")
 
 
 def test_every_arch_with_rates_is_modelled(hipkiln, library):

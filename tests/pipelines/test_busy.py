@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from hipkiln.arches import ARCHES as RECORDS
 from hipkiln.matrix import make_instance
 from hipkiln.ops.attention.cases import steady_cases
 from hipkiln.ops.attention.pipelines.speeds import MODELLED
@@ -12,7 +11,6 @@ from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
 from hipkiln.toolchain import build
 from hipkiln.tools.inspect import inspect
-from hipkiln.tools.inspect.model import modelled
 from hipkiln.tools.inspect.paths import simulated_trips
 from support.dispatched import SHAPES, dispatched
 
@@ -54,12 +52,6 @@ def test_no_loop_falls_below_its_floor(arch, tmp_path):
     assert below == {}
 
 
-def alone(report):
-    """In percent, with one workgroup on a CU."""
-    arch = RECORDS[report.instance.arch]
-    return 100 * modelled(arch, report.instance, report.busiest_loop, report.waves, 1).busy
-
-
 def report_on(instance, folder, **options):
     manifest = build([instance], folder, toolchain="bundled").manifest
     return inspect(folder, manifest, manifest.instances[0], **options)
@@ -70,7 +62,7 @@ def report_on(instance, folder, **options):
 def test_a_small_grid_keeps_its_floor_with_one_workgroup_on_a_cu(arch, heads, floors, tmp_path):
     problem = replace(PREFILL, batch=1, heads=heads, seqlen_q=1024, seqlen_k=1024)
     report = report_on(*dispatched(arch, problem), tmp_path)
-    assert alone(report) >= floors[ARCHES.index(arch)]
+    assert 100 * report.busy_alone >= floors[ARCHES.index(arch)]
 
 
 @pytest.mark.parametrize(("arch", "softcap", "alibi"), [("gfx942", 52, 70), ("gfx950", 40, 60)])
@@ -99,5 +91,5 @@ def test_the_dispatcher_ranks_by_what_the_model_says(loop, tmp_path):
     manifest = build(instances, tmp_path, toolchain="bundled").manifest
     built = {each.name: each for each in manifest.instances}
     dense, paged, even = (inspect(tmp_path, manifest, built[each.name]) for each in instances)
-    found = (alone(dense), alone(paged), 100 * even.modelled.busy)
-    assert found == pytest.approx(MODELLED[loop], abs=3)
+    found = (100 * dense.busy_alone, 100 * paged.busy_alone, 100 * even.modelled.busy)
+    assert found == pytest.approx(tuple(MODELLED[loop]), abs=3)

@@ -61,6 +61,7 @@ def assignment(tmp_path_factory):
             each
             for each in default_instances(ARCH)
             if each.name.startswith(f"attn_bf16_d{problem.head_dim}_")
+            and not each.shares_keys
             and each.variant.pipeline == ("persistent" if problem.head_dim < 256 else "direct_k")
         )
         problem = replace(problem, instance=instance.name)

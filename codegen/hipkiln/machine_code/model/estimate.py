@@ -34,7 +34,7 @@ class Estimate:
 
     busy: float  # The products done, as a share of the arch's peak for their type.
     busy_at_best: float  # The same under the kinder reading of priorities. All else is the worse.
-    cycles: int  # Of one trip round the loop.
+    cycles: int  # In which each wave makes one trip round the loop, on average.
     stalls: list[Stall]  # The largest first. With `busy` and `vacant`, they make up the whole.
     vacant: float  # For lack of waves, on SIMDs that have fewer than others.
     bytes_in_flight: int  # Of the loads of four SIMDs, on average.
@@ -80,7 +80,12 @@ def _play(rates: Rates, loops: list[list[Step]], residents: Residents, starves: 
             simd.take_turn()
         return simd.now
 
+    def mean_laps() -> float:
+        """The oldest wave wins every tie, and so may run ahead of other workgroups."""
+        return sum(wave.laps + wave.place / len(wave.steps) for wave in waves) / len(waves)
+
     start = run_to(_SETTLING_LAPS)
+    settled = mean_laps()
     simd.tally = tally = Tally()
     cycles = run_to(_SETTLING_LAPS + _COUNTED_LAPS) - start
     share_per_cycle = sharers / _SIMDS / cycles
@@ -88,7 +93,7 @@ def _play(rates: Rates, loops: list[list[Step]], residents: Residents, starves: 
     return Estimate(
         busy=busy,
         busy_at_best=busy,
-        cycles=cycles // _COUNTED_LAPS,
+        cycles=round(cycles / (mean_laps() - settled)),
         stalls=[Stall(*key, n * share_per_cycle) for key, n in (+tally.idle).most_common()],
         vacant=1 - sharers / _SIMDS,
         bytes_in_flight=round(tally.byte_cycles / cycles),

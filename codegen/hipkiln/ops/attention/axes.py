@@ -177,14 +177,12 @@ def _check_alternatives(arch: Arch, variant: Variant, asked: Alternatives) -> No
         )
     if asked.priority == "products" and not is_persistent:
         raise Unworkable(f"only persistent has a choice of `priority`, and not {variant.pipeline}")
-    decodes = variant.pipeline in ("split_kv", "latent")
-    if asked.kv_loads == "streamed" and not (
-        is_cdna3_or_4 and decodes and (variant.kv_layout, variant.loads) == ("paged", "wide")
-    ):
-        raise Unworkable(
-            "`kv_loads: streamed` is for split_kv and latent with wide, paged loads, on gfx942 and "
-            "gfx950"
-        )
+    if asked.kv_loads != "streamed":
+        return
+    if not (is_cdna3_or_4 and variant.pipeline in ("split_kv", "latent")):
+        raise Unworkable("`kv_loads: streamed` is for split_kv and latent, on gfx942 and gfx950")
+    if (variant.kv_layout, variant.loads) != ("paged", "wide"):
+        raise Unworkable("`kv_loads: streamed` needs `kv_layout: paged` and `loads: wide`")
 
 
 def _check_invariant(variant: Variant) -> None:

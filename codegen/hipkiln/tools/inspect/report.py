@@ -56,6 +56,12 @@ class Report:
         return self._modelled(self.busiest_loop)
 
     @cached_property
+    def busy_alone(self) -> float | None:
+        """The same share with one workgroup on a CU, as in a small grid."""
+        alone = self._modelled(self.busiest_loop, most_workgroups=1)
+        return alone.busy if alone else None
+
+    @cached_property
     def busy_by_call(self) -> dict[str, float]:
         """The same share, over all the trips that a wave made in each simulated call."""
         shares = {}
@@ -65,9 +71,9 @@ class Report:
                 shares[call] = sum(n * each.cycles * each.busy for each, n in played) / cycles
         return shares
 
-    def _modelled(self, loop: Loop | None) -> Estimate | None:
-        arch = find_arch(self.instance.arch)
-        workgroups = self.occupancy.workgroups(self.waves)
+    def _modelled(self, loop: Loop | None, most_workgroups: int | None = None) -> Estimate | None:
+        arch, fitting = find_arch(self.instance.arch), self.occupancy.workgroups(self.waves)
+        workgroups = min(fitting, most_workgroups or fitting)
         if not (arch.rates and loop and workgroups):
             return None
         return modelled(arch, self.instance, loop, self.waves, workgroups, self.banks or ())
@@ -122,6 +128,7 @@ class Report:
             "limited_by": self.occupancy.limited_by,
             "loop": loop and _loop_json(loop, with_instructions),
             "modelled": self.modelled and _estimate_json(self.modelled),
+            "busy_alone": self.busy_alone and round(self.busy_alone, 3),
             "busy_by_call": {call: round(busy, 3) for call, busy in self.busy_by_call.items()},
             "other_loops": [_loop_json(other, False) for other in self.loops if other is not loop],
             "banks": None if self.banks is None else [asdict(use) for use in self.banks],

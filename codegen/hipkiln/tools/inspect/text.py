@@ -34,17 +34,22 @@ _HEADINGS = (
 )
 _KEY = (
     "regs are vector registers. loop is the hot loop's length; non-matrix and vector count its\n"
-    "instructions per MFLOP; loads are its widths in bytes; conflicts are those of LDS reads.\n"
-    "busy is the matrix unit's share of the time in that loop, as modelled."
+    "instructions per MFLOP; loads are its widths in bytes; busy is the matrix unit's share of\n"
+    "the time in that loop, as modelled."
 )
 _COUNTS = "These are counts and modelled figures, not speeds."
+_NO_MODEL = "modelled   nothing: the cycle model has no rates for this arch, or no workgroup fits"
 _AMD_ONLY = "The loop mix, the gate's checks and bank conflicts are for AMD only."
 
 
 def overview(reports: Sequence[Report]) -> Iterator[str]:
     """A row for each."""
     with_banks = any(report.banks is not None for report in reports)
-    rows = [[*_row(report), *[_conflicts(report.banks)] * with_banks] for report in reports]
+    with_paths = any(report.busy_by_call for report in reports)
+    rows = [
+        [*_row(each), *[_calls(each)] * with_paths, *[_conflicts(each.banks)] * with_banks]
+        for each in reports
+    ]
     faulty, warned = sum(bool(r.errors) for r in reports), sum(bool(r.warnings) for r in reports)
     yield f"{len(reports)} instances: {faulty} with errors, {warned} with warnings"
     yield from _unchecked(reports)
@@ -52,9 +57,10 @@ def overview(reports: Sequence[Report]) -> Iterator[str]:
         if report.errors or report.warnings:
             yield from ("", report.instance.name, *_findings(report, "  "))
     yield ""
-    yield from aligned([*_HEADINGS, *["conflicts"] * with_banks], rows)
+    extras = [*["busy in simulated calls"] * with_paths, *["conflicts"] * with_banks]
+    yield from aligned([*_HEADINGS, *extras], rows)
     yield ""
-    yield _KEY
+    yield _KEY + " conflicts are those of LDS reads." * with_banks
     yield f"{_COUNTS} To see a hot loop, --filter one instance."
     if any(report.listing and report.faults is None for report in reports):
         yield _AMD_ONLY
@@ -105,7 +111,7 @@ def details(report: Report, with_listing: bool) -> Iterator[str]:
     yield ""
     if loop:
         yield from _loop(loop, [other for other in report.loops if other is not loop])
-        yield from ["", *_model(report, report.modelled)] if report.modelled else ()
+        yield from ["", *_model(report, report.modelled)] if report.modelled else ("", _NO_MODEL)
         yield from ["", *_listing(loop, report.modelled)] if with_listing else ()
     elif report.listing:
         yield _AMD_ONLY if report.faults is None else "No loop multiplies matrices."
@@ -150,15 +156,22 @@ def _model(report: Report, estimate: Estimate) -> Iterator[str]:
         f"           {estimate.cycles} cycles a trip, with "
         f"{estimate.bytes_in_flight / 1024:.1f} KiB of loads from {source} in flight"
     )
+    if report.occupancy.workgroups(report.waves) > 1:
+        yield f"           with only one workgroup on a CU: {report.busy_alone:.0%}"
     if report.busy_by_call:
-        calls = ", ".join(f"{call} {busy:.0%}" for call, busy in report.busy_by_call.items())
-        yield f"           on the paths of simulated calls: {calls}"
+        yield f"           on the paths of simulated calls: {_calls(report)}"
     rows = [
         [cause, f"{share:.0%}", _worst_lines(estimate, cause)]
         for cause, share in estimate.idle.items()
         if share > _LEAST_SHOWN_SHARE
     ]
-    yield from ["", *aligned(("idle for", "share", "mostly at lines"), rows)] if rows else ()
+    yield from (
+        ["", *aligned(("hot loop idles for", "share", "mostly at lines"), rows)] if rows else ()
+    )
+
+
+def _calls(report: Report) -> str | None:
+    return ", ".join(f"{call} {busy:.0%}" for call, busy in report.busy_by_call.items()) or None
 
 
 def _worst_lines(estimate: Estimate, cause: str) -> str:

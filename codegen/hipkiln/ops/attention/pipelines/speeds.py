@@ -20,7 +20,7 @@ MODELLED = {
     ("gfx942", "direct_k", 64): Busy(57, 46, 57),
     ("gfx942", "whole_k", 64): Busy(36, 31, 31),
     ("gfx950", "persistent", 256): Busy(93, 88, 88),
-    ("gfx950", "direct_k", 128): Busy(69, 59, 59),
+    ("gfx950", "direct_k", 128): Busy(69, 59, 69),
     ("gfx950", "direct_k", 64): Busy(45, 38, 51),
     ("gfx950", "whole_k", 64): Busy(16, 23, 44),
 }
