@@ -237,6 +237,8 @@ def test_a_wheel_without_sources_or_listings_says_what_cannot_be_checked(farm, t
         "listing",
         "loop",
         "modelled",
+        "busy_alone",
+        "busy_by_call",
         "unchecked",
     }
 
