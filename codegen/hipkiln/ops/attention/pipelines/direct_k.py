@@ -13,7 +13,6 @@ from hipkiln.ops.attention.pipelines.fitting import (
     within_lds_occupancy,
 )
 from hipkiln.ops.attention.pipelines.interleaving import BAND_ROWS, WAVE_ROWS, InterleavingInstance
-from hipkiln.ops.attention.pipelines.speeds import modelled_speed
 from hipkiln.ops.base import Unworkable
 from hipkiln.ops.layout import CHUNK_BYTES
 
@@ -26,10 +25,11 @@ class DirectKInstance(InterleavingInstance):
     speed = 1.3
 
     @property
-    def own_speed(self) -> float:
-        """Without modelled figures, it yields to `persistent` wherever that fills the GPU."""
-        guess = 1.0 if self.tile_q == _SMALL_TILE_Q else 1.1 if self.padded_head_dim <= 128 else 0
-        return modelled_speed(self) or guess or self.speed
+    def guessed_speed(self) -> float:
+        """It yields to `persistent` wherever that fills the GPU."""
+        if self.tile_q == _SMALL_TILE_Q:
+            return 1.0
+        return 1.1 if self.padded_head_dim <= 128 else self.speed
 
     @property
     def keys_in_lds(self) -> bool:

@@ -19,7 +19,11 @@ class FittedInstance(BaselineInstance):
 
     @property
     def own_speed(self) -> float:
-        return modelled_speed(self) or self.speed
+        return modelled_speed(self) or self.guessed_speed
+
+    @property
+    def guessed_speed(self) -> float:
+        return self.speed
 
     @property
     def workgroups_per_cu(self) -> int:
