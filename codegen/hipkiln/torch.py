@@ -49,6 +49,7 @@ def attention(
     instance: str | None = None,
     num_splits: int | None = None,
     batch_invariant: bool = False,
+    out_scale: Tensor | float | None = None,
 ) -> Any:
     """Computes attention. `hipkiln.Library.attention` describes the arguments and the result."""
     arguments = {
@@ -76,6 +77,7 @@ def attention(
         "instance": instance,
         "num_splits": num_splits,
         "batch_invariant": batch_invariant,
+        "out_scale": out_scale,
     }
     return _ATTENTION.call(arguments)
 

@@ -153,6 +153,11 @@ typedef struct hipkiln_attention_problem {
 
   /* If not 0, a query's bits do not depend on the rest of the call: see docs/attention.md. */
   int64_t batch_invariant;
+
+  /* For an FP8 out, which holds the result divided by this: a number, or one fp32 element. */
+  int32_t has_out_scale_value;
+  float out_scale_value;
+  hipkiln_tensor out_scale;
 } hipkiln_attention_problem;
 
 /* out = a b^T, scaled, plus bias: see docs/gemm.md. The scales' shapes give their mode. */

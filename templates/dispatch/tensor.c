@@ -14,10 +14,10 @@ bool is_empty(const hipkiln_tensor* t) {
   return false;
 }
 
-bool has_aligned_rows(const hipkiln_tensor* t) {
+bool has_rows_aligned_to(const hipkiln_tensor* t, int bytes) {
   count bits = (uintptr_t)t->data | length(t, -1) * element_bytes(t);
   for (int axis = -t->rank; axis < -1; ++axis) bits |= stride_bytes(t, axis);
-  return is_empty(t) || (bits & 15) == 0;
+  return is_empty(t) || (bits & (bytes - 1)) == 0;
 }
 
 bool can_be_mapped(const hipkiln_tensor* t) {

@@ -36,14 +36,17 @@ static inline hipkiln_float_kind float_kind(const hipkiln_tensor* t) {
   return t->dtype == HIPKILN_FP16          ? HIPKILN_KIND_FP16
          : t->dtype == HIPKILN_BF16        ? HIPKILN_KIND_BF16
          : t->dtype == HIPKILN_FP8_E8M0FNU ? HIPKILN_KIND_E8M0
+         : is_e4m3(t)                      ? HIPKILN_KIND_FP8
                                            : HIPKILN_KIND_FP32;
 }
 
 const char* dtype_name(int32_t dtype);
 bool is_empty(const hipkiln_tensor* t);
 
-/* Whether every row starts and ends on a multiple of 16 bytes. */
-bool has_aligned_rows(const hipkiln_tensor* t);
+/* Whether every row starts and ends on a multiple of so many bytes, a power of two. */
+bool has_rows_aligned_to(const hipkiln_tensor* t, int bytes);
+
+static inline bool has_aligned_rows(const hipkiln_tensor* t) { return has_rows_aligned_to(t, 16); }
 
 /* Whether a tensor map can describe it: that takes only forward steps, and 32-bit coordinates. */
 bool can_be_mapped(const hipkiln_tensor* t);

@@ -34,7 +34,7 @@ def test_every_keyword_reaches_its_field_and_none_lingers(permissive):
     out, workspace = np.empty_like(q), np.empty((10, 10), np.float32)
     keywords = {**floats, **integers, **plain, "out": out, "workspace": workspace}
     keywords |= {"window": (2**35, -1), "q_descale": 0.5, "k_descale": 4, "instance": "né %s"}
-    keywords |= {"stream": 0, "return_lse": True}
+    keywords |= {"stream": 0, "return_lse": True, "out_scale": 8}
     assert keywords.keys() == AttentionKeywords.__annotations__.keys()
 
     plan = permissive.plan_attention(q, k, v, **keywords)
@@ -47,6 +47,7 @@ def test_every_keyword_reaches_its_field_and_none_lingers(permissive):
     expected |= {"has_q_descale_value": 1, "q_descale_value": 0.5, "q_descale": ABSENT}
     expected |= {"has_k_descale_value": 1, "k_descale_value": 4, "k_descale": ABSENT}
     expected |= {"has_v_descale_value": 0, "v_descale_value": 0, "instance": "né %s".encode()}
+    expected |= {"has_out_scale_value": 1, "out_scale_value": 8, "out_scale": ABSENT}
     expected |= {"workspace": {"data": workspace.ctypes.data, "bytes": 400}}
     assert seen == expected
 

@@ -57,5 +57,5 @@ def test_the_keywords():
         *("scale", "causal", "window", "softcap", "alibi_slopes", "sinks", "return_lse"),
         *("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "seqlens_k"),
         *("block_table", "q_descale", "k_descale", "v_descale", "num_splits"),
-        "batch_invariant",
+        *("batch_invariant", "out_scale"),
     }

@@ -139,11 +139,16 @@ static hipkiln_attention_problem attention(int arch) {
   if (one_in(5)) p.max_seqlen_k = edge(one_in(2) ? 64 : 29);
   if (one_in(8)) p.num_splits = edge(one_in(4) ? 32 : 9);
   if (one_in(6)) p.batch_invariant = 1;
+  if (one_in(8)) {
+    if (!one_in(8)) p.out.dtype = some_fp8(arch);
+    if (one_in(2)) p.out_scale = TENSOR(HIPKILN_FP32, 1);
+    if (one_in(2)) p.has_out_scale_value = 1, p.out_scale_value = some_float();
+  }
   if (one_in(8)) p.instance = one_in(8) ? "%s%n" : instances[0][one_in(8) ? 0 : arch];
 
   hipkiln_tensor* all[] = {&p.q, &p.k, &p.v, &p.out, &p.lse, &p.bias, &p.alibi_slopes, &p.sinks,
                            &p.cu_seqlens_q, &p.cu_seqlens_k, &p.seqlens_k, &p.block_table,
-                           &p.q_descale, &p.k_descale, &p.v_descale};
+                           &p.q_descale, &p.k_descale, &p.v_descale, &p.out_scale};
   for (size_t i = 0; i < COUNT(all); ++i) repeat_if_vast(all[i]);
   spoil(all, one_in(2) ? 4 : COUNT(all), &p.workspace);
   return p;

@@ -33,6 +33,14 @@ def tolerance(exact: Floats, plain: Floats | None, dtype: Any) -> Floats:
     return np.broadcast_to(2 * plain_error + ulp, exact.shape)
 
 
+def saturated(exact: Floats, allowed: Floats, dtype: Any) -> tuple[Floats, Floats]:
+    """The same two for a result that is then clamped to the range of `dtype`, and rounded to it."""
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    exact = np.clip(exact, -float(info.max), float(info.max))
+    size = np.clip(np.nan_to_num(np.abs(exact) + allowed), info.smallest_normal, info.max)
+    return exact, allowed + 2.0 ** (np.floor(np.log2(size)) - info.nmant - 1)
+
+
 def sum_tolerance(norm: Floats, count: int, bits: int) -> Floats:
     """The further error allowed in a sum of `count` products, whose 2-norm is `norm`.
 

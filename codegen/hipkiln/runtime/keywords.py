@@ -33,6 +33,7 @@ class AttentionKeywords(_Keywords, total=False):
     return_lse: bool
     num_splits: int | None
     batch_invariant: bool
+    out_scale: Any
 
 
 class GemmKeywords(_Keywords, total=False):

@@ -70,6 +70,8 @@ class Library:
                 with 0, hipkiln chooses.
             batch_invariant: Whether each query must get the same bits in any batch, and in decode
                 as in prefill. It is slower.
+            out_scale: For an FP8 `out`, which then holds the result divided by this. It is a
+                number, or an fp32 tensor with one element.
 
         Returns:
             The result, `[batch, sq, heads, dim_v]`, or `(out, lse)` with `return_lse`.

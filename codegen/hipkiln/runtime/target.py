@@ -22,13 +22,17 @@ if TYPE_CHECKING:
 _HEADER = "dispatch/hipkiln.h"
 
 
-def open_dispatcher(folder: Path, manifest: Manifest) -> Dispatcher:
-    """A library's dispatcher, provided that it and its header are the files that were built."""
+def header_text(folder: Path, manifest: Manifest) -> str:
     if _HEADER not in manifest.sources:
         raise _damaged(folder, f"it lacks {_HEADER}")
-    header = manifest.sources[_HEADER].read(folder)
+    return manifest.sources[_HEADER].read(folder).decode()
+
+
+def open_dispatcher(folder: Path, manifest: Manifest) -> Dispatcher:
+    """A library's dispatcher, provided that it and its header are the files that were built."""
+    header = header_text(folder, manifest)
     manifest.dispatcher.read(folder)
-    dispatcher = Dispatcher(folder / manifest.dispatcher.path, header.decode())
+    dispatcher = Dispatcher(folder / manifest.dispatcher.path, header)
     dispatcher.recounted = tuned_counts(folder, manifest)
     return dispatcher
 

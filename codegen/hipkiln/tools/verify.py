@@ -25,8 +25,10 @@ from hipkiln.ops.problem import Problem
 from hipkiln.runtime.drivers import gpus
 from hipkiln.runtime.drivers.base import CPU_KINDS
 from hipkiln.runtime.drivers.simulator import Simulator
+from hipkiln.runtime.header import Header
 from hipkiln.runtime.library import Library, target_of
 from hipkiln.runtime.loading import load
+from hipkiln.runtime.target import header_text
 from hipkiln.tools import workers
 from hipkiln.tools.soak import build_kernels, soak
 from hipkiln.tools.trial import attempt
@@ -88,11 +90,13 @@ def verify(
     passed = _records(manifest)
 
     last_devices = {instance.name: device for instance, device in placed}
+    header = Header(header_text(folder, manifest))
+    later_keywords = {op: _later_keywords(header, op) for op in {each.op for each, _ in placed}}
 
     checks: dict[Path, _Check] = {}
     for instance, device in placed:
         op, gpu = OPS[instance.op], on_gpu.get(device)
-        cases = list(op.edge_cases(instance.name, instance.axes))
+        cases = _cases(instance, later_keywords[instance.op])
         # `pack` applies the gate before it leaves listings out.
         ungated = instance.mends is None and "listings" not in manifest.left_out
         needs_gate = ungated and device == last_devices[instance.name]
@@ -125,6 +129,18 @@ def verify(
                 if not verdict.failures:
                     record.write_text(json.dumps(asdict(verdict)))
             yield verdict
+
+
+def _later_keywords(header: Header, op: str) -> set[str]:
+    """Those that came after the library was built."""
+    known = header.structs[f"hipkiln_{op}_problem"].fields.keys()
+    keywords = OPS[op].signature.keywords
+    return {name for name, each in keywords.items() if not known >= {*each.struct_fields}}
+
+
+def _cases(instance: BuiltInstance, without: set[str]) -> list[Problem]:
+    cases = OPS[instance.op].edge_cases(instance.name, instance.axes)
+    return [case for case in cases if not any(getattr(case, name, None) for name in without)]
 
 
 def _soak_kernels(arch: str) -> Path:

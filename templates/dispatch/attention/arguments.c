@@ -57,6 +57,8 @@ hipkiln_attention_args attention_arguments(const attention_call* call) {
                (p->has_k_descale_value ? p->k_descale_value : 1),
       .value_scale = p->has_v_descale_value ? p->v_descale_value : 1,
       .out_kind = float_kind(&p->out),
+      .out_scale_value = p->out_scale_value,
+      .out_scale = p->out_scale.data,
       .sinks_kind = float_kind(&p->sinks),
       .cu_seqlens_q = per_sequence(&p->cu_seqlens_q),
       .cu_seqlens_k = per_sequence(&p->cu_seqlens_k),

@@ -10,7 +10,7 @@ static hipkiln_status check_memory(hipkiln_plan* plan, const problem* p) {
       READS(p, q), READS(p, k), READS(p, v), WRITES(p, out), WRITES(p, lse),
       READS(p, bias), READS(p, alibi_slopes), READS(p, sinks),
       READS(p, cu_seqlens_q), READS(p, cu_seqlens_k), READS(p, seqlens_k), READS(p, block_table),
-      READS(p, q_descale), READS(p, k_descale), READS(p, v_descale),
+      READS(p, q_descale), READS(p, k_descale), READS(p, v_descale), READS(p, out_scale),
   };
   TRY(check_views(plan, tensors, COUNT_OF(tensors), p->workspace));
   for (const named_tensor* t = tensors; t < tensors + 4; ++t) {
@@ -29,6 +29,34 @@ static hipkiln_status read_dtypes(hipkiln_plan* plan, attention_call* call) {
   REQUIRE(plan, call->kv_dtype == call->dtype || call->kv_dtype == DTYPE_FP8,
           "q is %s but k is %s; k and v must be of q's dtype, or FP8", dtype_name(p->q.dtype),
           dtype_name(p->k.dtype));
+  return HIPKILN_OK;
+}
+
+static hipkiln_status check_out_scale(hipkiln_plan* plan, const attention_call* call) {
+  const problem* p = &call->problem;
+  const hipkiln_tensor* scale = &p->out_scale;
+  REQUIRE(plan, is_e4m3(&p->out), "out_scale needs an FP8 out, but out is %s",
+          dtype_name(p->out.dtype));
+  matrix_dtype dtype;
+  TRY(read_matrix_dtype(plan, call->on.arch, "out", &p->out, &dtype));
+  if (!is_present(scale)) {
+    REQUIRE(plan, 0x1p-60f <= p->out_scale_value && p->out_scale_value <= 0x1p60f,
+            "out_scale is %g; it must be from 2^-60 to 2^60", p->out_scale_value);
+    return HIPKILN_OK;
+  }
+  REQUIRE(plan, !p->has_out_scale_value, "out_scale is given both as a number and as a tensor");
+  TRY(require_dtype(plan, "out_scale", scale, HIPKILN_FP32));
+  for (int axis = 0; axis < scale->rank; ++axis) {
+    REQUIRE(plan, scale->shape[axis] == 1, "out_scale must have exactly one element");
+  }
+  return HIPKILN_OK;
+}
+
+static hipkiln_status check_out_dtype(hipkiln_plan* plan, const attention_call* call) {
+  const problem* p = &call->problem;
+  REQUIRE_FLAG(plan, p, has_out_scale_value, out_scale_value);
+  if (p->has_out_scale_value || is_present(&p->out_scale)) return check_out_scale(plan, call);
+  REQUIRE(plan, !is_e4m3(&p->out), "out is %s, which needs an out_scale", dtype_name(p->out.dtype));
   if (call->dtype != DTYPE_FP8) return require_dtype(plan, "out", &p->out, p->q.dtype);
   REQUIRE(plan, element_bytes(&p->out) == 2, "out is %s; with FP8 q it must be fp16 or bf16",
           dtype_name(p->out.dtype));
@@ -229,11 +257,12 @@ static void find_needs(attention_call* call) {
                         : p->softcap != 0              ? "softcap"
                         : is_present(&p->alibi_slopes) ? "alibi_slopes"
                                                        : NULL;
-  call->needs_narrow = !has_aligned_rows(&p->q)     ? "q"
-                       : !has_aligned_rows(&p->k)   ? "k"
-                       : !has_aligned_rows(&p->v)   ? "v"
-                       : !has_aligned_rows(&p->out) ? "out"
-                                                    : NULL;
+  const int store_bytes = 8 * element_bytes(&p->out);
+  call->needs_narrow = !has_aligned_rows(&p->q)                     ? "q"
+                       : !has_aligned_rows(&p->k)                   ? "k"
+                       : !has_aligned_rows(&p->v)                   ? "v"
+                       : !has_rows_aligned_to(&p->out, store_bytes) ? "out"
+                                                                    : NULL;
 }
 
 bool lengths_vary(const attention_call* call) {
@@ -245,6 +274,7 @@ hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call) {
   const problem* p = &call->problem;
   TRY(check_memory(plan, p));
   TRY(read_dtypes(plan, call));
+  TRY(check_out_dtype(plan, call));
   TRY(check_ranks(plan, p));
   TRY(read_heads(plan, call));
   TRY(read_sequences(plan, call));

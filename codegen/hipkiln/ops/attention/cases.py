@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from hipkiln.arches import ARCHES
 from hipkiln.ops.attention.instance import stretch_keys
 from hipkiln.ops.attention.problem import AttentionProblem
 
@@ -111,6 +112,12 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
         sinks=True,
         out_dtype="fp16" if axes["dtype"] == "fp8" else None,
     )
+    if any(name.endswith(f"_{arch}") and arch.fp8 for arch in ARCHES.values()):
+        # Some of the first case's results saturate, and some of the second's are denormal.
+        smaller = max(step, common["head_dim_v"] - step)
+        yield case(seqlen_q=5, seqlen_k=5, causal=True, head_dim_v=smaller, out_scale=0.004)
+        if decodes or axes.get("tile_order") in ("even", "invariant"):
+            yield case(seqlen_q=2, seqlen_k=2 * tile_kv, num_splits=2, out_scale=3.0)
     # Only two corners are hidden: the first key from the last query, and the last from the first.
     rows = min(tile_q, _MOST_DECODE_QUERIES) if decodes else tile_q
     whole = {"heads": tile_q // rows, "kv_heads": 1, "num_splits": 1} if decodes else {}

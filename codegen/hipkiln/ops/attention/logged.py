@@ -19,6 +19,7 @@ def logged(fields: Fields) -> dict[str, Any]:
     layouts = {"block_table": "paged", "cu_seqlens_k": "packed", "seqlens_k": "cache"}
     layout = next((layouts[name] for name in layouts if name in fields), "dense")
     window = fields.get("window_left", -1), fields.get("window_right", -1)
+    is_aligned = all(map(_is_aligned, (q, k, v))) and _is_aligned(out, 8 * out.element_bytes)
     return {
         "batch": batch,
         "heads": q.shape[-2],
@@ -29,7 +30,8 @@ def logged(fields: Fields) -> dict[str, Any]:
         "head_dim_v": _unless(q.shape[-1], v.shape[-1]),
         "dtype": _dtype(q),
         "kv_dtype": _unless(_dtype(q), _dtype(k)),
-        "out_dtype": _unless("bf16", out.dtype) if _dtype(q) == "fp8" else None,
+        "out_dtype": "fp16" if (_dtype(q), out.dtype) == ("fp8", "fp16") else None,
+        "out_scale": 1.0 if _dtype(out) == "fp8" else None,
         "packed": packed,
         "kv_layout": None if layout in ("paged", "packed" if packed else "dense") else layout,
         "page_size": max(1, k.shape[1]) if layout == "paged" else None,
@@ -39,7 +41,7 @@ def logged(fields: Fields) -> dict[str, Any]:
         "alibi": "alibi_slopes" in fields,
         "sinks": "sinks" in fields,
         "lse": "lse" in fields,
-        "views": "contiguous" if all(map(_is_aligned, (q, k, v, out))) else "unaligned",
+        "views": "contiguous" if is_aligned else "unaligned",
     }
 
 
@@ -61,7 +63,7 @@ def _dtype(tensor: Any) -> str:
     return str(tensor.dtype).partition("_")[0]
 
 
-def _is_aligned(tensor: Any) -> bool:
+def _is_aligned(tensor: Any, size_bytes: int = 16) -> bool:
     steps = [step for size, step in zip(tensor.shape, tensor.strides, strict=True) if size > 1]
     offsets = [tensor.address, *(step * tensor.element_bytes for step in steps[:-1])]
-    return not any(offset % 16 for offset in offsets)
+    return not any(offset % size_bytes for offset in offsets)

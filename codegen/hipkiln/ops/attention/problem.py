@@ -39,6 +39,7 @@ class AttentionProblem(Problem):
     out_dtype: str | None = option(
         None, "The type of the result, if Q is FP8.", str, choices=("fp16", "bf16")
     )
+    out_scale: float | None = option(None, "Store the result in FP8, divided by this.", float)
 
     packed: bool = option(False, "Pack the queries end to end. Unequal lengths imply this.")
     kv_layout: str | None = option(
@@ -97,6 +98,8 @@ class AttentionProblem(Problem):
             raise InputError(f"--page-size does not go with --kv-layout {self.kv_layout}")
         if self.v_in_k and (self.head_dim_v or 0) > self.head_dim:
             raise InputError("--v-in-k needs a --head-dim-v of at most --head-dim")
+        if self.out_dtype and self.out_scale is not None:
+            raise InputError("--out-dtype does not go with --out-scale, whose result is FP8")
         if self.room and len(self.room) != 2:
             raise InputError(f"--room takes two numbers, TOKENS,KEYS, not {self.room}")
 

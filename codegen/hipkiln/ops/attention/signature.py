@@ -81,6 +81,7 @@ SIGNATURE = Signature(
     Text("instance"),
     Splits("num_splits"),
     Flag("batch_invariant"),
+    Scale("out_scale", optional=True),
     # Packed rows past the last sequence are never written.
     Out("out", _out_shape, _out_dtype, keyword=True, partly_written_with="cu_seqlens_q"),
     Out("lse", _lse_shape, "fp32", when="return_lse", partly_written_with="cu_seqlens_q"),

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from hipkiln.arches import Arch
-from hipkiln.ops.accuracy import Comparison, Floats, compare, dot_tolerance, tolerance
+from hipkiln.ops.accuracy import Comparison, Floats, compare, dot_tolerance, saturated, tolerance
 from hipkiln.ops.arrays import Arrays
 from hipkiln.ops.attention import reference
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.layout import ceil_div
 
 _NOT_FOR_THE_REFERENCE = {"out", "workspace", "stream", "return_lse", "instance"}
-_NOT_FOR_THE_REFERENCE |= {"num_splits", "batch_invariant"}
+_NOT_FOR_THE_REFERENCE |= {"num_splits", "batch_invariant", "out_scale"}
 _SPARE_TOKENS = 2  # In packed tensors and caches, beyond what any sequence uses.
 _FP8_WEIGHT_GAIN = 128  # The kernels move FP8 weights up by this much, before rounding them.
 
@@ -35,6 +35,8 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
         rows = (max(tokens, boundaries[-1] + _SPARE_TOKENS),)
     q = arrays.normal((*rows, p.heads, p.head_dim), p.dtype)
     out_dtype = p.out_dtype or ("bf16" if p.dtype == "fp8" else p.dtype)
+    if p.out_scale is not None:
+        out_dtype, given["out_scale"] = "fp8", p.out_scale
     out = arrays.blank((*rows, p.heads, p.head_dim_v or p.head_dim), out_dtype)
 
     slots, in_use = _lay_out_keys(p, arrays, given)
@@ -151,14 +153,20 @@ def judge(
         rows, lse_rows = ... if "out" in given else tokens, (slice(None), tokens)
     exact, exact_lse = exact[rows], exact_lse[lse_rows]
 
+    out_scale = given.get("out_scale")
     with np.errstate(over="ignore"):
-        allowed = tolerance(exact, rounded(plain[rows], out.dtype), dtype)
+        plain = plain[rows] if out_scale is not None else rounded(plain[rows], out.dtype)
+        allowed = tolerance(exact, plain, dtype)
     allowed_lse = tolerance(exact_lse, None, np.float32)
     if dtype.itemsize == 1 and arch and arch.fp8_sum_bits < Arch.fp8_sum_bits:
         dot_error = partial(dot_tolerance, bits=arch.fp8_sum_bits)
         drift, drift_lse = reference.attention(**inputs, dot_error=dot_error)
         allowed = allowed + np.nan_to_num(drift[rows])
         allowed_lse = allowed_lse + np.nan_to_num(drift_lse[lse_rows])
+
+    if out_scale is not None:
+        divisor = float(np.ravel(out_scale)[0])
+        exact, allowed = saturated(exact / divisor, allowed / abs(divisor), out.dtype)
 
     comparisons = [compare("out", out[rows], exact, allowed)]
     if lse is not None:

@@ -45,6 +45,15 @@ HIPKILN_INLINE u32 pack_high(Fp8, float third, float fourth, u32 low) {
   return __builtin_amdgcn_cvt_pk_fp8_f32(third, fourth, low, true);
 }
 
+// In the low half. Whatever is out of range becomes the largest value, but NaN stays NaN.
+HIPKILN_INLINE u32 pack_saturated(Fp8, float first, float second) {
+  const auto in_range = [](float x) {
+    constexpr float kLargest = arch::kFp8IsFnuz ? 240 : 448;
+    return magnitude(x) > kLargest ? __builtin_copysignf(kLargest, x) : x;
+  };
+  return pack_low(Fp8{}, in_range(first), in_range(second));
+}
+
 // Four FP8 values as 16-bit elements. Both kinds hold them exactly, so nothing needs rounding.
 template <class Element>
 HIPKILN_INLINE Words<2> widen_fp8(Element, u32 word) {

@@ -49,8 +49,8 @@ typedef struct hipkiln_attention_args {
   int window_right;
   float scale;       /* With the descales of Q and K that were given as numbers. */
   float value_scale; /* V's descale, if given as a number. */
-  int out_kind;      /* A hipkiln_float_kind; only FP8 kernels have the choice. */
-  int sinks_kind;    /* Likewise. */
+  int out_kind;      /* A hipkiln_float_kind. 16-bit queries give their own, or FP8. */
+  int sinks_kind;    /* A hipkiln_float_kind. */
 
   /* The grid. A launch leaves alone any sequence with a number of queries outside its range. */
   int min_seqlen_q;
@@ -94,6 +94,9 @@ typedef struct hipkiln_attention_args {
   int split_queries; /* The invariant order splits the keys of sequences with up to this many. */
 
   int box_rows; /* Of the tensor maps of K and V; or 0, if there are none. */
+
+  float out_scale_value; /* Divides an FP8 output, unless the next one points to another. */
+  const float* out_scale;
 } hipkiln_attention_args;
 
 /* The argument of kernels that load through Hopper's tensor maps, which the driver encodes. */

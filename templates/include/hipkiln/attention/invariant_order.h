@@ -146,7 +146,7 @@ HIPKILN_INLINE void merge_parts(const Args& args) {
 
   const OutputRow<Config> out(args, sequence, query, total);
   if (dim == 0) out.store_lse();
-  out.store(dim, Words<2>{out.finish(sums[0], sums[1]), out.finish(sums[2], sums[3])});
+  out.with_writer([&](auto writer) { writer.store_four(dim, sums); });
 }
 
 }  // namespace hipkiln::attention

@@ -130,8 +130,7 @@ HIPKILN_INLINE void merge_splits(const Args& args) {
   const OutputRow<Config> out(args, job.sequence, job.query, partial.total);
   if (job.first_dim == 0) out.store_lse();
   for (int dim = job.first_dim;; partial = job.own_parts(args, dim)) {
-    const Floats<4> sums = partial.sums;
-    out.store(dim, Words<2>{out.finish(sums[0], sums[1]), out.finish(sums[2], sums[3])});
+    out.with_writer([&](auto writer) { writer.store_four(dim, partial.sums); });
     dim += 4 * job.lanes;
     if (!Order::kSharesKeys || dim >= args.head_dim_v) return;
   }

@@ -1,67 +1,11 @@
-// The end of a query's journey: sink, normalisation, LSE and the stores.
+// Stores a wave's results, from the lanes in which the matrix instructions left them.
 #pragma once
 
-#include "hipkiln/attention/stretches.h"
+#include "hipkiln/attention/output_row.h"
 #include "hipkiln/attention/slots.h"
-#include "hipkiln/attention/softmax.h"
-#include "hipkiln/tile/rows.h"
+#include "hipkiln/attention/stretches.h"
 
 namespace hipkiln::attention {
-
-// One query's row of the output, given the Total over all its keys.
-template <class Config>
-class OutputRow {
-  using Element = typename Config::Query;
-
- public:
-  HIPKILN_INLINE OutputRow(const Args& args, const Sequence& sequence, Query query, Total keys) {
-    const int token = sequence.queries.begin + query.position;
-    out_ = row_of(args.out, sequence.index, token, query.head);
-    lse_ = args.lse.data ? row_of(args.lse, sequence.index, token, query.head) : nullptr;
-    fp16_ = kSame<Element, Fp8> ? args.out_kind == HIPKILN_KIND_FP16 : kSame<Element, Fp16>;
-
-    total_ = keys;
-    factor_ = 1;
-    if (args.sinks.data) {
-      const float sink = sink_of(args, query.head);
-      total_ = keys + Total{sink, sink == -kInfinity ? 0.f : 1.f};
-      factor_ = keys.factor_to(total_.maximum);
-    }
-    factor_ *= total_.sum == 0 ? 0 : fast_reciprocal(total_.sum);
-    if constexpr (Config::Cache::kBytes == 1) {
-      const int kv_head = u32(query.head) / args.group;
-      factor_ *= args.value_scale * lookup_or(1, args.v_descale, sequence.index, kv_head);
-    }
-  }
-
-  HIPKILN_INLINE void store_lse() const {
-    if (lse_) store_global(lse_, total_.maximum + fast_log2(total_.sum) * kLn2);
-  }
-
-  // Two weighted sums of values, normalised and rounded.
-  HIPKILN_INLINE u32 finish(float first, float second) const {
-    return fp16_ ? pack(Fp16{}, normalised(first), normalised(second))
-                 : pack(Bf16{}, normalised(first), normalised(second));
-  }
-
-  template <int N>
-  HIPKILN_INLINE void store(int dim, const Words<N>& words) const {
-    store_to_row<Config::kNarrowLoads>(out_ + 2 * dim, words);
-  }
-
- private:
-  // Adding zero turns -0 into 0, which keys of weight zero may or may not have done already. And
-  // clang must not make one instruction of the product and its rounding to fp16 in only one kernel.
-  HIPKILN_INLINE float normalised(float sum) const {
-    if constexpr (kIsInvariant<Config>) return opaque(sum * factor_ + 0.f);
-    return sum * factor_;
-  }
-
-  u8 *out_, *lse_;
-  bool fp16_;
-  Total total_;
-  float factor_;
-};
 
 // Which output columns a lane's accumulators are. The tile type Values may have permuted them.
 template <class Config, class Values>
@@ -82,14 +26,15 @@ struct OutputColumns {
 };
 
 // `sum(j)` is the lane's j-th accumulator of the row. Every lane of the wave must come here.
-template <class Config, class Values, class Sum>
-HIPKILN_INLINE void store_row(const OutputRow<Config>& row, int head_dim, Sum sum) {
+template <class Values, class Config, bool ToFp8, class Sum>
+HIPKILN_INLINE void store_row(const RowWriter<Config, ToFp8>& row, int head_dim, Sum sum) {
   using T = Tiles<Config>;
   using Mma = typename T::Mma;
   using Columns = OutputColumns<Config, Values>;
   constexpr int kRun = Columns::run(8), kLength = T::Output::kLength;
 
   if constexpr (kRun == 1) {
+    static_assert(!ToFp8);
     // The two groups hold alternate columns. Each takes whole pairs, from every other place.
     const int group = Mma::fresh_group();
     HIPKILN_UNROLL
@@ -171,7 +116,8 @@ HIPKILN_INLINE void store_part(const Args& args, const Work& work, const Results
     } else {
       const OutputRow<Config> row(args, work.sequence, query, result.total);
       if (leads) row.store_lse();
-      store_row<Config, Values>(row, head_dim, sum);
+      row.with_writer(
+          [&](auto writer) HIPKILN_INLINE_LAMBDA { store_row<Values>(writer, head_dim, sum); });
     }
   }
 }

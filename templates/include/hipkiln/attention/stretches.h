@@ -3,7 +3,7 @@
 // A sequence's keys are cut into stretches at the multiples of kStretchKeys, and steps start at the
 // multiples of kTileKv. Each stretch has a softmax of its own, and a query's stretches are joined
 // one at a time, from the first to the last. A step or a stretch that a query does not see changes
-// none of its bits, but for the sign of a zero, which OutputRow drops.
+// none of its bits, but for the sign of a zero, which RowWriter drops.
 //
 // So it does not matter which rows share a tile, nor who does the joining: the workgroup that has
 // several stretches in a row, or the merge kernel. Both round alike, because these instances are

@@ -104,6 +104,12 @@ HIPKILN_INLINE u32 pack(Fp8, float first, float second, float third, float fourt
   return word;
 }
 
+HIPKILN_INLINE u32 pack_saturated(Fp8, float first, float second) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+
 template <class Element>
 HIPKILN_INLINE u32 pack_finite(Element element, float first, float second) {
   return pack(element, first, second);

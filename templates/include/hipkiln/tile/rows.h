@@ -35,14 +35,23 @@ HIPKILN_INLINE Chunk load_from_row(const u8* row, int offset, int row_bytes) {
   });
 }
 
-// Stores 16-bit elements. With Narrow, the address need only be aligned to one of them.
-template <bool Narrow, int N>
-HIPKILN_INLINE void store_to_row(u8* address, const Words<N>& words) {
+// Each word starts with a pair of elements, of Bytes each. With Narrow, the address need only be
+// aligned to one of them.
+template <bool Narrow, int Bytes = 2, int N>
+HIPKILN_INLINE void store_to_row(u8* address, const Words<N>& pairs) {
   if constexpr (Narrow) {
     HIPKILN_UNROLL
-    for (int i = 0; i < 2 * N; ++i) store_global(address + 2 * i, u16(words[i / 2] >> i % 2 * 16));
+    for (int i = 0; i < 2 * N; ++i) {
+      const Either<Bytes == 1, u8, u16> element = pairs[i / 2] >> i % 2 * 8 * Bytes;
+      store_global(address + Bytes * i, element);
+    }
+  } else if constexpr (Bytes == 2) {
+    store_global(address, pairs);
+  } else if constexpr (N == 1) {
+    store_global(address, u16(pairs[0]));
   } else {
-    store_global(address, words);
+    const auto word = [&](int i) { return pick_bytes<0, 1, 4, 5>(pairs[2 * i], pairs[2 * i + 1]); };
+    store_global(address, gather<N / 2>(0, word));
   }
 }
 

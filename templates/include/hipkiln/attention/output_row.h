@@ -1,0 +1,96 @@
+// The end of a query's journey: sink, normalisation, LSE and rounding.
+#pragma once
+
+#include "hipkiln/attention/softmax.h"
+#include "hipkiln/tile/rows.h"
+
+namespace hipkiln::attention {
+
+// Turns weighted sums of values into one query's results, two at a time, and stores them.
+template <class Config, bool ToFp8>
+struct RowWriter {
+  u8* row;
+  float factor;
+  bool is_fp16;
+
+  // The pair fills the word, or in FP8, its low half.
+  HIPKILN_INLINE u32 finish(float first, float second) const {
+    first = normalised(first), second = normalised(second);
+    if constexpr (ToFp8) {
+      return pack_saturated(Fp8{}, first, second);
+    } else {
+      return is_fp16 ? pack(Fp16{}, first, second) : pack(Bf16{}, first, second);
+    }
+  }
+
+  template <int N>
+  HIPKILN_INLINE void store(int dim, const Words<N>& pairs) const {
+    constexpr int kBytes = ToFp8 ? 1 : 2;
+    store_to_row<Config::kNarrowLoads, kBytes>(row + kBytes * dim, pairs);
+  }
+
+  HIPKILN_INLINE void store_four(int dim, Floats<4> sums) const {
+    store(dim, Words<2>{finish(sums[0], sums[1]), finish(sums[2], sums[3])});
+  }
+
+  // Adding zero turns -0 into 0, which keys of weight zero may or may not have done already. And
+  // clang must not make one instruction of the product and its rounding to fp16 in only one kernel.
+  HIPKILN_INLINE float normalised(float sum) const {
+    if constexpr (kIsInvariant<Config>) return opaque(sum * factor + 0.f);
+    return sum * factor;
+  }
+};
+
+// One query's row of the output, given the Total over all its keys.
+template <class Config>
+class OutputRow {
+  using Element = typename Config::Query;
+
+ public:
+  HIPKILN_INLINE OutputRow(const Args& args, const Sequence& sequence, Query query, Total keys)
+      : args_(args) {
+    const int token = sequence.queries.begin + query.position;
+    out_ = row_of(args.out, sequence.index, token, query.head);
+    lse_ = args.lse.data ? row_of(args.lse, sequence.index, token, query.head) : nullptr;
+
+    total_ = keys;
+    factor_ = 1;
+    if (args.sinks.data) {
+      const float sink = sink_of(args, query.head);
+      total_ = keys + Total{sink, sink == -kInfinity ? 0.f : 1.f};
+      factor_ = keys.factor_to(total_.maximum);
+    }
+    factor_ *= total_.sum == 0 ? 0 : fast_reciprocal(total_.sum);
+    if constexpr (Config::Cache::kBytes == 1) {
+      const int kv_head = u32(query.head) / args.group;
+      factor_ *= args.value_scale * lookup_or(1, args.v_descale, sequence.index, kv_head);
+    }
+  }
+
+  HIPKILN_INLINE void store_lse() const {
+    if (lse_) store_global(lse_, total_.maximum + fast_log2(total_.sum) * kLn2);
+  }
+
+  // Calls `write` with the RowWriter for the call's type of output.
+  template <class Write>
+  HIPKILN_INLINE void with_writer(Write write) const {
+    const int kind = args_.out_kind;
+    if constexpr (HIPKILN_HAS_FP8) {
+      if (__builtin_expect(kind == HIPKILN_KIND_FP8, false)) {
+        const float scale =
+            args_.out_scale ? load_constant<float>(args_.out_scale) : args_.out_scale_value;
+        return write(RowWriter<Config, true>{out_, factor_ * fast_reciprocal(scale)});
+      }
+    }
+    const bool is_fp16 = kSame<Element, Fp8> ? kind == HIPKILN_KIND_FP16 : kSame<Element, Fp16>;
+    write(RowWriter<Config, false>{out_, factor_, is_fp16});
+  }
+
+ private:
+  const Args& args_;
+  u8 *out_, *lse_;
+  Total total_;
+  float factor_;
+};
+
+}  // namespace hipkiln::attention
