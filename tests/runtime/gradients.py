@@ -88,8 +88,13 @@ class _Gpu(GpuDriver):
     def load(self, library, manifest, instance):
         return {"gradients": None}
 
-    def launch(self, steps, stream):
-        problem = _STRUCT.from_buffer_copy(steps[0].rewrites[0][0])
+    def _bound_launch(self, function, launch, head, extra):
+        return None, None
+
+    def launch(self, steps, stream, rewrites=()):
+        for rewrite in rewrites:
+            rewrite()
+        problem = _STRUCT.from_buffer_copy(steps[0].kernarg)
 
         def array(name):
             tensor = getattr(problem, name)[0]
@@ -138,8 +143,8 @@ class OnGpuFramework(StreamedFramework):
     def owns(self, value):
         return type(value) is OnGpu
 
-    def address_and_layout(self, value):
-        return value.ctypes.data, value.shape
+    def layout(self, value):
+        return value.shape
 
     def maker(self, like, result):
         return lambda like: OnGpu(result.shape, np.float32)

@@ -103,7 +103,7 @@ def test_a_repeat_pairs_addresses_with_fields_by_name(toy, monkeypatch):
         result = run_op(toy, GRADIENTS, given)
         assert_right(result, given)
         assert result.dk is given["dk"] and result.dv is given["dv"]
-    assert len(long_ways) == 3
+    assert len(long_ways) == 2
 
 
 def test_a_tensor_that_is_read_as_a_number_is_read_on_every_call(toy):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from hipkiln import InputError
+from hipkiln.runtime.tensors import framework_of
 from runtime.helpers import Foreign, assert_right, last_problem, qkv, with_namespace
 
 
@@ -138,3 +139,29 @@ def test_a_plan_holds_its_tensors_for_just_as_long_as_it_lives(lib, kind):
         assert watch() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("has_guards", [True, False])
+def test_torch_recognises_only_tensors_of_the_same_layouts(torch, monkeypatch, has_guards):
+    if not has_guards:
+        monkeypatch.delattr(torch._C._dynamo.guards, "TensorGuards")
+    first, x = torch.zeros(3), torch.zeros(4, 1, 4)
+    recogniser = framework_of("x", x).recogniser
+    recognises = recogniser([first, x])
+    assert recognises(first.clone(), x.clone())
+    for other in (
+        x[:3],
+        x[:, 0],
+        x.transpose(0, 2),
+        x.as_strided((4, 1, 4), (4, 8, 1)),
+        x.int(),
+        torch._neg_view(x),
+        x.clone().requires_grad_(),
+    ):
+        assert not recognises(first, other)
+
+    weight = x.clone().requires_grad_()
+    with torch.no_grad():
+        recognises = recogniser([weight])
+        assert recognises(weight)
+    assert not recognises(weight)

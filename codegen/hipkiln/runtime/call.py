@@ -1,7 +1,6 @@
 """What every op does with its tensors: admit them, make results, and bind them to launches."""
 
 import ctypes
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,8 +12,9 @@ from hipkiln.errors import InputError
 from hipkiln.ops.base import Op
 from hipkiln.ops.signature import Fields
 from hipkiln.runtime.binding import bind
+from hipkiln.runtime.dispatcher import Replanner
 from hipkiln.runtime.drivers.base import Region
-from hipkiln.runtime.drivers.gpu import GpuDriver
+from hipkiln.runtime.drivers.gpu import GpuDriver, Step
 from hipkiln.runtime.host_copies import HostCopies, download
 from hipkiln.runtime.plan import Plan
 from hipkiln.runtime.records import record
@@ -27,6 +27,10 @@ from hipkiln.runtime.tensors.numpy_arrays import as_array
 
 Launcher = Callable[[int], None]  # Given a stream.
 
+# It sees what is set in `os.environ`, which is five times slower to say that a name is not set.
+_getenv = ctypes.PyDLL(None).getenv
+_getenv.restype = ctypes.c_char_p
+
 
 class Request(NamedTuple):
     """What was planned, where allocating the results and launching is all there is to a call."""
@@ -34,6 +38,8 @@ class Request(NamedTuple):
     fields: Fields
     tensors: dict[str, Tensor]
     framework: StreamedFramework
+    replanner: Replanner
+    steps: list[Step]
 
 
 def prepare(
@@ -100,7 +106,8 @@ class _Call:
             on_host = {name: self._tensors[name] for name in self._on_host}
             copies = HostCopies(target.gpu, on_host, self._written)
             fields = _moved(fields, copies.allocate(stream()))
-        planned = self._planned(op, fields, self._new_workspace)
+        replanner = target.dispatcher.replanner(op.name, target.device, fields, self._new_workspace)
+        planned = replanner.planned
         target.provide(planned, stream)
         if target.recorder:
             target.recorder.record(op, fields, planned)
@@ -109,7 +116,13 @@ class _Call:
         if clears:
             self._clear_workspace(planned.zeroed_bytes, stream())
 
-        launch = self._launcher(self._tagged(op, fields) if target.driver.address_tag else planned)
+        launch: Launcher
+        if gpu := target.gpu:
+            steps = [gpu.step(target.kernel(x), x, x.tensor_maps) for x in planned.launches]
+            launch = partial(gpu.launch, steps)
+        else:
+            tags = target.driver.address_tag
+            launch = self._on_cpu(self._tagged(op, fields) if tags else planned)
         if copies:
             launch = partial(copies.around, launch)
         if not op.signature.indices.isdisjoint(fields):
@@ -122,22 +135,18 @@ class _Call:
                 launch = partial(_share_and_launch, share, {stream()}, launch)
         plan = Plan(target, op.signature, planned, self._tensors, launch, stream)
         if self._streamed and self._stream is None and not copies and not clears:
-            return plan, record(Request, (fields, self._tensors, self._streamed))
+            request = fields, self._tensors, self._streamed, replanner, steps
+            return plan, record(Request, request)
         return plan, None
-
-    def _planned(self, op: Op, fields: Fields, allocate: Callable[[int], int]) -> Planned:
-        device = self._target.device
-        return self._target.dispatcher.plan(
-            op.name, device.arch, device.compute_units, fields, allocate, device.product
-        )
 
     def _tagged(self, op: Op, fields: Fields) -> Planned:
         """The same plan at tagged addresses, which only the driver sees."""
         tag = self._target.driver.address_tag
         tagged = {n: t.address + tag for n, t in fields.items() if type(t) is Tensor and t.address}
-        return self._planned(
-            op, _moved(fields, tagged), lambda _: self._tensors["workspace"].address + tag
-        )
+        moved, on = _moved(fields, tagged), self._target.device
+        return self._target.dispatcher.replanner(
+            op.name, on, moved, lambda _: self._tensors["workspace"].address + tag
+        ).planned
 
     def _clear_workspace(self, size_bytes: int, stream: int) -> None:
         """Once is enough: every run leaves these bytes zero."""
@@ -175,13 +184,8 @@ class _Call:
         memory = target.driver.allocate(size_bytes)
         return Tensor(memory.address, "uint8", (size_bytes,), (1,), target.memory, lease=memory)
 
-    def _launcher(self, planned: Planned) -> Launcher:
+    def _on_cpu(self, planned: Planned) -> Launcher:
         target = self._target
-        if target.gpu:
-            steps = []
-            for each in planned.launches:
-                steps.append(target.gpu.step(target.kernel(each), target.encoded(each)))
-            return partial(target.gpu.launch, steps)
         launches = [(target.kernel(each), target.located(each)) for each in planned.launches]
         return target.driver.prepare(launches, [self._region(name) for name in self._tensors])
 
@@ -218,7 +222,7 @@ def _moved(fields: Fields, addresses: Mapping[str, int]) -> Fields:
 
 
 def reads_device_indices() -> bool:
-    return os.environ.get("HIPKILN_CHECK", "0") not in ("", "0")
+    return _getenv(b"HIPKILN_CHECK") not in (None, b"", b"0")
 
 
 def _launch_and_wait(gpu: GpuDriver, launch: Launcher, stream: int) -> None:

@@ -18,7 +18,7 @@ from hipkiln.runtime.drivers.base import Device
 from hipkiln.runtime.first_release import with_zeroed_bytes
 from hipkiln.runtime.header import Header
 from hipkiln.runtime.native import why_not_loaded
-from hipkiln.runtime.structs import Planned, PlanReader, ProblemWriter, decoded
+from hipkiln.runtime.structs import MovingParts, Planned, PlanReader, ProblemWriter, decoded
 from hipkiln.runtime.tensors import unbacked_address
 
 ABI_VERSION = 1
@@ -89,26 +89,19 @@ class Dispatcher:
         product: str = "",
     ) -> Planned:
         """If the plan needs a workspace and `fields` has none, `allocate(bytes)` is its address."""
-        status, _, plan = self._plan(
-            op, self._device(arch, compute_units, product), fields, allocate
-        )
-        if status != self._ok:
-            raise self._error(status, plan)
-        planned = self._reader.planned(plan)
-        if planned.workspace_bytes and not self._reader.has_zeroed_bytes:
-            return with_zeroed_bytes(op, planned, self.constants)
-        return planned
+        device = self._device(arch, compute_units, product)
+        status, _, plan = self._plan(op, device, fields, allocate)
+        return self._planned(op, status, plan)
 
-    def replanner(self, op: str, on: Device, fields: Fields, moving: Sequence[str]) -> "Replanner":
-        """For a problem that has been planned. `moving` names tensors among its fields."""
+    def replanner(
+        self, op: str, on: Device, fields: Fields, allocate: Callable[[int], int]
+    ) -> "Replanner":
+        """Plans as `plan` does, and keeps the buffers."""
         device = self._device(on.arch, on.compute_units, on.product)
-        status, problem, plan = self._plan(op, device, fields, _unbacked_workspace)
-        assert status == self._ok
+        status, problem, plan = self._plan(op, device, fields, allocate)
+        planned = self._planned(op, status, plan)
         function, writer = self._ops[op]
-        words = [writer.address_word(name) for name in moving]
-        return Replanner(
-            partial(function, device, problem, plan), problem, words, plan, self._reader
-        )
+        return Replanner(planned, partial(function, device, problem, plan), writer, self._reader)
 
     def explain(
         self, op: str, arch: str, compute_units: int, fields: Fields, product: str = ""
@@ -144,6 +137,14 @@ class Dispatcher:
             status = function(device, problem, plan)
         return status, problem, plan
 
+    def _planned(self, op: str, status: int, plan: Any) -> Planned:
+        if status != self._ok:
+            raise self._error(status, plan)
+        planned = self._reader.planned(plan)
+        if planned.workspace_bytes and not self._reader.has_zeroed_bytes:
+            return with_zeroed_bytes(op, planned, self.constants)
+        return planned
+
     def _device(self, arch: str, compute_units: int, product: str) -> Any:
         key = arch, compute_units, product
         if key not in self._devices:
@@ -169,27 +170,22 @@ class Replanner:
     """Plans one problem again at other addresses, in buffers of its own: one thread at a time."""
 
     def __init__(
-        self,
-        function: Callable[[], int],
-        problem: Any,
-        address_words: list[int],
-        plan: Any,
-        reader: PlanReader,
+        self, planned: Planned, call: "partial[int]", writer: ProblemWriter, reader: PlanReader
     ) -> None:
-        self._function, self._problem, self._address_words = function, problem, address_words
-        self._plan = plan
-        self.planned = reader.planned(plan)
-        self._read_fixed, self._read_arguments = reader.split(self.planned)
-        self._fixed = self._read_fixed(plan)
+        """`call` is the C function with its arguments: the device, the problem and the plan."""
+        self.planned, self._call, self._writer, self._reader = planned, call, writer, reader
+        _, self._problem, self._plan = call.args
+        self._read_fixed = reader.fixed_reader(planned)
+        self._fixed = self._read_fixed(self._plan)
 
-    def arguments_for(self, addresses: Sequence[int]) -> tuple[Any, ...] | None:
-        """For each launch in turn, its argument and then its tensor maps' addresses.
+    def follow(self, moving: Sequence[str]) -> list[MovingParts]:
+        """Names the tensors whose addresses will be given. Each new plan shows in the result."""
+        self._words = [*map(self._writer.address_word, moving)]
+        return self._reader.moving_parts(self._plan, self.planned)
 
-        None if the problem is now refused, or anything else in the plan has changed.
-        """
-        problem, plan = self._problem, self._plan
-        for i, word in enumerate(self._address_words):
+    def plans_alike_at(self, addresses: Sequence[int]) -> bool:
+        """False if the problem is now refused, or more than the moving parts have changed."""
+        problem = self._problem
+        for i, word in enumerate(self._words):
             problem[word] = addresses[i]
-        if self._function() or self._read_fixed(plan) != self._fixed:
-            return None
-        return self._read_arguments(plan)
+        return not self._call() and self._read_fixed(self._plan) == self._fixed

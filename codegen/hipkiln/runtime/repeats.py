@@ -5,19 +5,26 @@ addresses, and is kept. The dispatcher still plans for any new addresses, since 
 and overlap. Whatever it refuses, or plans otherwise than before, goes the long way.
 """
 
+import marshal
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
 from hipkiln.ops.base import Op
 from hipkiln.ops.signature import Signature
 from hipkiln.runtime.call import Request, prepare, reads_device_indices
+from hipkiln.runtime.drivers.gpu import Rewrite
 from hipkiln.runtime.target import Target
 
 MOST_PATTERNS = 512
 
-_CONSTANTS = frozenset({bool, int, str, type(None)})
+_SEQUENCES = frozenset({tuple, list})
+_PLAIN = frozenset({bool, int, float, str, type(None)}) | _SEQUENCES
+# Plain values have the same bytes only if they mean the same, which 0.0 and -0.0, or 1 and True,
+# do not. Later versions of the format also depend on counts of references.
+_MARSHAL_VERSION = 2
 
 
 class Repeats:
@@ -25,99 +32,97 @@ class Repeats:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        # By type of tensor, the framework's `address_and_layout`.
-        self._readers: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
-        self._known: dict[Hashable, _Repeat | None] = {}  # By pattern. None: seen once.
+        self._forms: dict[Hashable, _Form] = {}
+        self._known: dict[Hashable, _Repeat] = {}  # By pattern.
 
     def run(self, op: Op, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        facts: list[Hashable] = [op, *keywords]
-        tensors, addresses = [], []
-        fact: Any
-        for value in (*operands, *keywords.values()):
-            kind = type(value)
-            if read := self._readers.get(kind):
-                address, fact = read(value)
-                tensors.append(value)
-                addresses.append(address)
-            elif kind in _CONSTANTS:
-                fact = kind, value
-            else:
-                fact = _exactly(value)
-            if fact is None:
-                plan, request = prepare(self._target, op, operands, keywords)
-                if request:
-                    self._learn_types(request)
-                return plan.run()
-            facts.append(fact)
+        values = (*operands, *keywords.values())
+        names_and_types = (op, *keywords, *map(type, values))
+        if not (form := self._forms.get(names_and_types)):
+            plan, request = prepare(self._target, op, operands, keywords)
+            if request and (form := _Form(op, request, keywords, values)).can_repeat:
+                self._make_room()
+                self._forms[names_and_types] = form
+            return plan.run()
 
-        pattern = tuple(facts)
-        repeat = self._known.get(pattern)
+        tensors, plain = [*compress(values, form.is_tensor)], [*compress(values, form.is_plain)]
+        try:
+            exact, addresses = marshal.dumps(plain, _MARSHAL_VERSION), [*map(form.address, tensors)]
+            repeat, pattern = form.latest.get(exact), None
+            if not (repeat and repeat.recognises(*tensors)):
+                pattern = (form, exact, *map(form.framework.layout, tensors))
+        except (ValueError, RuntimeError):  # The long way says what is wrong with the argument.
+            return prepare(self._target, op, operands, keywords)[0].run()
+        if pattern and (repeat := self._known.get(pattern)):
+            form.latest[exact] = repeat.ready_for(tensors)
         if repeat and (result := repeat.run(tensors, addresses)) is not None:
             return result
+
         plan, request = prepare(self._target, op, operands, keywords)
-        if request:
-            if len(self._known) >= MOST_PATTERNS:
-                self._known.clear()
-            # Shapes that change with every call should not pay for what they will never use.
-            repeat = None
-            if pattern in self._known:
-                given = self._given(op, operands, keywords)
-                if request.tensors.keys() >= set(given):  # Or else a value was read from one.
-                    repeat = _Repeat(self._target, op, request, given)
-            self._known[pattern] = repeat
-        return plan.run()
+        result = plan.run()  # Before another thread can rewrite its launches.
+        if request and all({*map(type, x)} <= {int} for x in plain if type(x) in _SEQUENCES):
+            self._make_room()
+            form.latest.pop(exact, None)
+            pattern = pattern or (form, exact, *map(form.framework.layout, tensors[: form.count]))
+            self._known[pattern] = _Repeat(self._target, op, request, form.names)
+        return result
 
-    def _given(self, op: Op, operands: Sequence[Any], keywords: Mapping[str, Any]) -> list[str]:
-        """The names of the caller's tensors, in the order in which `run` lists them."""
-        names = (each.name for each in op.signature.operands)
-        arguments = (*zip(names, operands, strict=True), *keywords.items())
-        return [name for name, value in arguments if type(value) in self._readers]
-
-    def _learn_types(self, request: Request) -> None:
-        for tensor in request.tensors.values():
-            if request.framework.owns(tensor.value):
-                self._readers[type(tensor.value)] = request.framework.address_and_layout
+    def _make_room(self) -> None:
+        if max(len(self._known), len(self._forms)) >= MOST_PATTERNS:
+            self._known.clear()
+            self._forms.clear()
 
 
-def _exactly(value: Any) -> Hashable:
-    """Equal only for values that mean the same, which 0.0 and -0.0, or 1 and True, do not."""
-    if type(value) is float:
-        return value.hex()
-    if type(value) in (tuple, list) and {*map(type, value)} <= {int}:
-        return tuple, *value
-    return None
+class _Form:
+    """What calls share if their arguments have the same names and types."""
 
-
-def _picker(signature: Signature, names: list[str]) -> Callable[[list[Any]], Any]:
-    """From a list of the tensors with these names, it takes what the call returns."""
-    places = {each.name: names.index(each.name) for each in signature.results if each.name in names}
-    if signature.returns:
-        return lambda tensors: signature.returned({n: tensors[i] for n, i in places.items()})
-    return itemgetter(*places.values())
+    def __init__(
+        self, op: Op, request: Request, keywords: Mapping[str, Any], values: Sequence[Any]
+    ) -> None:
+        self.framework, self.address = request.framework, request.framework.address
+        self.is_tensor = [*map(request.framework.owns, values)]
+        self.is_plain = [type(value) in _PLAIN for value in values]
+        names = (*(each.name for each in op.signature.operands), *keywords)
+        self.names = [*compress(names, self.is_tensor)]
+        self.count = len(self.names)
+        # A tensor that the request lacks was read as a number.
+        in_place = request.tensors.keys() >= set(self.names)
+        self.can_repeat = in_place and self.count + sum(self.is_plain) == len(values)
+        # By the plain values. To recognise tensors takes far less time than to describe them.
+        self.latest: dict[bytes, _Repeat] = {}
 
 
 class _Repeat:
+    """It takes over the buffers and launches of a call that went the long way."""
+
+    recognises: Callable[..., bool]
+
     def __init__(self, target: Target, op: Op, request: Request, given: list[str]) -> None:
         """`run` will be passed the tensors that `given` names, and allocates the others."""
         assert target.gpu
-        device, signature = target.device, op.signature
-        fields, tensors, framework = request
-        allocated = [name for name in tensors if name not in given]
-        names = given + allocated
-        self._makers = [framework.maker(tensors[given[0]], tensors[name]) for name in allocated]
-        self._address = framework.address
-        self._pick_results = _picker(signature, names)
-        self._has_indices = not signature.indices.isdisjoint(fields)
-        self._stream = framework.current_stream(device.index)
-        self._addresses = [tensors[name].address for name in names]
-        self._replanner = target.dispatcher.replanner(op.name, device, tensors | fields, names)
-        self._steps = [
-            target.gpu.step(target.kernel(each), target.encoded(each), each.tensor_maps)
-            for each in self._replanner.planned.launches
-        ]
-        self._rewrites = [each for step in self._steps for each in step.rewrites]
-        self._launch = target.gpu.launch
+        fields, tensors, self._framework, self._replanner, self._steps = request
+        self._gpu, self._signature = target.gpu, op.signature
+        self._names, self._makers = [*given], []
+        for name, tensor in tensors.items():
+            if name not in given:
+                self._names.append(name)
+                self._makers.append(self._framework.maker(tensors[given[0]], tensor))
+        self._has_indices = not op.signature.indices.isdisjoint(fields)
+        self._addresses = [tensors[name].address for name in self._names]
         self._in_use = threading.Lock()
+        self._is_ready = False
+
+    def ready_for(self, tensors: list[Any]) -> "_Repeat":
+        """Shapes that change with every call should not pay for what they will never use."""
+        if not self._is_ready:
+            self.recognises = self._framework.recogniser(tensors)
+            self._address = self._framework.address
+            self._stream = self._framework.current_stream(self._gpu.device.index)
+            self._pick_results = _picker(self._signature, self._names)
+            sources = zip(self._steps, self._replanner.follow(self._names), strict=True)
+            self._rewrites = [x for step, of in sources for x in self._gpu.rewrites(step, *of)]
+            self._is_ready = True
+        return self
 
     def run(self, tensors: list[Any], addresses: list[int]) -> Any:
         """None if the call must go the long way. It adds the results to both lists."""
@@ -127,19 +132,21 @@ class _Repeat:
             for make in self._makers:
                 tensors.append(tensor := make(tensors[0]))
                 addresses.append(self._address(tensor))
-            if addresses != self._addresses and not self._move_to(addresses):
-                return None
-            self._launch(self._steps, self._stream())
+            rewrites: Sequence[Rewrite] = ()
+            if addresses != self._addresses:
+                if not self._replanner.plans_alike_at(addresses):
+                    return None
+                self._addresses, rewrites = [], self._rewrites  # In case this is interrupted.
+            self._gpu.launch(self._steps, self._stream(), rewrites)
+            self._addresses = addresses
         finally:
             self._in_use.release()
         return self._pick_results(tensors)
 
-    def _move_to(self, addresses: list[int]) -> bool:
-        arguments = self._replanner.arguments_for(addresses)
-        if arguments is None:
-            return False
-        self._addresses = []  # In case this is interrupted.
-        for i, (place, convert) in enumerate(self._rewrites):
-            place[:] = convert(arguments[i])
-        self._addresses = addresses
-        return True
+
+def _picker(signature: Signature, names: list[str]) -> Callable[[list[Any]], Any]:
+    """From a list of the tensors with these names, it takes what the call returns."""
+    places = {each.name: names.index(each.name) for each in signature.results if each.name in names}
+    if signature.returns:
+        return lambda tensors: signature.returned({n: tensors[i] for n, i in places.items()})
+    return itemgetter(*places.values())

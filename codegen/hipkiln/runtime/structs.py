@@ -17,6 +17,9 @@ _ADDRESS_BYTES = 8
 _PAGED_LAYOUT = "; a paged cache must be [pages, page_size, kv_heads, dim]"
 _Read = Callable[[Any], tuple[Any, ...]]
 
+# Views into a plan: a launch's argument, and the address with which each of its maps starts.
+MovingParts = tuple[memoryview, list[ctypes.c_void_p]]
+
 
 class PlannedLaunch(NamedTuple):
     instance: str
@@ -129,14 +132,16 @@ class PlanReader:
             "kernarg",
         )
         tensor_map = header.structs["hipkiln_tensor_map"]
-        self._map_start = tensor_map.codec("data", "kernarg_offset", "element_bytes")
-        self._map_arrays = [tensor_map.codec(name) for name in ("shape", "stride_bytes", "box")]
+        self._map = tensor_map.codec(
+            "data", "kernarg_offset", "element_bytes", "shape", "stride_bytes", "box"
+        )
         maps = launch.fields["tensor_maps"]
         self._map_offsets = [maps.offset + i * tensor_map.size_bytes for i in range(maps.length)]
         launches = plan.fields["launches"]
         self._offsets = [launches.offset + i * launch.size_bytes for i in range(launches.length)]
         self._kernarg_offset = launch.fields["kernarg"].offset
         self._map_bytes = tensor_map.size_bytes
+        self._fixed_readers: dict[tuple[int, ...], _Read] = {}  # By each launch's count of maps.
         self._names = _StaticStrings()
 
     def planned(self, plan: Any) -> Planned:
@@ -156,24 +161,29 @@ class PlanReader:
         return record(Planned, (launches, workspace_bytes, zeroed_bytes))
 
     def _tensor_map(self, plan: Any, offset: int) -> TensorMap:
-        values = self._map_start.unpack_from(plan, offset)
-        for array in self._map_arrays:
-            values += (array.unpack_from(plan, offset),)
-        return record(TensorMap, values)
+        x = self._map.unpack_from(plan, offset)
+        return record(TensorMap, (x[0], x[1], x[2], x[3:7], x[7:10], x[10:]))
 
-    def split(self, planned: Planned) -> tuple[_Read, _Read]:
-        """Readers for plans like this: of what no address moves, and of the rest.
+    def fixed_reader(self, planned: Planned) -> _Read:
+        """For plans like this. It reads all but the arguments and the addresses in tensor maps."""
+        counts = tuple([len(launch.tensor_maps) for launch in planned.launches])
+        if counts not in self._fixed_readers:
+            fixed, rest = [(0, f"{self._offsets[0]}s")], f"{self._map_bytes - _ADDRESS_BYTES}s"
+            for offset, count in zip(self._offsets, counts, strict=False):
+                fixed.append((offset, f"{self._kernarg_offset}s"))
+                fixed += [(offset + at + _ADDRESS_BYTES, rest) for at in self._map_offsets[:count]]
+            self._fixed_readers[counts] = _reader_of(fixed)
+        return self._fixed_readers[counts]
 
-        The rest is each launch's argument, and the address with which each tensor map starts.
-        """
-        fixed, arguments = [(0, f"{self._offsets[0]}s")], []
+    def moving_parts(self, plan: Any, planned: Planned) -> list[MovingParts]:
+        """Those of each launch. They must not outlive `plan`."""
+        memory, start, parts = memoryview(plan).cast("B"), ctypes.addressof(plan), []
         for offset, launch in zip(self._offsets, planned.launches, strict=False):
-            maps = [offset + at for at in self._map_offsets[: len(launch.tensor_maps)]]
-            fixed.append((offset, f"{self._kernarg_offset}s"))
-            fixed += [(at + _ADDRESS_BYTES, f"{self._map_bytes - _ADDRESS_BYTES}s") for at in maps]
-            kernarg = offset + self._kernarg_offset, f"{len(launch.kernarg)}s"
-            arguments += [kernarg, *((at, "Q") for at in maps)]
-        return _reader_of(fixed), _reader_of(arguments)
+            kernarg = offset + self._kernarg_offset
+            maps = self._map_offsets[: len(launch.tensor_maps)]
+            addresses = [ctypes.c_void_p.from_address(start + offset + at) for at in maps]
+            parts.append((memory[kernarg : kernarg + len(launch.kernarg)], addresses))
+        return parts
 
     def workspace_bytes(self, plan: Any) -> int:
         return int(self._totals.unpack_from(plan)[1])

@@ -68,20 +68,14 @@ class Target:
         except KeyError:
             raise _damaged(self.folder, f"it lacks the kernel {launch.kernel}") from None
 
-    def encoded(self, launch: PlannedLaunch) -> PlannedLaunch:
-        """The launch, with any tensor maps written into its argument."""
-        if not launch.tensor_maps:
-            return launch
-        kernarg = self.driver.with_tensor_maps(launch.kernarg, launch.tensor_maps)
-        return PlannedLaunch(
-            launch.instance, launch.kernel, launch.grid, launch.block, launch.lds_bytes, kernarg
-        )
-
     def located(self, launch: PlannedLaunch) -> Launch:
-        launch = self.encoded(launch)
+        """With any tensor maps written into its argument."""
+        kernarg = launch.kernarg
+        if launch.tensor_maps:
+            kernarg = self.driver.with_tensor_maps(kernarg, launch.tensor_maps)
         code_object = self.folder / self._instances[launch.instance].code_object.path
         return Launch(
-            launch.kernel, code_object, launch.grid, launch.block, launch.lds_bytes, launch.kernarg
+            launch.kernel, code_object, launch.grid, launch.block, launch.lds_bytes, kernarg
         )
 
     def _load(self, name: str) -> dict[str, object]:

@@ -69,7 +69,7 @@ assert np.isnan(plan.out.memory.read()).all()
 replay()
 assert_right(plan.out.memory.read(), *arrays)
 
-# From the fourth call of a pattern on, only the dispatcher sees anything of it.
+# From the third call of a pattern on, only the dispatcher sees anything of it.
 current_streams[1] = 0
 long_ways = []
 repeats.prepare = lambda *arguments: long_ways.append(1) or prepare(*arguments)
@@ -81,7 +81,7 @@ for seed in range(6):
     with on_device(1):
         ok(hip.hipStreamSynchronize(0))
     assert_right(out.memory.read(), *arrays, window=(150, 0))
-assert len(long_ways) == 3
+assert len(long_ways) == 2
 
 usual = {"out": out, "num_splits": 1, "scale": 0.5}
 for _ in range(3):

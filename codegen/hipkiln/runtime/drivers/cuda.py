@@ -2,20 +2,32 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from array import array
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from hipkiln.errors import DeviceError
 from hipkiln.library.manifest import BuiltInstance
+from hipkiln.runtime.drivers import tensor_maps
 from hipkiln.runtime.drivers.base import Device, TensorMap
-from hipkiln.runtime.drivers.gpu import GpuDriver, Rewrite, StartError
-from hipkiln.runtime.drivers.tensor_maps import MAP_BYTES, EncodedMap
+from hipkiln.runtime.drivers.gpu import (
+    ROOM_OFFSET,
+    GpuDriver,
+    Launchable,
+    Rewrite,
+    StartError,
+    Step,
+    aligned_copy,
+)
+from hipkiln.runtime.drivers.tensor_maps import MAP_BYTES
 
 # A CUlaunchConfig: grid, block, LDS, stream, attributes and their count.
 _CONFIG = struct.Struct("@7I2PI0P")
+_STREAM_OFFSET = struct.calcsize("@7I0P")
 # A CUlaunchAttribute that sets PROGRAMMATIC_STREAM_SERIALIZATION: see `await_previous_kernel`.
 _MAY_START_EARLY = (ctypes.c_uint64 * 9)(6, 1)
+_Context = ctypes.c_uint64 * 1
 
 
 @cache
@@ -77,8 +89,8 @@ class Cuda(GpuDriver):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._cu = cu = _bindings()
-        self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
-        self._launch.argtypes = [ctypes.c_void_p] * 4
+        self._status, library = cu.CUresult, ctypes.CDLL("libcuda.so.1")
+        self._launch, self._get_context = library.cuLaunchKernelEx, library.cuCtxGetCurrent
         handle = self._check("cuDeviceGet", cu.cuDeviceGet(device.index))
         self._context = self._check("cuDevicePrimaryCtxRetain", cu.cuDevicePrimaryCtxRetain(handle))
         self._context_address = int(self._context)
@@ -95,33 +107,46 @@ class Cuda(GpuDriver):
             self._check("cuMemcpyDtoHAsync", copy)
         self.wait(stream)
 
-    def _pass_arguments(self, extra: int) -> tuple[int | None, int | None]:
+    def _bound_launch(
+        self, function: Any, launch: Launchable, head: "array[int]", extra: int
+    ) -> tuple[Callable[[], int], ctypes.c_void_p]:
         """An argument aligned to 64 bytes does not start CUDA's buffer, so the driver places it.
         The second word of `extra` serves as the list of one pointer."""
-        return extra + 8, 0
-
-    def _launch_kernel(self, *arguments: Any) -> tuple[Any, ...]:
-        """Through ctypes, since cuda-bindings takes longer to fill a config than to launch."""
-        config = _CONFIG.pack(*arguments[1:9], ctypes.addressof(_MAY_START_EARLY), 1)
-        status = self._launch(config, arguments[0], *arguments[9:])
-        return (status and self._cu.CUresult(status),)
+        pointer, config, early = ctypes.c_void_p, extra + ROOM_OFFSET, _MAY_START_EARLY
+        sizes = *launch.grid, *launch.block, launch.lds_bytes
+        _CONFIG.pack_into(head, ROOM_OFFSET, *sizes, 0, ctypes.addressof(early), 1)
+        call = partial(self._launch, pointer(config), function, pointer(extra + 8), None)
+        return call, pointer.from_address(config + _STREAM_OFFSET)
 
     def with_tensor_maps(self, kernarg: bytes, maps: Sequence[TensorMap]) -> bytes:
-        filled = bytearray(kernarg)
-        for each in maps:
-            filled[each.kernarg_offset : each.kernarg_offset + MAP_BYTES] = _encoded(self, each)
-        return bytes(filled)
+        copy, address = aligned_copy(kernarg)
+        self._encode(maps, address)
+        return bytes(copy)
 
-    def encode(self, tensor_map: TensorMap) -> bytes:
-        return bytes(EncodedMap(tensor_map, self._call_in_context).bytes)
+    def _encode(self, maps: Sequence[TensorMap], kernarg_address: int) -> None:
+        previous = self._make_current()
+        try:
+            for each in maps:
+                if status := tensor_maps.encode(each, kernarg_address):
+                    self._check("cuTensorMapEncodeTiled", (self._status(status),))
+        finally:
+            if previous is not None:
+                self._restore(previous)
 
-    def _movable_map(self, kernarg: memoryview, tensor_map: TensorMap) -> Rewrite:
-        place = kernarg[tensor_map.kernarg_offset :][:MAP_BYTES]
-        return place, EncodedMap(tensor_map, self._call_in_context).at
-
-    def _call_in_context(self, function: Any, arguments: tuple[int, ...]) -> None:
-        with self._entered():
-            self._check(function.__name__, (self._cu.CUresult(function(*arguments)),))
+    def rewrites(
+        self, step: Step, kernarg: memoryview, map_addresses: Sequence[ctypes.c_void_p]
+    ) -> list[Rewrite]:
+        """The maps are moved where they lie, and only the bytes around them are copied."""
+        rewrites: list[Rewrite] = []
+        start = 0
+        for offset in (*sorted(each.kernarg_offset for each in step.maps), len(kernarg)):
+            if start < offset:
+                around = slice(start, offset)
+                rewrites.append(partial(step.kernarg.__setitem__, around, kernarg[around]))
+            start = offset + MAP_BYTES
+        for each, to in zip(step.maps, map_addresses, strict=True):
+            rewrites.append(tensor_maps.mover(step.kernarg_address + each.kernarg_offset, to))
+        return rewrites
 
     def wait(self, stream: int) -> None:
         with self._entered():
@@ -135,10 +160,11 @@ class Cuda(GpuDriver):
         return _check(f"{self.device}: {doing}", result)
 
     def _make_current(self) -> int | None:
-        status, context = result = self._cu.cuCtxGetCurrent()
-        if status:
-            self._check("cuCtxGetCurrent", result)
-        if (previous := int(context)) == self._context_address:
+        context = _Context()
+        if status := self._get_context(context):
+            self._check("cuCtxGetCurrent", (self._status(status),))
+        previous: int = context[0]
+        if previous == self._context_address:
             return None
         self._check("cuCtxPushCurrent", self._cu.cuCtxPushCurrent(self._context))
         return previous
@@ -165,14 +191,10 @@ class Cuda(GpuDriver):
                 limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 raised = cu.cuFuncSetAttribute(function, limit, dynamic_bytes)
                 self._check(f"giving {name} {dynamic_bytes} bytes of LDS", raised)
-        return int(function)
+        return ctypes.c_void_p(int(function))
 
     def _malloc(self, size_bytes: int) -> int:
         return int(self._check(f"allocating {size_bytes} bytes", self._cu.cuMemAlloc(size_bytes)))
 
     def _free(self, address: int) -> None:
         self._check("cuMemFree", self._cu.cuMemFree(address))
-
-
-# A map depends on its fields alone, and allocators hand out the same addresses again and again.
-_encoded = lru_cache(maxsize=4096)(Cuda.encode)

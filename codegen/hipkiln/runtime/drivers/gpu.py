@@ -1,5 +1,6 @@
 """What the HIP and CUDA drivers have in common. Their module APIs mirror each other."""
 
+import ctypes
 import struct
 import weakref
 from abc import abstractmethod
@@ -16,11 +17,14 @@ from hipkiln.runtime.drivers.base import Allocation, Device, Driver, Region, Ten
 from hipkiln.runtime.records import record
 
 # The `extra` argument of a launch: BUFFER_POINTER, its value, BUFFER_SIZE, a pointer to the size,
-# END. Here the size follows, and then the kernel's arguments.
+# END. Here the size follows, and then room for the driver's own use.
 _EXTRA = struct.Struct("=6Q")
-_BLANK_EXTRA = bytes(_EXTRA.size)
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
 _SIZE_OFFSET = _EXTRA.size - 8
+ROOM_OFFSET = _EXTRA.size
+_BLANK_HEAD = array("B", bytes(ROOM_OFFSET + 64))
+_KERNARG_ALIGNMENT = 64  # That of a tensor map.
+_PADDING = bytes(_KERNARG_ALIGNMENT)
 
 
 class StartError(DeviceError):
@@ -40,16 +44,29 @@ class Launchable(Protocol):
     def kernarg(self) -> bytes: ...
 
 
-Rewrite = tuple[memoryview, Callable[[Any], Any]]  # A place, and what makes a value its bytes.
+Rewrite = Callable[[], int | None]  # It gives the driver's status, if it called the driver.
 
 
 class Step(NamedTuple):
     """A launch that is ready. Its argument may be rewritten between runs."""
 
     kernel: str
-    leading: tuple[Any, ...]  # The driver's parameters before the stream,
-    trailing: tuple[Any, ...]  # and after it.
-    rewrites: list[Rewrite]  # Of the argument, and then of each movable map in it.
+    launch: Callable[[], int]  # It gives the driver's status.
+    stream: ctypes.c_void_p  # Where `launch` finds its stream.
+    head: object  # What else `launch` reads, beside the argument.
+    kernarg: memoryview
+    kernarg_address: int
+    maps: Sequence[TensorMap]  # As they were first encoded.
+
+
+def aligned_copy(kernarg: bytes) -> tuple[memoryview, int]:
+    """A copy into which tensor maps can be encoded, and its address."""
+    memory = array("B", kernarg + _PADDING)
+    start = memory.buffer_info()[0]
+    shift = -start % _KERNARG_ALIGNMENT
+    copy = memoryview(memory)[shift : shift + len(kernarg)]
+    copy[:] = kernarg
+    return copy, start + shift
 
 
 class _Lease:
@@ -60,7 +77,7 @@ class GpuDriver(Driver):
     """Works from any thread, and leaves the thread's current device as it found it."""
 
     _extra_end: int
-    _launch_kernel: Callable[..., tuple[Any, ...]]
+    _status: Callable[[int], Any]  # The driver's enum.
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -81,44 +98,40 @@ class GpuDriver(Driver):
         return partial(self.launch, [self.step(function, launch) for function, launch in launches])
 
     def step(self, function: object, launch: Launchable, maps: Sequence[TensorMap] = ()) -> Step:
-        """`maps` are those in the argument that will have to move."""
-        memory = array("B", _BLANK_EXTRA + launch.kernarg)
-        extra = memory.buffer_info()[0]
-        _EXTRA.pack_into(
-            memory,
-            0,
-            _BUFFER_POINTER,
-            extra + _EXTRA.size,
-            _BUFFER_SIZE,
-            extra + _SIZE_OFFSET,
-            self._extra_end,
-            len(launch.kernarg),
-        )
-        leading = (function, *launch.grid, *launch.block, launch.lds_bytes)
-        kernarg = memoryview(memory)[_EXTRA.size :]
-        rewrites: list[Rewrite] = [(kernarg, bytes)]
-        for each in maps:
-            rewrites.append(self._movable_map(kernarg, each))
-        return record(Step, (launch.kernel, leading, self._pass_arguments(extra), rewrites))
+        """`maps` are those that have yet to be encoded into the argument."""
+        kernarg, address = aligned_copy(launch.kernarg)
+        if maps:
+            self._encode(maps, address)
+        head = _BLANK_HEAD[:]
+        extra = head.buffer_info()[0]
+        size, end = extra + _SIZE_OFFSET, self._extra_end
+        _EXTRA.pack_into(head, 0, _BUFFER_POINTER, address, _BUFFER_SIZE, size, end, len(kernarg))
+        call, stream = self._bound_launch(function, launch, head, extra)
+        return record(Step, (launch.kernel, call, stream, head, kernarg, address, maps))
 
-    def _movable_map(self, kernarg: memoryview, tensor_map: TensorMap) -> Rewrite:
-        """Its values are addresses. Only NVIDIA's kernels have maps."""
-        raise NotImplementedError
+    def rewrites(
+        self, step: Step, kernarg: memoryview, map_addresses: Sequence[ctypes.c_void_p]
+    ) -> list[Rewrite]:
+        """They bring a step up to date with what these two hold at the time."""
+        return [partial(step.kernarg.__setitem__, slice(None), kernarg)]
 
-    def _pass_arguments(self, extra: int) -> tuple[int | None, int | None]:
-        """The launch's `kernelParams` and `extra`."""
-        return None, extra
-
-    def launch(self, steps: list[Step], stream: int) -> None:
+    def launch(self, steps: list[Step], stream: int, rewrites: Sequence[Rewrite] = ()) -> None:
         previous = self._make_current()
         try:
-            for kernel, leading, trailing, _ in steps:
-                result = self._launch_kernel(*leading, stream, *trailing)
-                if result[0]:
-                    self._check(f"launching {kernel}", result)
+            for rewrite in rewrites:
+                if status := rewrite():
+                    self._check("moving a tensor map", (self._status(status),))
+            for kernel, launch, its_stream, _, _, _, _ in steps:
+                its_stream.value = stream
+                if status := launch():
+                    self._check(f"launching {kernel}", (self._status(status),))
         finally:
             if previous is not None:
                 self._restore(previous)
+
+    def _encode(self, maps: Sequence[TensorMap], kernarg_address: int) -> None:
+        """Only NVIDIA's kernels have maps."""
+        raise NotImplementedError
 
     def allocate(self, size_bytes: int) -> Allocation:
         with self._entered():
@@ -151,6 +164,15 @@ class GpuDriver(Driver):
 
     @abstractmethod
     def is_capturing(self, stream: int) -> bool: ...
+
+    @abstractmethod
+    def _bound_launch(
+        self, function: object, launch: Launchable, head: "array[int]", extra: int
+    ) -> tuple[Callable[[], int], ctypes.c_void_p]:
+        """A step's `launch` and `stream`. `head` starts with `extra`, which is its address.
+
+        It is a call of ctypes, since the bindings take longer to convert arguments than to launch.
+        """
 
     @abstractmethod
     def _check(self, doing: str, result: tuple[Any, ...]) -> Any:

@@ -3,6 +3,9 @@
 import ctypes
 import os
 import re
+from array import array
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +13,12 @@ from hipkiln.arches import ARCHES
 from hipkiln.errors import DeviceError
 from hipkiln.library.manifest import BuiltInstance
 from hipkiln.runtime.drivers.base import Device
-from hipkiln.runtime.drivers.gpu import GpuDriver, StartError
+from hipkiln.runtime.drivers.gpu import GpuDriver, Launchable, StartError
 from hipkiln.runtime.drivers.hip_runtime import hip_runtime
 
 _KERNEL_DRIVER = Path("/dev/kfd")
 _VISIBILITY_SETTINGS = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_Index = ctypes.c_int * 1
 
 
 def _check(doing: str, result: tuple[Any, ...]) -> Any:
@@ -83,7 +87,7 @@ class Hip(GpuDriver):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._hip, self._library = hip_runtime()
-        self._launch_kernel = self._hip.hipModuleLaunchKernel
+        self._status = self._hip.hipError_t
         self._images: list[bytes] = []  # HIP may go on reading a module's image after loading it.
 
     def upload(self, address: int, host_address: int, size_bytes: int, stream: int) -> None:
@@ -106,17 +110,25 @@ class Hip(GpuDriver):
         with self._entered():
             return bool(self._check("hipStreamIsCapturing", self._hip.hipStreamIsCapturing(stream)))
 
+    def _bound_launch(
+        self, function: object, launch: Launchable, head: "array[int]", extra: int
+    ) -> tuple[Callable[[], int], ctypes.c_void_p]:
+        stream, sizes = ctypes.c_void_p(), (*launch.grid, *launch.block, launch.lds_bytes)
+        arguments = function, *sizes, stream, None, ctypes.c_void_p(extra)
+        return partial(self._library.hipModuleLaunchKernel, *arguments), stream
+
     def _check(self, doing: str, result: tuple[Any, ...]) -> Any:
         return _check(f"{self.device}: {doing}", result)
 
     def _make_current(self) -> int | None:
-        status, previous = result = self._hip.hipGetDevice()
-        if status:
-            self._check("hipGetDevice", result)
+        index = _Index()
+        if status := self._library.hipGetDevice(index):
+            self._check("hipGetDevice", (self._status(status),))
+        previous: int = index[0]
         if previous == self.device.index:
             return None
         self._check("hipSetDevice", self._hip.hipSetDevice(self.device.index))
-        return int(previous)
+        return previous
 
     def _restore(self, previous: int) -> None:
         self._check("hipSetDevice", self._hip.hipSetDevice(previous))
@@ -126,7 +138,7 @@ class Hip(GpuDriver):
         relaxed = self._hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
         value = ctypes.c_int(relaxed if mode is None else mode)
         status = self._library.hipThreadExchangeStreamCaptureMode(ctypes.byref(value))
-        self._check("hipThreadExchangeStreamCaptureMode", (self._hip.hipError_t(status),))
+        self._check("hipThreadExchangeStreamCaptureMode", (self._status(status),))
         return value.value
 
     def _load_module(self, image: bytes, name: str) -> object:
@@ -135,7 +147,8 @@ class Hip(GpuDriver):
         return module
 
     def _function(self, module: object, name: str, instance: BuiltInstance) -> object:
-        return self._check(f"finding {name}", self._hip.hipModuleGetFunction(module, name.encode()))
+        found = self._hip.hipModuleGetFunction(module, name.encode())
+        return ctypes.c_void_p(int(self._check(f"finding {name}", found)))
 
     def _malloc(self, size_bytes: int) -> int:
         return int(self._check(f"allocating {size_bytes} bytes", self._hip.hipMalloc(size_bytes)))

@@ -122,8 +122,13 @@ class StreamedFramework(Framework):
     def owns(self, value: object) -> bool: ...
 
     @abstractmethod
-    def address_and_layout(self, value: Any) -> tuple[int, Hashable]:
-        """A tensor's address, and all else that `describe` looks at, or None if it cannot tell."""
+    def layout(self, value: Any) -> Hashable:
+        """All that `describe` looks at, but the address. RuntimeError if it cannot tell."""
+
+    def recogniser(self, values: Sequence[Any]) -> Callable[..., bool]:
+        """Given as many tensors, it is true only if they have these layouts. It may miss some."""
+        layouts = [*map(self.layout, values)]
+        return lambda *others: [*map(self.layout, others)] == layouts
 
     @abstractmethod
     def maker(self, like: Tensor, result: Tensor) -> Callable[[Any], Any]:

@@ -1,6 +1,6 @@
 """torch tensors. This module is imported only once the caller has passed one."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -69,19 +69,29 @@ class Torch(StreamedFramework):
     def owns(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
 
-    def address_and_layout(self, value: Any) -> tuple[int, Hashable]:
+    def layout(self, value: Any) -> Hashable:
+        return (
+            value.shape,
+            value.stride(),
+            value.dtype,
+            value.is_cuda,
+            value.get_device(),
+            value.is_neg(),
+            value.requires_grad and torch.is_grad_enabled(),
+        )
+
+    def recogniser(self, values: Sequence[Any]) -> Callable[..., bool]:
+        """The guard of torch's compiled graphs, which takes a fifth of the time of `layout`."""
         try:
-            return value.data_ptr(), (
-                value.shape,
-                value.stride(),
-                value.dtype,
-                value.is_cuda,
-                value.get_device(),
-                value.is_neg(),
-                value.requires_grad and torch.is_grad_enabled(),
-            )
-        except RuntimeError:
-            return 0, None
+            guards: Any = torch._C._dynamo.guards.TensorGuards
+            check: Callable[..., bool] = guards(
+                *values, dynamic_dims_sizes=None, dynamic_dims_strides=None
+            ).check
+        except (AttributeError, TypeError):  # It is private, and so may change.
+            return super().recogniser(values)
+        if any(value.requires_grad for value in values):
+            return lambda *others: not torch.is_grad_enabled() and check(*others)
+        return check
 
     def maker(self, like: Tensor, result: Tensor) -> Callable[[Any], Any]:
         if (like.shape, like.strides, like.dtype) != (result.shape, result.strides, result.dtype):
