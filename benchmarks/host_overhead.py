@@ -22,7 +22,7 @@ from hipkiln.runtime.preloaded import Preloaded
 
 CALLS, ROUNDS = 200, 50
 ADDRESSES, SHAPES = 5000, 1000  # More than any cache holds.
-LAYERS, STEPS = 32, 60
+LAYERS, STEPS = 32, 40
 HEADS, KV_HEADS, DIM, PAGE_SIZE, TABLE_PAGES, KEYS = 8, 2, 64, 16, 256, 48
 
 randn = partial(torch.randn, dtype=torch.float16, device="cuda")

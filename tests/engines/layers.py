@@ -32,9 +32,9 @@ TABLE = ints("cpu", [[7, 2, 4], [1, 8, 3], [9, 5, 6]])
 
 
 @contextmanager
-def building_a_model():
+def building_a_model(kind="llama", **options):
     with tempfile.TemporaryDirectory() as folder:
-        options = offline.OPTIONS | {"model": str(tiny.save("llama", folder))}
+        options = offline.OPTIONS | {"model": str(tiny.save(kind, folder))} | options
         config = EngineArgs(**options).create_engine_config()
     operators.install()
     with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16):
@@ -45,23 +45,23 @@ def layer_of(kind=Attention, **options):
     return kind(HEADS, DIM, DIM**-0.5, num_kv_heads=KV_HEADS, prefix="layer", **options)
 
 
-def builder_of(layer, config, spec=SPEC):
-    return layer.attn_backend.get_builder_cls()(spec, ["layer"], config, torch.device("cpu"))
+def builder_of(layer, config, spec=SPEC, device="cpu"):
+    return layer.attn_backend.get_builder_cls()(spec, ["layer"], config, torch.device(device))
 
 
-def common_step(starts, lengths, **others):
+def common_step(starts, lengths, table=TABLE, **others):
     starts, lengths = ints("cpu", starts), ints("cpu", lengths)
     return CommonAttentionMetadata(
-        query_start_loc=starts,
+        query_start_loc=starts.to(table.device),
         query_start_loc_cpu=starts,
-        seq_lens=lengths,
+        seq_lens=lengths.to(table.device),
         seq_lens_cpu_upper_bound=lengths,
         num_reqs=len(lengths),
         num_actual_tokens=int(starts[-1]),
         max_query_len=int(starts.diff().max()),
         max_seq_len=int(lengths.max()),
-        block_table_tensor=TABLE.clone(),
-        slot_mapping=torch.full((int(starts[-1]),), -1),
+        block_table_tensor=table.clone(),
+        slot_mapping=torch.full((int(starts[-1]),), -1, device=table.device),
         **others,
     )
 
@@ -75,18 +75,9 @@ def assert_attends(layer, common, step, **keywords):
     assert_right(out, q, k, v, cu_seqlens_q=common.query_start_loc, **layout, **keywords)
 
 
-def a_step_built_for_capture_serves_other_lengths():
-    """A graph keeps the step's numbers and addresses, and sees new values in its tensors."""
+def a_graph_that_only_decodes_keeps_its_bound_on_the_queries():
     with building_a_model() as config:
         layer = layer_of()
-    config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL
-    common = common_step([0, 8, 16, 24], [8, 8, 8])
-    step = builder_of(layer, config).build_for_cudagraph_capture(common)
-    for starts, lengths in [([0, 1, 23, 24], [48, 30, 1]), ([0, 1, 20, 20], [17, 19, 0])]:
-        common.query_start_loc[:], common.seq_lens[:] = ints("cpu", starts), ints("cpu", lengths)
-        common.block_table_tensor[:] = common.block_table_tensor.flip(0)
-        assert_attends(layer, common, step, causal=True)
-
     config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL_AND_PIECEWISE
     decode = common_step([0, 1, 2, 3], [1, 1, 1])
     assert builder_of(layer, config).build_for_cudagraph_capture(decode).max_query_len == 1

@@ -17,3 +17,18 @@ SCENARIOS = [
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario(scenario, vllm_environment):
     subprocess.run([sys.executable, "-m", "engines.layers", scenario], check=True, timeout=600)
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize("kind", ["paged", "latent"])
+def test_a_step_built_for_capture_serves_other_lengths(kind, vllm_environment):
+    subprocess.run([sys.executable, "-m", "engines.captured", kind, "cpu"], check=True, timeout=600)
+
+
+@pytest.mark.gpu
+@pytest.mark.vllm
+@pytest.mark.parametrize("kind", ["paged", "latent"])
+def test_a_graph_replays_a_step_with_other_lengths(kind, vllm_on_the_gpu):
+    subprocess.run(
+        [sys.executable, "-m", "engines.captured", kind, "cuda"], check=True, timeout=600
+    )
