@@ -11,7 +11,7 @@ from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
 from hipkiln.toolchain import build
 from hipkiln.tools.inspect import inspect
-from hipkiln.tools.inspect.paths import simulated_trips
+from hipkiln.tools.inspect.paths import simulated_path, simulated_trips
 from support.dispatched import SHAPES, dispatched
 
 ARCHES = ("gfx942", "gfx950")
@@ -80,6 +80,23 @@ def test_a_masked_step_has_no_more_instructions_than_aiters(arch, aiters, tmp_pa
     trips = simulated_trips(tmp_path, manifest, built, causal)
     plain, masked = sorted(len(loop.instructions) / 2 for loop, _ in trips)  # Two steps a trip.
     assert plain + 64 <= masked <= aiters
+
+
+@pytest.mark.parametrize(("arch", "aiters"), [("gfx942", 495), ("gfx950", 465)])
+def test_the_prologue_has_no_more_instructions_than_aiters(arch, aiters, tmp_path):
+    manifest = build(dispatched(arch, PREFILL), tmp_path, toolchain="bundled").manifest
+    (built,) = manifest.instances
+    causal = replace(steady_cases(built.name, built.axes)["plain"], seqlen_k=1088, causal=True)
+    lines = built.listing.read(tmp_path).decode().splitlines()
+    path = simulated_path(tmp_path, manifest, built, causal)
+    assert 200 < ["v_mfma" in lines[line - 1] for line in path].index(True) <= aiters
+
+
+@pytest.mark.parametrize("arch", ["gfx1100", "gfx1201"])
+@pytest.mark.parametrize(("head_dim", "floor"), [(128, 73), (160, 62)])
+def test_radeon_loops_read_ahead_of_their_products(arch, head_dim, floor, tmp_path):
+    report = report_on(*dispatched(arch, replace(PREFILL, head_dim=head_dim)), tmp_path)
+    assert 100 * report.modelled.busy >= floor and report.modelled.idle["LDS wait"] < 0.12
 
 
 @pytest.mark.parametrize("loop", MODELLED, ids=str)

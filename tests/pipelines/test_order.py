@@ -7,21 +7,30 @@ import numpy as np
 import pytest
 
 from hipkiln.arches import ARCHES
+from hipkiln.matrix import make_instance
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.tools.trial import arguments
 from support.dispatched import SHAPES
 from support.emulated import Kernels, aligned
-from support.planning import attention_fields, default_dispatcher, default_instances
+from support.planning import attention_fields, default_instances, dispatcher_of
 
 ARCH = "gfx942"
 KEYS_A_STEP = 64
 
+AXES = {
+    (128, "xcd"): {"pipeline": "persistent"},
+    (128, "one_die"): {"pipeline": "persistent", "tile_order": "linear"},
+    (128, "linear"): {"pipeline": "baseline"},
+    (256, "xcd"): {"pipeline": "direct_k"},
+    (256, "one_die"): {"pipeline": "direct_k", "tile_order": "linear"},
+}
+INSTANCES = {
+    f"{order}{head_dim}": make_instance("attention", ARCH, dtype="bf16", head_dim=head_dim, **axes)
+    for (head_dim, order), axes in AXES.items()
+}
 ORDERS = {
-    "xcd256": "XcdTiles<Config<256>, 8>",
-    "xcd128": "XcdTiles<Config<128>, 8>",
-    "one_die256": "XcdTiles<Config<256>, 1>",
-    "one_die128": "XcdTiles<Config<128>, 1>",
-    "linear256": "QueryTiles<Config<256>>",
+    name: each.order_type.replace("Config", f"Config<{each.tile_q}>")
+    for name, each in INSTANCES.items()
 }
 
 # Appends a record for each tile that a workgroup takes.
@@ -54,21 +63,15 @@ void record(const Recording& to) {
 @pytest.fixture(scope="module")
 def assignment(tmp_path_factory):
     kernels = Kernels(tmp_path_factory.mktemp("order"), ARCH, SOURCE, list(ORDERS))
+    dispatcher = dispatcher_of(list(INSTANCES.values()))
 
     def assignment(problem, compute_units, order="xcd"):
         """The instance, and a row for each tile: workgroup, sequence, head, first query, keys."""
-        instance = next(
-            each
-            for each in default_instances(ARCH)
-            if each.name.startswith(f"attn_bf16_d{problem.head_dim}_")
-            and not each.shares_keys
-            and each.variant.pipeline == ("persistent" if problem.head_dim < 256 else "direct_k")
-        )
+        instance = INSTANCES[name := f"{order}{problem.head_dim}"]
         problem = replace(problem, instance=instance.name)
         fields = attention_fields(**arguments(problem, ARCHES[ARCH], filled=False))
-        (launch,) = default_dispatcher(ARCH).plan("attention", ARCH, compute_units, fields).launches
+        (launch,) = dispatcher.plan("attention", ARCH, compute_units, fields).launches
         count, tiles = aligned([0], np.uint32), aligned(np.zeros((1 << 14, 5)), np.int32)
-        name = f"{order}{instance.tile_q}"
         kernels.run(name, count, tiles, grid=launch.grid, prefix=launch.kernarg)
         return instance, tiles[: count[0]]
 

@@ -3,20 +3,18 @@
 #include "attention/layouts.h"
 #include "tensor.h"
 
-static hipkiln_table per_sequence(const hipkiln_tensor* t) {
-  return (hipkiln_table){t->data, stride_bytes(t, -1), 0};
+static hipkiln_list list_of(const hipkiln_tensor* t) {
+  return (hipkiln_list){t->data, stride_bytes(t, -most(1, t->rank))};
 }
 
-static hipkiln_table per_item(const hipkiln_tensor* t) {
+static hipkiln_table table_of(const hipkiln_tensor* t) {
   return (hipkiln_table){t->data, stride_bytes(t, -2), stride_bytes(t, -1)};
 }
 
-/* Granlund and Montgomery's division by a constant, exact for keys under 2^31. Without pages the
- * multiplier stays 0, which puts every key on page 0. */
-static void divide_by_page_size(hipkiln_attention_args* args, count page_size) {
-  while (1ll << args->page_shift < page_size) ++args->page_shift;
-  args->page_size = page_size;
-  args->page_multiplier = ceil_div(1ll << (31 + args->page_shift), page_size);
+/* By Granlund and Montgomery's method. */
+hipkiln_divisor divisor(count d) {
+  const int shift = d > 1 ? 64 - __builtin_clzll(least(d, 1ll << 31) - 1) : 0;
+  return (hipkiln_divisor){ceil_div(1ll << (31 + shift), d), shift};
 }
 
 /* Of two tensors that differ in shape only by the length of their rows. */
@@ -46,6 +44,8 @@ hipkiln_attention_args attention_arguments(const attention_call* call) {
       .heads = call->heads,
       .kv_heads = call->kv_heads,
       .group = call->heads / call->kv_heads,
+      .by_heads = divisor(call->heads),
+      .by_group = divisor(call->heads / call->kv_heads),
       .head_dim = call->head_dim,
       .head_dim_v = call->head_dim_v,
       .seqlen_q = call->capacity_q,
@@ -60,22 +60,24 @@ hipkiln_attention_args attention_arguments(const attention_call* call) {
       .out_scale_value = p->out_scale_value,
       .out_scale = p->out_scale.data,
       .sinks_kind = float_kind(&p->sinks),
-      .cu_seqlens_q = per_sequence(&p->cu_seqlens_q),
-      .cu_seqlens_k = per_sequence(&p->cu_seqlens_k),
-      .seqlens_k = per_sequence(&p->seqlens_k),
-      .block_table = per_item(&p->block_table),
-      .sinks = per_item(&p->sinks),
-      .q_descale = per_item(&p->q_descale),
-      .k_descale = per_item(&p->k_descale),
-      .v_descale = per_item(&p->v_descale),
-      .alibi_slopes = per_item(&p->alibi_slopes),
+      .cu_seqlens_q = list_of(&p->cu_seqlens_q),
+      .cu_seqlens_k = list_of(&p->cu_seqlens_k),
+      .seqlens_k = list_of(&p->seqlens_k),
+      .block_table = list_of(&p->block_table),
+      .sinks = list_of(&p->sinks),
+      .q_descale = table_of(&p->q_descale),
+      .k_descale = table_of(&p->k_descale),
+      .v_descale = table_of(&p->v_descale),
+      .alibi_slopes = table_of(&p->alibi_slopes),
       .bias = head_major(&p->bias, 1),
       .bias_key_stride = stride_bytes(&p->bias, -1),
       .bias_kind = float_kind(&p->bias),
       .softcap = p->softcap,
       .v_in_k = starts_each_row(&p->v, &p->k),
   };
-  if (is_present(&p->block_table) && !is_empty(&p->k))
-    divide_by_page_size(&args, length(&p->k, -3));
+  if (is_present(&p->block_table) && !is_empty(&p->k)) {
+    args.page_size = length(&p->k, -3);
+    args.by_page_size = divisor(args.page_size);
+  }
   return args;
 }

@@ -1,15 +1,13 @@
 /* Attention's entry points: sizes the grids of the chosen instances, and lists their launches. */
 #include "attention/arguments.h"
 #include "attention/maps.h"
+#include "attention/sections.h"
 #include "attention/select.h"
 #include "attention/splits.h"
 #include "planner.h"
 #include "tensor.h"
 
 _Static_assert(sizeof(hipkiln_attention_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
-
-/* Of K and V in use at once: well inside the L2 of current GPUs. */
-enum { SECTION_BYTES = 16 << 20 };
 
 /* A launch of an attention kernel, which a merge follows if it splits. */
 typedef struct pass {
@@ -27,12 +25,8 @@ static void size_query_tiles(pass* p) {
   const count tiles = packed ? call->capacity_q / row->tile_q + call->batch
                              : ceil_div(call->capacity_q, row->tile_q);
   const count all_heads = packed ? call->heads : call->batch * call->heads;
-  const count kv_head_bytes = keys_in_reach(call, call->max_seqlen_q) *
-                              (call->head_dim + call->head_dim_v) * element_bytes(&call->problem.k);
   if (packed) p->args.max_seqlen_q = HIPKILN_MAX_SEQLEN;
   p->args.tiles = tiles;
-  p->args.section_heads =
-      least(all_heads, most(1, SECTION_BYTES / most(1, kv_head_bytes)) * p->args.group);
   p->args.splits = prefill_splits(row, call, call->max_seqlen_q);
 
   const count work_items = times(all_heads, tiles * p->args.splits);
@@ -41,6 +35,7 @@ static void size_query_tiles(pass* p) {
   p->workgroups = few_workgroups ? least(work_items, resident) : work_items;
   p->args.work_items = work_items;
   p->args.workgroups = p->workgroups;
+  form_sections(row, call, all_heads, &p->args);
 }
 
 /* Packed prefill serves every sequence, even one that is longer than the caller's bound. */

@@ -14,6 +14,7 @@ typedef struct attention_row {
   score_rule scores;
   int tile_q, tile_kv;
   int workgroups_per_cu;
+  int dies;         /* Of its order, if that is XcdTiles. */
   float speed;      /* Of its pipeline, roughly, beside `baseline`. */
   bool shares_keys; /* It has the even order, of attention/shares.h. */
   bool persistent;  /* A workgroup takes tiles until none is left. */

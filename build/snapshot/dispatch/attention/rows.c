@@ -30,6 +30,7 @@ const attention_row attention_rows[] = {
      .paged = false, .narrow = false, .scores = SCORES_PLAIN,
      .tile_q = 256, .tile_kv = 64, .workgroups_per_cu = 1, .speed = 1.52,
      .shares_keys = false, .persistent = true, .tensor_maps = false,
+     .dies = 8,
     },
     {.instance = {.main = {"attn_bf16_d128_warp_specialized_q128_kv128_w8_eu3_sm_90", .threads = 384, .lds_bytes = 230400},
                   .second_symbol = "attn_bf16_d128_warp_specialized_q128_kv128_w8_eu3_sm_90_merge",
@@ -38,6 +39,7 @@ const attention_row attention_rows[] = {
      .paged = false, .narrow = false, .scores = SCORES_PLAIN,
      .tile_q = 128, .tile_kv = 128, .workgroups_per_cu = 1, .speed = 2,
      .shares_keys = false, .persistent = true, .tensor_maps = true,
+     .dies = 1,
     },
     {.instance.main.symbol = NULL}, /* C allows no empty array. */
 };

@@ -139,14 +139,19 @@ class AttentionInstance(Instance):
         return 4 * (self.tile_q * self.padded_head_dim_v + 2 * totals)
 
     @property
+    def dies(self) -> int:
+        """Of XcdTiles, which evens out a persistent grid on one die too. 0 in any other order."""
+        if self.tile_order == "xcd":
+            return self.arch.xcds
+        return int(self.persistent and not self.shares_keys and not self.is_invariant)
+
+    @property
     def order_type(self) -> str:
         if self.is_invariant:
             return "InvariantOrder<Config>"
         if self.shares_keys:
             return "EvenShares<Config>"
-        order = "QueryTiles<Config>"
-        if self.tile_order == "xcd" or self.persistent:
-            order = f"XcdTiles<Config, {self.arch.xcds if self.tile_order == 'xcd' else 1}>"
+        order = f"XcdTiles<Config, {self.dies}>" if self.dies else "QueryTiles<Config>"
         return f"SplitTiles<Config, {order}>" if self.has_merge else order
 
     @property

@@ -142,6 +142,9 @@ inline T opaque(T value) {
 
 inline u32 opaque_uniform(u32 value) { return value; }
 
+template <class... Field>
+inline void load_together(Field...) {}
+
 inline u32 any_word() { return ~0u; }
 
 template <class T>

@@ -47,9 +47,9 @@ HIPKILN_INLINE u32 pack_high(Fp8, float third, float fourth, u32 low) {
 
 // In the low half. Whatever is out of range becomes the largest value, but NaN stays NaN.
 HIPKILN_INLINE u32 pack_saturated(Fp8, float first, float second) {
-  const auto in_range = [](float x) {
-    constexpr float kLargest = arch::kFp8IsFnuz ? 240 : 448;
-    return magnitude(x) > kLargest ? __builtin_copysignf(kLargest, x) : x;
+  const float largest = opaque(arch::kFp8IsFnuz ? 240.f : 448.f);  // Not worth holding a register.
+  const auto in_range = [&](float x) {
+    return magnitude(x) > largest ? __builtin_copysignf(largest, x) : x;
   };
   return pack_low(Fp8{}, in_range(first), in_range(second));
 }

@@ -213,6 +213,14 @@ HIPKILN_INLINE u32 opaque_uniform(u32 value) {
   return value;
 }
 
+// The argument's fields are loaded by this point, with one wait for all. Clang would load each
+// under the branch that uses it, and wait there.
+template <class... Field>
+HIPKILN_INLINE void load_together(Field... fields) {
+  const auto hold_scalar = [](auto field) HIPKILN_INLINE_LAMBDA { asm volatile("" ::"s"(field)); };
+  (hold_scalar(fields), ...);
+}
+
 // Whatever a free register holds. Unlike a zero, it costs no instruction.
 HIPKILN_INLINE u32 any_word() {
   u32 word;

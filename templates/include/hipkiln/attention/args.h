@@ -27,13 +27,33 @@ typedef struct hipkiln_rows {
   long long head_stride;
 } hipkiln_rows;
 
-/* 4-byte values, per sequence and per head or page. `data` is null if the call has none.
- * Of an int64 length only the low half is read, and sinks may have 2 bytes. */
+/* An entry per sequence, or for sinks, per head. `data` is null if the call has none. Of an int64
+ * length only the low half is read. */
+typedef struct hipkiln_list {
+  const unsigned char* data;
+  long long stride;
+} hipkiln_list;
+
+/* Floats, per sequence and head. Likewise, they may be absent. */
 typedef struct hipkiln_table {
   const unsigned char* data;
   long long batch_stride;
   long long item_stride;
 } hipkiln_table;
+
+/* Divides a number under 2^31 in three instructions: (2 * n * multiplier) >> (32 + shift). */
+typedef struct hipkiln_divisor {
+  unsigned multiplier;
+  int shift;
+} hipkiln_divisor;
+
+/* Prefill takes the heads a section at a time: see order.h. Only the last has another width. */
+typedef struct hipkiln_sections {
+  unsigned last; /* Its number. */
+  unsigned heads, last_heads;
+  hipkiln_divisor by_heads, by_last_heads;
+  hipkiln_divisor by_tiles; /* Those of a whole section. */
+} hipkiln_sections;
 
 typedef struct hipkiln_attention_args {
   hipkiln_rows q, k, v, out, lse;
@@ -57,17 +77,17 @@ typedef struct hipkiln_attention_args {
   int max_seqlen_q;
   unsigned work_items; /* Tiles in all. With fewer workgroups than that, each takes several. */
   unsigned workgroups;
-  int tiles;         /* Prefill: query tiles per head. */
-  int section_heads; /* Prefill: how many heads are worked on together. */
-  int splits;        /* Of every tile; or with teams, the slots that a row of a tile has. */
+  unsigned pairing_workgroups; /* The first so many take two of the longest tiles each. */
+  int tiles;                   /* Prefill: query tiles per head. */
+  hipkiln_sections sections;
+  int splits; /* Of every tile; or with teams, the slots that a row of a tile has. */
 
-  /* key / page_size is (2 * key * page_multiplier) >> (32 + page_shift). */
   int page_size;
-  unsigned page_multiplier;
-  int page_shift;
+  hipkiln_divisor by_page_size; /* Zeros without pages, which puts every key on page 0. */
+  hipkiln_divisor by_heads, by_group;
 
-  hipkiln_table cu_seqlens_q, cu_seqlens_k, seqlens_k, block_table;
-  hipkiln_table sinks, q_descale, k_descale, v_descale;
+  hipkiln_list cu_seqlens_q, cu_seqlens_k, seqlens_k, block_table, sinks;
+  hipkiln_table q_descale, k_descale, v_descale;
 
   /* If splits > 1: per slot, the maximum and sum, and the values. See slots.h. */
   float* split_totals;

@@ -81,7 +81,7 @@ class PagedKv {
         rows_(rows),
         first_row_(row_of(rows, has_pages() ? 0 : work.sequence.index, work.sequence.keys.begin,
                           work.kv_head)),
-        pages_(args.block_table.data + work.sequence.index * args.block_table.batch_stride),
+        pages_(args.block_table.data + work.sequence.index * args.block_table.stride),
         row_bytes_(head_dim * Element::kBytes),
         last_key_(work.keys.end - 1) {
     if constexpr (kIsInvariant<Config>) first_key_ = work.first_visible_key(args);
@@ -121,9 +121,7 @@ class PagedKv {
 
   HIPKILN_INLINE bool has_pages() const { return args_.block_table.data; }
 
-  HIPKILN_INLINE u32 page_number(u32 key) const {
-    return u32(u64(2 * key) * args_.page_multiplier >> 32) >> args_.page_shift;
-  }
+  HIPKILN_INLINE u32 page_number(u32 key) const { return key / args_.by_page_size; }
 
   // Without pages this lies past the Buffer's end, and gets page 0. A branch around the load would
   // make compilers wait for other loads too early.
@@ -172,7 +170,7 @@ class RegularPagedKv : PagedKv<Config> {
         page_stride_(rows.batch_stride),
         slot_stride_(rows.token_stride & kLargestSlotStride),
         slot_mask_(args.page_size - 1),
-        page_shift_(args.page_shift),
+        page_shift_(args.by_page_size.shift),
         table_start_(this->table_start()),
         phase_(work.keys.begin % kTile) {
     const u32 page_size = args.page_size;

@@ -6,6 +6,7 @@
 namespace hipkiln::attention {
 
 // The A operands of one product, in the order of their use, each read at least Ahead uses early.
+// If that is 0, the compiler places the reads.
 template <class Tile, int Blocks, bool BlockByBlock, int Ahead>
 class Operands {
  public:
@@ -15,31 +16,36 @@ class Operands {
   HIPKILN_INLINE static int block(int i) { return BlockByBlock ? i / kSlices : i % Blocks; }
   HIPKILN_INLINE static int slice(int i) { return BlockByBlock ? i % kSlices : i / Blocks; }
 
-  HIPKILN_INLINE explicit Operands(const Tile& tile) : tile_(tile) {
+  HIPKILN_INLINE explicit Operands(const Tile& tile, int first_block = 0)
+      : tile_(tile), first_block_(first_block) {
     HIPKILN_UNROLL
     for (int i = 0; i < least(Ahead, kCount); i += 2) read_pair(i);
   }
 
   template <class Use>
   HIPKILN_INLINE void take(int i, Use use) {
-    if (i % 2 == 0) read_pair(i + Ahead);
+    if (Ahead == 0) read(i);
+    if (Ahead > 0 && i % 2 == 0) read_pair(i + Ahead);
     use(slices_[i]);
   }
 
  private:
   static_assert(Ahead % 2 == 0);
 
+  HIPKILN_INLINE void read(int i) { slices_[i] = tile_.slice(first_block_ + block(i), slice(i)); }
+
   // The later one first, so that one wait serves both.
   HIPKILN_INLINE void read_pair(int first) {
     HIPKILN_UNROLL
     for (int i = first + 1; i >= first; --i) {
       if (i >= kCount) continue;
-      slices_[i] = tile_.slice(block(i), slice(i));
+      read(i);
       if (Ahead < kCount) end_phase();
     }
   }
 
   const Tile& tile_;
+  int first_block_;
   typename Tile::Depth::Slice slices_[kCount];
 };
 

@@ -11,22 +11,44 @@ struct Assignment {
   u32 first, end, workgroups, place, dies = 1;
 };
 
-// Prefill: a tile holds consecutive queries of one head.
-//
-// Heads are taken a section at a time, so that the K and V in use fit the L2 cache. Within a
-// section the last tiles go first: under a causal mask they are the longest.
+// All that it takes to find a tile of prefill, unless the lengths are on the device.
+HIPKILN_INLINE void load_order_together(const Args& args) {
+  const hipkiln_sections& all = args.sections;
+  const auto with_divisors = [&](auto... by) {
+    load_together(by.multiplier..., by.shift..., all.last, all.heads, all.last_heads, args.tiles,
+                  args.heads, args.seqlen_q, args.seqlen_k, args.window_left, args.window_right,
+                  args.min_seqlen_q, args.max_seqlen_q, args.cu_seqlens_q.data,
+                  args.cu_seqlens_k.data, args.seqlens_k.data);
+  };
+  with_divisors(all.by_tiles, all.by_heads, all.by_last_heads, args.by_heads, args.by_group);
+}
+
+// Where a tile of prefill lies in its order. Heads are taken a section at a time, so that the K and
+// V in use fit the L2 cache. The section's heads take turns, with one tile of each rank.
+struct SectionPlace {
+  u32 section, first_head, heads, rank, turn;
+
+  HIPKILN_INLINE SectionPlace(const Args& args, u32 index) {
+    const hipkiln_sections all = args.sections;
+    load_order_together(args);
+    section = least(index / all.by_tiles, all.last);
+    first_head = section * all.heads;
+    const u32 in_section = index - first_head * args.tiles;
+    heads = section == all.last ? all.last_heads : all.heads;
+    rank = section == all.last ? in_section / all.by_last_heads : in_section / all.by_heads;
+    turn = in_section - rank * heads;
+  }
+};
+
+// Prefill: a tile holds consecutive queries of one head. Within a section the last tiles go first:
+// under a causal mask they are the longest.
 template <class Config>
 struct QueryTiles {
   static constexpr bool kSplitsKeys = false, kSharesKeys = false;
 
   HIPKILN_INLINE static Work work(const Args& args, u32 index) {
-    const bool packed = args.cu_seqlens_q.data;
-    const u32 all_heads = packed ? args.heads : args.batch * args.heads;
-    const u32 first_head = index / (args.section_heads * args.tiles) * args.section_heads;
-    const u32 section_heads = least<u32>(args.section_heads, all_heads - first_head);
-    const u32 in_section = index - first_head * args.tiles;
-    return at(args, first_head + in_section % section_heads,
-              args.tiles - 1 - in_section / section_heads);
+    const SectionPlace place(args, index);
+    return at(args, place.first_head + place.turn, args.tiles - 1 - place.rank);
   }
 
   HIPKILN_INLINE static Assignment assignment(const Args& args) {
@@ -35,12 +57,12 @@ struct QueryTiles {
 
   // Heads count on through the batch, unless it is packed; then tiles do.
   HIPKILN_INLINE static Work at(const Args& args, u32 batch_head, int tile) {
-    int sequence = batch_head / args.heads;
+    int sequence = batch_head / args.by_heads;
+    const int head = batch_head - sequence * args.heads;
     if (args.cu_seqlens_q.data) {
       sequence = owner_of(args, tile);
       tile -= first_tile(args, sequence);
     }
-    const int head = batch_head % args.heads;
     Work work = Work::tile(args, Sequence::at(args, sequence), {head, head + 1},
                            tile * Config::kTileQ, Config::kTileQ);
     if (tile < 0) work.rows = {};

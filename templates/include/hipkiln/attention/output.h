@@ -26,15 +26,15 @@ struct OutputColumns {
 };
 
 // `sum(j)` is the lane's j-th accumulator of the row. Every lane of the wave must come here.
-template <class Values, class Config, bool ToFp8, class Sum>
-HIPKILN_INLINE void store_row(const RowWriter<Config, ToFp8>& row, int head_dim, Sum sum) {
+template <class Values, class Config, class Out, class Sum>
+HIPKILN_INLINE void store_row(const RowWriter<Config, Out>& row, int head_dim, Sum sum) {
   using T = Tiles<Config>;
   using Mma = typename T::Mma;
   using Columns = OutputColumns<Config, Values>;
   constexpr int kRun = Columns::run(8), kLength = T::Output::kLength;
 
   if constexpr (kRun == 1) {
-    static_assert(!ToFp8);
+    static_assert(Out::kBytes == 2);
     // The two groups hold alternate columns. Each takes whole pairs, from every other place.
     const int group = Mma::fresh_group();
     HIPKILN_UNROLL

@@ -7,26 +7,23 @@
 namespace hipkiln::attention {
 
 // Turns weighted sums of values into one query's results, two at a time, and stores them.
-template <class Config, bool ToFp8>
+template <class Config, class Out>
 struct RowWriter {
   u8* row;
   float factor;
-  bool is_fp16;
 
   // The pair fills the word, or in FP8, its low half.
   HIPKILN_INLINE u32 finish(float first, float second) const {
-    first = normalised(first), second = normalised(second);
-    if constexpr (ToFp8) {
-      return pack_saturated(Fp8{}, first, second);
+    if constexpr (kSame<Out, Fp8>) {
+      return pack_saturated(Out{}, normalised(first), normalised(second));
     } else {
-      return is_fp16 ? pack(Fp16{}, first, second) : pack(Bf16{}, first, second);
+      return pack(Out{}, normalised(first), normalised(second));
     }
   }
 
   template <int N>
   HIPKILN_INLINE void store(int dim, const Words<N>& pairs) const {
-    constexpr int kBytes = ToFp8 ? 1 : 2;
-    store_to_row<Config::kNarrowLoads, kBytes>(row + kBytes * dim, pairs);
+    store_to_row<Config::kNarrowLoads, Out::kBytes>(row + Out::kBytes * dim, pairs);
   }
 
   HIPKILN_INLINE void store_four(int dim, Floats<4> sums) const {
@@ -62,7 +59,7 @@ class OutputRow {
     }
     factor_ *= total_.sum == 0 ? 0 : fast_reciprocal(total_.sum);
     if constexpr (Config::Cache::kBytes == 1) {
-      const int kv_head = u32(query.head) / args.group;
+      const int kv_head = query.head / args.by_group;
       factor_ *= args.value_scale * lookup_or(1, args.v_descale, sequence.index, kv_head);
     }
   }
@@ -79,11 +76,13 @@ class OutputRow {
       if (__builtin_expect(kind == HIPKILN_KIND_FP8, false)) {
         const float scale =
             args_.out_scale ? load_constant<float>(args_.out_scale) : args_.out_scale_value;
-        return write(RowWriter<Config, true>{out_, factor_ * fast_reciprocal(scale)});
+        return write(RowWriter<Config, Fp8>{out_, factor_ * fast_reciprocal(scale)});
       }
     }
-    const bool is_fp16 = kSame<Element, Fp8> ? kind == HIPKILN_KIND_FP16 : kSame<Element, Fp16>;
-    write(RowWriter<Config, false>{out_, factor_, is_fp16});
+    if constexpr (kSame<Element, Fp8>) {
+      if (kind == HIPKILN_KIND_FP16) return write(RowWriter<Config, Fp16>{out_, factor_});
+    }
+    write(RowWriter<Config, Either<kSame<Element, Fp8>, Bf16, Element>>{out_, factor_});
   }
 
  private:

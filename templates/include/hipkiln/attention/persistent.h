@@ -61,6 +61,8 @@ class Persistent {
  private:
   HIPKILN_INLINE static void attend(const Args& args, const Work& work, const ScoreRule& rule,
                                     Math math, Lds& lds) {
+    const auto& q = args.q;
+    load_together(q.data, q.batch_stride, q.token_stride, q.head_stride, args.head_dim);
     KeyFeed key_feed(Kv(args, work, args.k, args.head_dim), work.keys.begin);
     ValueFeed value_feed(Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
     key_feed.prepare();

@@ -1,7 +1,7 @@
 // Attention's two matrix products, over any K and V tiles that have the face of tile/lds.h.
 #pragma once
 
-#include "hipkiln/attention/tiles.h"
+#include "hipkiln/attention/operands.h"
 
 namespace hipkiln::attention {
 
@@ -30,6 +30,7 @@ struct Products {
   HIPKILN_INLINE static void score_slice(Scores& scores, int n, const Keys& keys,
                                          const Queries& queries) {
     constexpr int kBlocks = Keys::kRows / Mma::kLines;
+    InOrder<Keys, kBlocks> operands(keys);
     HIPKILN_UNROLL
     for (int s = 0; s < Keys::Depth::kCount; ++s) {
       typename Keys::Depth::Slice query[kColumns];
@@ -37,7 +38,9 @@ struct Products {
       for (int column = 0; column < kColumns; ++column) query[column] = queries.slice(column, s);
       HIPKILN_UNROLL
       for (int block = 0; block < kBlocks; ++block) {
-        Mma::accumulate(scores.block[n * kBlocks + block], keys.slice(block, s), query);
+        operands.take(s * kBlocks + block, [&](auto key) {
+          Mma::accumulate(scores.block[n * kBlocks + block], key, query);
+        });
       }
       end_slice();
       if (Element::kBytes == 1 && Config::kHeadDim > 512 && s % 2) hold_back_widening();
@@ -66,19 +69,29 @@ struct Products {
 
   HIPKILN_INLINE static void accumulate(Output& output, const Values& values,
                                         const Weights& weights) {
-    const int first_block = T::first_dim_v() / Mma::kLines;
+    InOrder<Values, Output::kRowBlocks> operands(values, T::first_dim_v() / Mma::kLines);
     HIPKILN_UNROLL
     for (int s = 0; s < Values::Depth::kCount; ++s) {
       HIPKILN_UNROLL
       for (int block = 0; block < Output::kRowBlocks; ++block) {
-        Mma::accumulate(output.block[block], values.slice(first_block + block, s),
-                        weights.slice[s]);
+        operands.take(s * Output::kRowBlocks + block, [&](auto value) {
+          Mma::accumulate(output.block[block], value, weights.slice[s]);
+        });
       }
       end_slice();
     }
   }
 
  private:
+  // On RDNA, clang by itself waits for each read of LDS in turn.
+#if HIPKILN_FAMILY_RDNA3 || HIPKILN_FAMILY_RDNA4
+  static constexpr int kAhead = 2;
+#else
+  static constexpr int kAhead = 0;
+#endif
+  template <class Tile, int Blocks>
+  using InOrder = Operands<Tile, Blocks, false, kAhead>;
+
   // Replicated operands are twice the size, and clang reads so many ahead that it spills.
   HIPKILN_INLINE static void end_slice() {
     if constexpr (arch::kReplicatedOperands) end_phase();

@@ -18,19 +18,19 @@ HIPKILN_INLINE const u8* query_row(const Args& args, const Work& work, int colum
 }
 
 // The lane's n-th piece of one query. Zeros pad it to the instance's head dim, which makes K's
-// padding harmless.
-template <class Config>
-HIPKILN_INLINE auto load_query_piece(const Args& args, const u8* row, int piece) {
+// padding harmless. If the row is known to be Whole, it needs none.
+template <class Config, bool Whole = false>
+HIPKILN_INLINE auto load_query_piece(const Args& args, const u8* row, int piece, int group) {
   using T = Tiles<Config>;
   using Depth = QueryDepth<Config>;
-  const int offset = Depth::offset(piece, T::Mma::fresh_group());
+  const int offset = Depth::offset(piece, group);
   const int row_bytes = args.head_dim * T::Element::kBytes;
 
   // Rows that suit wide loads end on a whole piece.
   constexpr int kPartWords = (Config::kNarrowLoads ? kRowGranuleBytes : Depth::kPieceBytes) / 4;
   return gather<Depth::kPieceBytes / 4>(0, [&](int part) {
     const int start = offset + 4 * kPartWords * part;
-    if (start >= row_bytes) return Words<kPartWords>{};
+    if (!Whole && start >= row_bytes) return Words<kPartWords>{};
     return load_words<kPartWords, typename T::Element, Config::kNarrowLoads>(row + start);
   });
 }
@@ -46,15 +46,11 @@ class QueriesInRegisters {
   struct Lds {};
 
   HIPKILN_INLINE QueriesInRegisters(const Args& args, const Work& work, Lds&) {
-    const int first = Parts > 1 ? T::part() * kSlices : 0;
-    HIPKILN_UNROLL
-    for (int column = 0; column < T::kColumns; ++column) {
-      const u8* const row = query_row<Config>(args, work, column);
-      HIPKILN_UNROLL
-      for (int s = 0; s < kSlices; ++s) {
-        slices_[column][s] = gather<Depth::kWords>(
-            first + s, [&](int piece) { return load_query_piece<Config>(args, row, piece); });
-      }
+    // With no lane to pad, the loads need no branches, and share one address.
+    if (Parts == 1 && !Config::kNarrowLoads && args.head_dim == Config::kHeadDim) {
+      load<true>(args, work);
+    } else {
+      load<false>(args, work);
     }
   }
 
@@ -68,6 +64,22 @@ class QueriesInRegisters {
   }
 
  private:
+  template <bool Whole>
+  HIPKILN_INLINE void load(const Args& args, const Work& work) {
+    const int first = Parts > 1 ? T::part() * kSlices : 0;
+    HIPKILN_UNROLL
+    for (int column = 0; column < T::kColumns; ++column) {
+      const u8* const row = query_row<Config>(args, work, column);
+      const int group = T::Mma::fresh_group();
+      HIPKILN_UNROLL
+      for (int s = 0; s < kSlices; ++s) {
+        slices_[column][s] = gather<Depth::kWords>(first + s, [&](int piece) {
+          return load_query_piece<Config, Whole>(args, row, piece, group);
+        });
+      }
+    }
+  }
+
   typename Depth::Slice slices_[T::kColumns][kSlices];
 };
 
@@ -125,8 +137,8 @@ class QueriesInLds {
     for (int first = own; first < kPieces; first += kBatch * Config::kWavesV) {
       typename Depth::Piece loaded[T::kColumns][kBatch];
       for_each_piece<kBatch>(first, [&](int column, int i, int piece) {
-        loaded[column][i] =
-            load_query_piece<Config>(args, query_row<Config>(args, work, column), piece);
+        const u8* const row = query_row<Config>(args, work, column);
+        loaded[column][i] = load_query_piece<Config>(args, row, piece, T::Mma::fresh_group());
       });
       for_each_piece<kBatch>(first, [&](int column, int i, int piece) {
         u8* const row = lds.queries.bytes + T::row(column) * Config::kKeyPitch;

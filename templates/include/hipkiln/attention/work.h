@@ -11,22 +11,28 @@ using Args = hipkiln_attention_args;
 template <class Config>
 inline constexpr bool kIsInvariant = requires { Config::kStretchKeys; };
 
+HIPKILN_INLINE u32 operator/(u32 n, hipkiln_divisor by) {
+  return u32(u64(2 * n) * by.multiplier >> 32) >> by.shift;
+}
+
 template <class T>
-HIPKILN_INLINE T lookup(const hipkiln_table& table, int sequence, int item = 0) {
-  return load_constant<T>(table.data + sequence * table.batch_stride + item * table.item_stride);
+HIPKILN_INLINE T lookup(const hipkiln_list& list, int index) {
+  return load_constant<T>(list.data + index * list.stride);
 }
 
 HIPKILN_INLINE float lookup_or(float absent, const hipkiln_table& table, int sequence, int item) {
-  return table.data ? lookup<float>(table, sequence, item) : absent;
+  if (!table.data) return absent;
+  const u8* const row = table.data + sequence * table.batch_stride;
+  return load_constant<float>(row + item * table.item_stride);
 }
 
 HIPKILN_INLINE float sink_of(const Args& args, int head) {
-  if (args.sinks_kind == HIPKILN_KIND_FP32) return lookup<float>(args.sinks, 0, head);
-  const u16 bits = load_global<u16>(args.sinks.data + head * args.sinks.item_stride);
+  if (args.sinks_kind == HIPKILN_KIND_FP32) return lookup<float>(args.sinks, head);
+  const u16 bits = load_global<u16>(args.sinks.data + head * args.sinks.stride);
   return args.sinks_kind == HIPKILN_KIND_FP16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits);
 }
 
-HIPKILN_INLINE u8* row_of(const hipkiln_rows& rows, int batch, int token, int head) {
+HIPKILN_INLINE u8* row_of(const hipkiln_rows& rows, u32 batch, u32 token, u32 head) {
   return rows.data + batch * rows.batch_stride + token * rows.token_stride +
          head * rows.head_stride;
 }
@@ -43,7 +49,7 @@ struct Sequence {
   Span queries, keys;
 
   HIPKILN_INLINE static Sequence at(const Args& args, int index) {
-    const auto tokens = [index](const hipkiln_table& cu_seqlens, int length) {
+    const auto tokens = [index](const hipkiln_list& cu_seqlens, int length) {
       if (!cu_seqlens.data) return Span{0, length};
       return Span{lookup<int>(cu_seqlens, index), lookup<int>(cu_seqlens, index + 1)};
     };
@@ -99,7 +105,7 @@ struct Work {
                                   int tile_rows) {
     const int all_rows =
         sequence.belongs_to_launch(args) ? sequence.queries.size() * heads.size() : 0;
-    Work work = {sequence, int(u32(heads.begin) / args.group), heads,
+    Work work = {sequence, int(heads.begin / args.by_group), heads,
                  {first_row, least(first_row + tile_rows, all_rows)}, {}, kWhole};
     work.keys = {sequence.visible_keys(args, work.query(0).position).begin,
                  sequence.visible_keys(args, work.query(tile_rows - 1).position).end};

@@ -76,6 +76,9 @@ HIPKILN_INLINE float largest_as(float a, float b, float c) {
   return a;
 }
 
+template <class... Field>
+HIPKILN_INLINE void load_together(Field...) {}  // Instructions read the argument in place.
+
 HIPKILN_INLINE void end_phase() {}  // ptxas takes no such hint.
 
 // ptxas 13.0 widens FP8 operands to fp16 so far ahead that the longest rows spill. This stops it.
