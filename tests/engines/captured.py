@@ -8,24 +8,26 @@ import sys
 
 import torch
 from vllm.config import CUDAGraphMode
-from vllm.model_executor.layers.attention import MLAAttention
-from vllm.v1.kv_cache_interface import MLAAttentionSpec
 
 from engines.layers import (
     DIM,
     HEADS,
     KV_HEADS,
+    LATENT_SPEC,
+    LONG,
+    LONGEST,
     PAGE,
+    RANK,
+    ROPE,
     builder_of,
     building_a_model,
     common_step,
+    latent_layer_of,
     layer_of,
 )
 from integrations.helpers import assert_right, ints, normal
 
-PAGES, LONGEST = 192, 1024  # Enough keys for a sequence to be split, which takes a workspace.
-LONG = {"max_model_len": LONGEST, "hf_overrides": {"max_position_embeddings": LONGEST}}
-RANK, ROPE = 512, 64
+PAGES = 3 * LONGEST // PAGE
 
 
 def paged(table):
@@ -52,22 +54,10 @@ def paged(table):
 def latent(table):
     """Only decode is captured, here with two drafts for each sequence."""
     with building_a_model("deepseek_v3", **LONG) as config:
-        layer = MLAAttention(
-            num_heads=HEADS,
-            scale=0.1,
-            qk_nope_head_dim=128,
-            qk_rope_head_dim=ROPE,
-            v_head_dim=128,
-            q_lora_rank=None,
-            kv_lora_rank=RANK,
-            kv_b_proj=torch.nn.Identity(),  # Decode does not expand the keys.
-            prefix="layer",
-        )
-    spec = MLAAttentionSpec(
-        block_size=PAGE, num_kv_heads=1, head_size=RANK + ROPE, dtype=torch.bfloat16
-    )
+        layer = latent_layer_of(scale=0.1)
     common = common_step([0, 3, 6, 9], [3, 3, 3], table)
-    step = builder_of(layer, config, spec, table.device).build_for_cudagraph_capture(common)
+    builder = builder_of(layer, config, LATENT_SPEC, table.device)
+    step = builder.build_for_cudagraph_capture(common)
     q, cache = normal(table.device, (9, HEADS, RANK + ROPE), (PAGES, PAGE, RANK + ROPE))
     k = cache.unsqueeze(2)
 

@@ -1,6 +1,7 @@
 """vLLM's layers without an engine. test_vllm_layers.py runs each function in a fresh process."""
 
 import copy
+import os
 import pickle
 import subprocess
 import sys
@@ -13,21 +14,30 @@ import numpy as np
 import torch
 from emulated_gpu import operators
 from pytest import raises
+from torch.profiler import profile
 from vllm.config import CUDAGraphMode, set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
-from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.model_executor.layers.attention.cross_attention import CrossAttention
+from vllm.model_executor.layers.quantization.utils import quant_utils
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.attention.backend import CommonAttentionMetadata
 from vllm.v1.attention.selector import get_attn_backend
-from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.kv_cache_interface import AttentionSpec, MLAAttentionSpec
 
 from engines import offline, tiny
 from hipkiln import HipkilnError, UnsupportedError
+from hipkiln.runtime.library import plan_op, run_op
 from integrations.helpers import assert_right, ints, normal
 
 HEADS, KV_HEADS, DIM, PAGE = 4, 2, 64, 16
+RANK, ROPE = 512, 64
+LONGEST = 1024  # Enough keys for a sequence to be split, which takes a workspace.
+LONG = {"max_model_len": LONGEST, "hf_overrides": {"max_position_embeddings": LONGEST}}
 SPEC = AttentionSpec(block_size=PAGE, num_kv_heads=KV_HEADS, head_size=DIM, dtype=torch.bfloat16)
+LATENT_SPEC = MLAAttentionSpec(
+    block_size=PAGE, num_kv_heads=1, head_size=RANK + ROPE, dtype=torch.bfloat16
+)
 TABLE = ints("cpu", [[7, 2, 4], [1, 8, 3], [9, 5, 6]])
 
 
@@ -41,8 +51,22 @@ def building_a_model(kind="llama", **options):
         yield config
 
 
-def layer_of(kind=Attention, **options):
-    return kind(HEADS, DIM, DIM**-0.5, num_kv_heads=KV_HEADS, prefix="layer", **options)
+def layer_of(kind=Attention, prefix="layer", **options):
+    return kind(HEADS, DIM, DIM**-0.5, num_kv_heads=KV_HEADS, prefix=prefix, **options)
+
+
+def latent_layer_of(scale):
+    return MLAAttention(
+        num_heads=HEADS,
+        scale=scale,
+        qk_nope_head_dim=128,
+        qk_rope_head_dim=ROPE,
+        v_head_dim=128,
+        q_lora_rank=None,
+        kv_lora_rank=RANK,
+        kv_b_proj=torch.nn.Identity(),  # Decode does not expand the keys.
+        prefix="layer",
+    )
 
 
 def builder_of(layer, config, spec=SPEC, device="cpu"):
@@ -81,6 +105,68 @@ def a_graph_that_only_decodes_keeps_its_bound_on_the_queries():
     config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL_AND_PIECEWISE
     decode = common_step([0, 1, 2, 3], [1, 1, 1])
     assert builder_of(layer, config).build_for_cudagraph_capture(decode).max_query_len == 1
+
+
+def the_result_is_stored_in_fp8_where_that_is_declared():
+    static = quant_utils.kFp8StaticTensorSym
+    with building_a_model() as config:
+        layer = layer_of()
+        with patch.dict(os.environ, HIPKILN_DEVICE="emulator:gfx90a"):
+            assert not layer_of(prefix="no fp8").impl.fused_output_quant_supported(static)
+        with (
+            patch("vllm.distributed.parallel_state.get_dcp_world_size_and_rank", lambda *_: (2, 0)),
+            patch("hipkiln.integrations.vllm.attention.ContextParallel"),
+        ):
+            assert not layer_of(prefix="ranks").impl.fused_output_quant_supported(static)
+    assert layer.impl.fused_output_quant_supported(static)
+    for other in (quant_utils.kFp8DynamicTokenSym, quant_utils.kNvfp4Dynamic):
+        assert not layer.impl.fused_output_quant_supported(other)
+
+    common, scale = common_step([0, 1, 23, 24], [48, 30, 1]), torch.tensor(0.005)
+    step = builder_of(layer, config).build(0, common)
+    q, cache = normal("cpu", (24, HEADS, DIM), (10, KV_HEADS, PAGE, 2 * DIM))
+    forward = partial(layer.impl.forward, layer, q, None, None, cache)
+    out, limit = torch.ones_like(q, dtype=operators.FP8), torch.finfo(operators.FP8).max
+    assert not forward(None, out, output_scale=scale).float().any()
+    plain = forward(step, torch.empty_like(q)).float() / scale
+    assert plain.abs().max() > limit
+    fused = forward(step, out, output_scale=scale).float()
+    torch.testing.assert_close(fused, plain.clamp(-limit, limit), rtol=2**-4 + 2**-7, atol=2**-10)
+
+
+def largest_allocation(function):
+    with profile(profile_memory=True) as profiled:
+        function()
+    return max(event.cpu_memory_usage for event in profiled.events())
+
+
+def workspace_of(attend):
+    """Of the one call of hipkiln's that this makes."""
+    with patch("hipkiln.runtime.preloaded.run_op", wraps=run_op) as spy:
+        attend()
+    return plan_op(*spy.call_args.args).workspace_bytes
+
+
+def the_workspace_counts_while_vllm_measures_memory():
+    with building_a_model(**LONG) as config:
+        layer = layer_of()
+    table = torch.zeros(3, LONGEST // PAGE, dtype=torch.int32)
+    step = builder_of(layer, config).build(0, common_step([0, 1, 23, 24], [48, 30, 1], table))
+    q, out, cache = normal("cpu", *[(24, HEADS, DIM)] * 2, (1, KV_HEADS, PAGE, 2 * DIM))
+    forward = partial(layer.impl.forward, layer, q, None, None, cache, output=out)
+    assert largest_allocation(partial(forward, None)) >= workspace_of(partial(forward, step)) > 0
+
+
+def latent_attentions_workspace_counts_too():
+    with building_a_model("deepseek_v3", **LONG) as config:
+        layer = latent_layer_of(scale=0.1)
+    table = torch.zeros(3, LONGEST // PAGE, dtype=torch.int32)
+    step = builder_of(layer, config, LATENT_SPEC).build(
+        0, common_step([0, 1, 2, 3], [9] * 3, table)
+    )
+    q, cache = normal("cpu", (3, HEADS, RANK + ROPE), (1, PAGE, RANK + ROPE))
+    needed = workspace_of(lambda: layer.impl.forward_mqa(q, cache, step, layer))
+    assert largest_allocation(layer.impl.reserve_workspace) >= needed > 0
 
 
 def a_draft_that_is_not_causal_has_a_window_on_both_sides():
@@ -140,9 +226,6 @@ def what_is_not_served_is_refused_while_the_model_is_built():
         )
         with raises(UnsupportedError, match="head size 64, but its values have 32"):
             builder_of(layer, config, narrow_values)
-        from vllm.model_executor.layers.quantization.utils.quant_utils import kFp8StaticTensorSym
-
-        assert not layer.impl.fused_output_quant_supported(kFp8StaticTensorSym)
 
         config.model_config.__dict__["is_diffusion"] = True
         with raises(ValueError, match="diffusion models"):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hipkiln.errors import InputError
 from hipkiln.ops.base import Op
 from hipkiln.runtime.binding import unbacked_fields
 from hipkiln.runtime.library import Library, run_op, target_of
@@ -26,6 +27,7 @@ class Preloaded:
         plans = [self._plan(each) for each in samples]
         self._spare = plans[-1].launches[-1].instance
         plans += [self._plan({**each, "instance": self._spare}) for each in samples]
+        self.workspace_bytes = max(plan.workspace_bytes for plan in plans)
 
         launches = [*{each.kernel: each for plan in plans for each in plan.launches}.values()]
         target = target_of(library)
@@ -42,6 +44,14 @@ class Preloaded:
             return run_op(self._library, self._op, given)
         except NotCompiled:
             return run_op(self._library, self._op, given | {"instance": self._spare})
+
+    def would_serve(self, sample: Mapping[str, Any]) -> bool:
+        """Whether the spare does, which is loaded."""
+        try:
+            self._plan({**sample, "instance": self._spare})
+        except InputError:
+            return False
+        return True
 
     def _plan(self, sample: Mapping[str, Any]) -> Planned:
         target, fields = target_of(self._library), unbacked_fields(self._op, sample)

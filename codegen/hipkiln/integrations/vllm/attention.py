@@ -5,11 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from vllm import _custom_ops, envs
+from vllm.model_executor.layers.quantization.utils.quant_utils import kFp8StaticTensorSym
 from vllm.platforms import current_platform
 from vllm.v1.attention.backend import AttentionImpl, AttentionType
 
 from hipkiln.integrations.vllm.context_parallel import ContextParallel
-from hipkiln.integrations.vllm.kernels import FP8_CACHES, Calls, kernels_for
+from hipkiln.integrations.vllm.kernels import (
+    FP8_CACHES,
+    Calls,
+    can_store_fp8,
+    kernels_for,
+    touch_workspace,
+)
 from hipkiln.integrations.vllm.refusals import refuse
 from hipkiln.integrations.vllm.step import Step
 
@@ -72,6 +79,11 @@ class Attention(AttentionImpl):
             self._ranks = ContextParallel(self._calls)
         else:
             self._attend = kernels_for(self._calls)
+        # vLLM fuses in every layer if one declares it, so an encoder's must heed the ranks too.
+        self._stores_fp8 = self.dcp_world_size == 1 and can_store_fp8(self._calls)
+
+    def fused_output_quant_supported(self, quant_key: Any) -> bool:
+        return self._stores_fp8 and bool(quant_key == kFp8StaticTensorSym)
 
     def do_kv_cache_update(
         self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
@@ -94,13 +106,15 @@ class Attention(AttentionImpl):
         output_scale: Tensor | None = None,
         output_block_scale: Tensor | None = None,
     ) -> Tensor:
-        if output_scale is not None or output_block_scale is not None:
-            refuse("attention", output_scale=output_scale, output_block_scale=output_block_scale)
+        if output_block_scale is not None:
+            refuse("attention", output_block_scale=output_block_scale)
         if (step := attn_metadata) is None:  # vLLM is measuring how much memory the model needs.
+            touch_workspace(output.device)
             return output.zero_()
         call = {
             "q": query[: step.num_actual_tokens],
             "out": output[: step.num_actual_tokens],
+            "out_scale": output_scale,
             "cu_seqlens_q": step.query_start_loc,
             "max_seqlen_q": step.max_query_len,
             "scale": self.scale,

@@ -16,11 +16,13 @@ from hipkiln.ops.attention import ATTENTION
 from hipkiln.runtime.library import Library
 from hipkiln.runtime.loading import load
 from hipkiln.runtime.preloaded import Preloaded
-from hipkiln.runtime.tensors import Tensor, contiguous_strides
+from hipkiln.runtime.tensors import Tensor, contiguous_strides, unbacked_address
 
 FP8_CACHES = ("fp8", "fp8_e4m3")
 
 _PAGE_SIZE = 16
+
+_workspace_sizes = {0}  # In bytes: the largest that each kind of layer has planned.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,23 @@ def kernels_for(calls: Calls) -> Preloaded:
         keys=config.model_config.max_model_len,
     )
     library = _library(os.environ.get("HIPKILN_DEVICE") or _workers_gpu())
-    return _preloaded(library, calls, torch.get_default_dtype(), limits)
+    kernels = _preloaded(library, calls, torch.get_default_dtype(), limits)
+    _workspace_sizes.add(kernels.workspace_bytes)
+    return kernels
+
+
+def can_store_fp8(calls: Calls) -> bool:
+    """In vLLM's encoding. An arch may have another or none, and a library may be too old."""
+    sample = _sample(calls, torch.get_default_dtype(), batch=1, longest=1, tokens=1, keys=1)
+    shape, fp8 = (1, calls.heads, calls.head_dim_v), dtype_name(current_platform.fp8_dtype())
+    out = Tensor(unbacked_address(1), fp8, shape, contiguous_strides(shape))
+    return kernels_for(calls).would_serve(sample | {"out": out, "out_scale": 1.0})
+
+
+def touch_workspace(device: torch.device) -> None:
+    """vLLM measures the peak of memory in a step without attention. A call's workspace is freed
+    when the call returns, and so is this."""
+    torch.empty(max(_workspace_sizes), dtype=torch.uint8, device=device)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from vllm.model_executor.layers.attention import mla_attention as common
 from vllm.v1.attention.backend import AttentionCGSupport
 
 from hipkiln.integrations.vllm.backend import Declarations
-from hipkiln.integrations.vllm.kernels import FP8_CACHES, Calls, kernels_for
+from hipkiln.integrations.vllm.kernels import FP8_CACHES, Calls, kernels_for, touch_workspace
 from hipkiln.integrations.vllm.plugin import prefill_member
 from hipkiln.integrations.vllm.refusals import refuse
 
@@ -85,10 +85,14 @@ class LatentAttention(common.MLACommonImpl):
             batch_invariant=envs.VLLM_BATCH_INVARIANT,
         )
         self._attend = kernels_for(self._calls)
+        self._device = get_current_vllm_config().device_config.device
 
         # The layer chooses its prefill next. So one flag serves, unless the user has chosen too.
         options = get_current_vllm_config().attention_config
         options.mla_prefill_backend = options.mla_prefill_backend or prefill_member()
+
+    def reserve_workspace(self) -> None:
+        touch_workspace(self._device)
 
     def forward_mqa(
         self,
