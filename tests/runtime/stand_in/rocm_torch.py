@@ -83,16 +83,33 @@ for seed in range(6):
     assert_right(out.memory.read(), *arrays, window=(150, 0))
 assert len(long_ways) == 2
 
-usual = {"out": out, "num_splits": 1, "scale": 0.5}
+usual = {"out": out, "num_splits": 1, "scale": 0.5, "window": (1, 0)}
 for _ in range(3):
     assert lib.attention(q, k, v, **usual) is out
 for operands, change, refusal in [
     ((q, k, v), {"out": q}, "out overlaps q"),
     ((q, k, v), {"num_splits": True}, "must be an int"),
     ((q, k, v), {"scale": 1e300}, "out of fp32's range"),
+    ((q, k, v), {"window": (True, 0)}, "must be an int"),
+    ((q, k, v), {"window": (object(), 0)}, "must be an int"),
+    ((q, k, OnGpu.of(arrays[2][:, :100].copy())), {}, "v has shape"),
+    ((q, k, torch._neg_view(v).as_subclass(OnGpu)), {}, "lazily negated"),
     ((OnGpu.of(arrays[0]).requires_grad_(), k, v), {}, "requires grad"),
     ((OnGpu.of(arrays[0].astype(np.float32)), k, v), {}, "q is fp32"),
 ]:
     with pytest.raises(hipkiln.InputError, match=refusal):
         lib.attention(*operands, **usual | change)
+
+# Shapes that take turns keep their short ways, and so does a call that has one tensor twice.
+long_ways.clear()
+for seed in range(3):
+    for keys, shared in [(70, False), (90, False), (110, True)]:
+        arrays = qkv(seed, keys=keys)
+        q, k, v = map(OnGpu.of, arrays)
+        lib.attention(q, k, k if shared else v, **usual)
+        with on_device(1):
+            ok(hip.hipStreamSynchronize(0))
+        values = arrays[1 if shared else 2]
+        assert_right(out.memory.read(), *arrays[:2], values, scale=0.5, window=(1, 0))
+assert len(long_ways) == 3
 print("passed")
