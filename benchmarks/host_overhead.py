@@ -22,7 +22,7 @@ from hipkiln.runtime.preloaded import Preloaded
 
 CALLS, ROUNDS = 200, 50
 ADDRESSES, SHAPES = 5000, 1000  # More than any cache holds.
-LAYERS, STEPS = 32, 40
+LAYERS, STEPS, TURN = 32, 40, 10
 HEADS, KV_HEADS, DIM, PAGE_SIZE, TABLE_PAGES, KEYS = 8, 2, 64, 16, 256, 48
 
 randn = partial(torch.randn, dtype=torch.float16, device="cuda")
@@ -118,18 +118,25 @@ def served_step(lib, prompt, number):
     }
 
 
+def step_microseconds(function, context):
+    torch.cuda.synchronize()
+    with context:
+        start = time.perf_counter()
+        function()
+        return (time.perf_counter() - start) / LAYERS * 1e6
+
+
 def steps(title, step_of):
-    """No shape comes twice, and every layer has its own tensors."""
+    """No shape comes twice, and every layer has its own tensors.
+
+    Contenders take turns of several steps, so that none starts every step in the wake of another.
+    """
     rounds = []
-    for number in range(STEPS):
-        contenders, times = step_of(number), []
-        for function, context in contenders.values():
-            torch.cuda.synchronize()
-            with context:
-                start = time.perf_counter()
-                function()
-                times.append((time.perf_counter() - start) / LAYERS * 1e6)
-        rounds.append(times)
+    for first in range(0, STEPS, TURN):
+        turn = [step_of(number) for number in range(first, first + TURN)]
+        contenders = turn[0]
+        times = [[step_microseconds(*step[name]) for step in turn] for name in contenders]
+        rounds += zip(*times, strict=True)
     report(f"{title}, in steps of {LAYERS} layers", contenders, rounds)
 
 

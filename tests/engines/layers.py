@@ -27,7 +27,7 @@ from vllm.v1.kv_cache_interface import AttentionSpec, MLAAttentionSpec
 
 from engines import offline, tiny
 from hipkiln import HipkilnError, UnsupportedError
-from hipkiln.runtime.library import plan_op, run_op
+from hipkiln.runtime.call import prepare
 from integrations.helpers import assert_right, ints, normal
 
 HEADS, KV_HEADS, DIM, PAGE = 4, 2, 64, 16
@@ -142,9 +142,9 @@ def largest_allocation(function):
 
 def workspace_of(attend):
     """Of the one call of hipkiln's that this makes."""
-    with patch("hipkiln.runtime.preloaded.run_op", wraps=run_op) as spy:
+    with patch("hipkiln.runtime.repeats.prepare", wraps=prepare) as spy:
         attend()
-    return plan_op(*spy.call_args.args).workspace_bytes
+    return prepare(*spy.call_args.args)[0].workspace_bytes
 
 
 def the_workspace_counts_while_vllm_measures_memory():

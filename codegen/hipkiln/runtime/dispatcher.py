@@ -101,7 +101,8 @@ class Dispatcher:
         status, problem, plan = self._plan(op, device, fields, allocate)
         planned = self._planned(op, status, plan)
         function, writer = self._ops[op]
-        return Replanner(planned, partial(function, device, problem, plan), writer, self._reader)
+        call = partial(function, device, ctypes.byref(problem), ctypes.byref(plan))
+        return Replanner(planned, call, problem, plan, writer, self._reader)
 
     def explain(
         self, op: str, arch: str, compute_units: int, fields: Fields, product: str = ""
@@ -170,22 +171,29 @@ class Replanner:
     """Plans one problem again at other addresses, in buffers of its own: one thread at a time."""
 
     def __init__(
-        self, planned: Planned, call: "partial[int]", writer: ProblemWriter, reader: PlanReader
+        self,
+        planned: Planned,
+        call: Callable[[], int],
+        problem: Any,
+        plan: Any,
+        writer: ProblemWriter,
+        reader: PlanReader,
     ) -> None:
-        """`call` is the C function with its arguments: the device, the problem and the plan."""
-        self.planned, self._call, self._writer, self._reader = planned, call, writer, reader
-        _, self._problem, self._plan = call.args
+        """`call` plans from `problem` into `plan`, and has given `planned`."""
+        self.planned, self._call, self._problem, self._plan = planned, call, problem, plan
+        self._writer, self._reader = writer, reader
         self._read_fixed = reader.fixed_reader(planned)
         self._fixed = self._read_fixed(self._plan)
 
     def follow(self, moving: Sequence[str]) -> list[MovingParts]:
         """Names the tensors whose addresses will be given. Each new plan shows in the result."""
-        self._words = [*map(self._writer.address_word, moving)]
+        self._words = memoryview(self._problem).cast("B").cast("Q")  # Quicker than ctypes.
+        self._places = [*enumerate(map(self._writer.address_word, moving))]
         return self._reader.moving_parts(self._plan, self.planned)
 
     def plans_alike_at(self, addresses: Sequence[int]) -> bool:
         """False if the problem is now refused, or more than the moving parts have changed."""
-        problem = self._problem
-        for i, word in enumerate(self._words):
-            problem[word] = addresses[i]
+        words = self._words
+        for i, word in self._places:
+            words[word] = addresses[i]
         return not self._call() and self._read_fixed(self._plan) == self._fixed

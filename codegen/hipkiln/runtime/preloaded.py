@@ -6,7 +6,8 @@ from typing import Any
 from hipkiln.errors import InputError
 from hipkiln.ops.base import Op
 from hipkiln.runtime.binding import unbacked_fields
-from hipkiln.runtime.library import Library, run_op, target_of
+from hipkiln.runtime.library import Library, target_of
+from hipkiln.runtime.repeats import Repeats
 from hipkiln.runtime.structs import Planned
 from hipkiln.runtime.target import NotCompiled
 
@@ -23,7 +24,8 @@ class Preloaded:
 
         It raises whatever error a call would, so what cannot be served is refused now.
         """
-        self._library, self._op = library, op
+        self._library, self._op, self._run = library, op, Repeats(target_of(library)).run
+        self._operands = [each.name for each in op.signature.operands]
         plans = [self._plan(each) for each in samples]
         self._spare = plans[-1].launches[-1].instance
         plans += [self._plan({**each, "instance": self._spare}) for each in samples]
@@ -40,10 +42,11 @@ class Preloaded:
             target.kernel(launch)
 
     def __call__(self, **given: Any) -> Any:
+        operands = [*map(given.pop, self._operands)]
         try:
-            return run_op(self._library, self._op, given)
+            return self._run(self._op, operands, given)
         except NotCompiled:
-            return run_op(self._library, self._op, given | {"instance": self._spare})
+            return self._run(self._op, operands, given | {"instance": self._spare})
 
     def would_serve(self, sample: Mapping[str, Any]) -> bool:
         """Whether the spare does, which is loaded."""

@@ -8,6 +8,7 @@ and overlap. Whatever it refuses, or plans otherwise than before, goes the long 
 import marshal
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from itertools import compress
 from operator import itemgetter
 from typing import Any
@@ -33,7 +34,7 @@ class Repeats:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._forms: dict[Hashable, _Form] = {}
-        self._known: dict[Hashable, _Repeat] = {}  # By pattern.
+        self._known: dict[Hashable, _Repeat | None] = {}  # By pattern. None: seen once.
 
     def run(self, op: Op, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         values = (*operands, *keywords.values())
@@ -46,25 +47,31 @@ class Repeats:
             return plan.run()
 
         tensors, plain = [*compress(values, form.is_tensor)], [*compress(values, form.is_plain)]
+        pattern: Hashable = None  # It is worked out only if the latest is for other tensors.
         try:
             exact, addresses = marshal.dumps(plain, _MARSHAL_VERSION), [*map(form.address, tensors)]
-            repeat, pattern = form.latest.get(exact), None
+            repeat = form.latest.get(exact)
             if not (repeat and repeat.recognises(*tensors)):
                 pattern = (form, exact, *map(form.framework.layout, tensors))
         except (ValueError, RuntimeError):  # The long way says what is wrong with the argument.
             return prepare(self._target, op, operands, keywords)[0].run()
         if pattern and (repeat := self._known.get(pattern)):
-            form.latest[exact] = repeat.ready_for(tensors)
-        if repeat and (result := repeat.run(tensors, addresses)) is not None:
-            return result
+            form.latest[exact] = repeat
+        if repeat:
+            if not repeat.is_ready:
+                repeat.get_ready()
+                self._known[repeat.pattern] = repeat
+            if (result := repeat.run(tensors, addresses)) is not None:
+                return result
 
         plan, request = prepare(self._target, op, operands, keywords)
         result = plan.run()  # Before another thread can rewrite its launches.
         if request and all({*map(type, x)} <= {int} for x in plain if type(x) in _SEQUENCES):
             self._make_room()
-            form.latest.pop(exact, None)
-            pattern = pattern or (form, exact, *map(form.framework.layout, tensors[: form.count]))
-            self._known[pattern] = _Repeat(self._target, op, request, form.names)
+            pattern = pattern or (repeat and repeat.pattern)
+            form.latest[exact] = repeat = _Repeat(self._target, op, request, form.names, pattern)
+            # Shapes that change with every call should not fill memory with what is never used.
+            self._known[pattern] = repeat if pattern in self._known else None
         return result
 
     def _make_room(self) -> None:
@@ -84,10 +91,9 @@ class _Form:
         self.is_plain = [type(value) in _PLAIN for value in values]
         names = (*(each.name for each in op.signature.operands), *keywords)
         self.names = [*compress(names, self.is_tensor)]
-        self.count = len(self.names)
         # A tensor that the request lacks was read as a number.
         in_place = request.tensors.keys() >= set(self.names)
-        self.can_repeat = in_place and self.count + sum(self.is_plain) == len(values)
+        self.can_repeat = in_place and len(self.names) + sum(self.is_plain) == len(values)
         # By the plain values. To recognise tensors takes far less time than to describe them.
         self.latest: dict[bytes, _Repeat] = {}
 
@@ -95,9 +101,9 @@ class _Form:
 class _Repeat:
     """It takes over the buffers and launches of a call that went the long way."""
 
-    recognises: Callable[..., bool]
-
-    def __init__(self, target: Target, op: Op, request: Request, given: list[str]) -> None:
+    def __init__(
+        self, target: Target, op: Op, request: Request, given: list[str], pattern: Hashable
+    ) -> None:
         """`run` will be passed the tensors that `given` names, and allocates the others."""
         assert target.gpu
         fields, tensors, self._framework, self._replanner, self._steps = request
@@ -110,19 +116,17 @@ class _Repeat:
         self._has_indices = not op.signature.indices.isdisjoint(fields)
         self._addresses = [tensors[name].address for name in self._names]
         self._in_use = threading.Lock()
-        self._is_ready = False
+        self.recognises = self._framework.recogniser([tensors[name].value for name in given])
+        self.pattern, self.is_ready = pattern, False
 
-    def ready_for(self, tensors: list[Any]) -> "_Repeat":
-        """Shapes that change with every call should not pay for what they will never use."""
-        if not self._is_ready:
-            self.recognises = self._framework.recogniser(tensors)
-            self._address = self._framework.address
-            self._stream = self._framework.current_stream(self._gpu.device.index)
-            self._pick_results = _picker(self._signature, self._names)
-            sources = zip(self._steps, self._replanner.follow(self._names), strict=True)
-            self._rewrites = [x for step, of in sources for x in self._gpu.rewrites(step, *of)]
-            self._is_ready = True
-        return self
+    def get_ready(self) -> None:
+        """This is left to a pattern's second call, which many never get."""
+        self._address = self._framework.address
+        self._stream = self._framework.current_stream(self._gpu.device.index)
+        self._pick_results = _picker(self._signature, *self._names)
+        sources = zip(self._steps, self._replanner.follow(self._names), strict=True)
+        self._rewrites = [x for step, of in sources for x in self._gpu.rewrites(step, *of)]
+        self.is_ready = True
 
     def run(self, tensors: list[Any], addresses: list[int]) -> Any:
         """None if the call must go the long way. It adds the results to both lists."""
@@ -144,7 +148,8 @@ class _Repeat:
         return self._pick_results(tensors)
 
 
-def _picker(signature: Signature, names: list[str]) -> Callable[[list[Any]], Any]:
+@cache
+def _picker(signature: Signature, *names: str) -> Callable[[list[Any]], Any]:
     """From a list of the tensors with these names, it takes what the call returns."""
     places = {each.name: names.index(each.name) for each in signature.results if each.name in names}
     if signature.returns:

@@ -100,9 +100,9 @@ for operands, change, refusal in [
     with pytest.raises(hipkiln.InputError, match=refusal):
         lib.attention(*operands, **usual | change)
 
-# Shapes that take turns keep their short ways, and so does a call that has one tensor twice.
+# Shapes that take turns go the long way twice. So does a call that has one tensor in two places.
 long_ways.clear()
-for seed in range(3):
+for seed in range(4):
     for keys, shared in [(70, False), (90, False), (110, True)]:
         arrays = qkv(seed, keys=keys)
         q, k, v = map(OnGpu.of, arrays)
@@ -111,5 +111,5 @@ for seed in range(3):
             ok(hip.hipStreamSynchronize(0))
         values = arrays[1 if shared else 2]
         assert_right(out.memory.read(), *arrays[:2], values, scale=0.5, window=(1, 0))
-assert len(long_ways) == 3
+assert len(long_ways) == 2 * 3
 print("passed")

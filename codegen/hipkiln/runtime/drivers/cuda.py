@@ -89,8 +89,8 @@ class Cuda(GpuDriver):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._cu = cu = _bindings()
-        self._status, library = cu.CUresult, ctypes.CDLL("libcuda.so.1")
-        self._launch, self._get_context = library.cuLaunchKernelEx, library.cuCtxGetCurrent
+        self._status, self._launch = cu.CUresult, ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+        self._get_context = ctypes.PyDLL("libcuda.so.1").cuCtxGetCurrent  # It keeps the GIL.
         handle = self._check("cuDeviceGet", cu.cuDeviceGet(device.index))
         self._context = self._check("cuDevicePrimaryCtxRetain", cu.cuDevicePrimaryCtxRetain(handle))
         self._context_address = int(self._context)
@@ -112,11 +112,11 @@ class Cuda(GpuDriver):
     ) -> tuple[Callable[[], int], ctypes.c_void_p]:
         """An argument aligned to 64 bytes does not start CUDA's buffer, so the driver places it.
         The second word of `extra` serves as the list of one pointer."""
-        pointer, config, early = ctypes.c_void_p, extra + ROOM_OFFSET, _MAY_START_EARLY
+        pointer, config, early = ctypes.c_void_p.from_param, extra + ROOM_OFFSET, _MAY_START_EARLY
         sizes = *launch.grid, *launch.block, launch.lds_bytes
         _CONFIG.pack_into(head, ROOM_OFFSET, *sizes, 0, ctypes.addressof(early), 1)
         call = partial(self._launch, pointer(config), function, pointer(extra + 8), None)
-        return call, pointer.from_address(config + _STREAM_OFFSET)
+        return call, ctypes.c_void_p.from_address(config + _STREAM_OFFSET)
 
     def with_tensor_maps(self, kernarg: bytes, maps: Sequence[TensorMap]) -> bytes:
         copy, address = aligned_copy(kernarg)

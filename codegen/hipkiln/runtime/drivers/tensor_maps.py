@@ -11,6 +11,7 @@ from hipkiln.runtime.drivers.base import TensorMap
 MAP_BYTES = 128
 
 _SHAPE, _STRIDES, _BOX = struct.Struct("=4Q"), struct.Struct("=3Q"), struct.Struct("=4I")
+_pointer = ctypes.c_void_p.from_param  # Quicker to make, and to pass, than a c_void_p.
 _ELEMENT_STRIDES = _BOX.pack(1, 1, 1, 1)
 
 # From cuda.h.
@@ -21,10 +22,10 @@ _INTERLEAVE_NONE, _SWIZZLE_128B, _L2_PROMOTION_128B, _FILL_WITH_ZEROS = 0, 3, 2,
 def encode(of: TensorMap, kernarg_address: int) -> int:
     """Into an argument that is aligned to 64 bytes, with the device current. Gives the status."""
     status: int = _driver().cuTensorMapEncodeTiled(
-        ctypes.c_void_p(kernarg_address + of.kernarg_offset),
+        _pointer(kernarg_address + of.kernarg_offset),
         _UNSIGNED_TYPES[of.element_bytes],
         len(of.shape),
-        ctypes.c_void_p(of.address),
+        _pointer(of.address),
         _SHAPE.pack(*of.shape),
         _STRIDES.pack(*of.strides_bytes),
         _BOX.pack(*of.box),
@@ -39,7 +40,7 @@ def encode(of: TensorMap, kernarg_address: int) -> int:
 
 def mover(map_address: int, to: ctypes.c_void_p) -> Callable[[], int]:
     """Each call moves an encoded map to the address that `to` then holds, and gives the status."""
-    return partial(_driver().cuTensorMapReplaceAddress, ctypes.c_void_p(map_address), to)
+    return partial(_driver().cuTensorMapReplaceAddress, _pointer(map_address), to)
 
 
 @cache
