@@ -115,7 +115,8 @@ sets:
     - {<<: [*even, *hopper], head_dim: [64, 128, 256], scores: [plain, computed]}
     - {<<: [*even, *hopper], head_dim: [64, 128, 256], tile: {q: 64}}
     - {<<: [*even, *fp8_cache, *hopper], dtype: [fp16, bf16]}
-    - {<<: [*even, *fp8_cache, *hopper], dtype: [fp16, bf16], head_dim: [128, 256], tile: {q: 64}}
+    - &fp8_decode {<<: [*even, *fp8_cache, *hopper], dtype: [fp16, bf16], head_dim: 256, tile: {q: 64}}
+    - {<<: *fp8_decode, head_dim: 128, waves_per_eu: 4}
     - {<<: [*even, *small_grid]}
     - {<<: [*even, *small_direct]}
     - {<<: [*even, *small_grid], arches: rdna3, head_dim: [64, 96]}

@@ -102,3 +102,9 @@ def test_the_vision_shape_gets_its_configuration_on_gfx1151():
     assert instance.variant.loads == "wide"
     arch = instance.arch
     assert instance.waves_per_eu <= arch.waves_per_simd_for_lds(instance.waves, instance.lds_bytes)
+
+
+@pytest.mark.parametrize(("queries", "order"), [(4096, "linear"), (300, "even")])
+def test_paged_prompts_need_no_even_order_if_each_fills_the_gpu(queries, order):
+    problem = replace(SHAPES["gqa-2k-causal"], seqlen_q=queries, seqlen_k=4096, page_size=16)
+    assert {each.tile_order for each in dispatched("sm_90", problem)} == {order}

@@ -23,7 +23,7 @@ static count heads_for_dies(count heads, count dies, const hipkiln_attention_arg
 }
 
 /* Two rounds of a causal call come out even, so a third lands on top of some workgroups. Instead,
- * this many take two of the longest tiles each, an even share, and the others all the short ones. */
+ * so many take two of the longest tiles each, an even share, and the others the short ones. */
 static count pairing_workgroups(count dies, const hipkiln_attention_args* args) {
   const count items = args->work_items, two_rounds = 2ll * args->workgroups;
   const bool is_triangle = args->window_right == 0 && args->window_left >= args->seqlen_k &&

@@ -5,6 +5,7 @@
 
 enum {
   CUTTING_KEYS = 512, /* A tile takes as long over these as cutting and merging do. */
+  FILLING_ROWS = 512, /* Of a CU: two of the largest tiles. */
   LAST_RESORT = 1000,
 };
 
@@ -67,10 +68,16 @@ static fit match_decode(const void* any_row, const void* call, count splits, cha
 
 static int size_of(const void* row) { return ((const attention_row*)row)->head_dim; }
 
+/* If so, every CU takes tiles of every sequence, and their lengths even out by themselves. */
+static bool each_fills_device(const attention_call* call) {
+  return !is_present(&call->problem.cu_seqlens_q) &&
+         times(call->heads, call->max_seqlen_q) >= FILLING_ROWS * (count)call->on.compute_units;
+}
+
 /* Whether tiles may differ widely in length, or much of a packed buffer be unused. */
 static bool is_ragged(const attention_call* call) {
   const hipkiln_attention_problem* p = &call->problem;
-  if (call->batch > 1) return lengths_vary(call);
+  if (call->batch > 1) return lengths_vary(call) && !each_fills_device(call);
   return is_present(&p->cu_seqlens_q) && is_present(&p->seqlens_k);
 }
 

@@ -1,5 +1,6 @@
 #include "attention/splits.h"
 
+#include "attention/arguments.h"
 #include "tensor.h"
 
 /* With fewer keys, a split costs more to store and merge than it saves. */
@@ -83,8 +84,10 @@ void form_teams(const attention_row* row, const attention_call* call, count quer
                 hipkiln_attention_args* args) {
   const count rows = times(queries, args->group), tiles = ceil_div(rows, row->tile_q);
   const count room = least(resident_workgroups(row, call), MOST_WORKGROUPS);
-  count size = LARGEST_TEAM; /* The largest that leaves at most 2% of the room unused. */
-  while (!divides_strips(call, tiles, size) || room % size * 50 > room) --size;
+  /* The largest that leaves little room unused. More is worth it where tiles share their keys. */
+  const count most_unused = room / (tiles > 1 ? 30 : 50);
+  count size = LARGEST_TEAM;
+  while (!divides_strips(call, tiles, size) || room % size > most_unused) --size;
 
   args->team_size = size;
   args->strip_queries = ceil_div(HIPKILN_STRIP_TILES * row->tile_q, args->group);
@@ -93,6 +96,8 @@ void form_teams(const attention_row* row, const attention_call* call, count quer
   args->shortest_share = steps_over(row, most(FEWEST_DECODE_KEYS, 2 * args->split_rows));
   args->teams =
       least(room / size, ceil_div(longest_line(row, call, queries) / size, args->shortest_share));
+  args->by_teams = divisor(args->teams);
+  args->by_team_size = divisor(size);
   args->splits = 2 * args->teams;
   args->merges_per_cut =
       ceil_div(args->split_rows * ceil_div(call->head_dim_v, 16), HIPKILN_MERGE_THREADS);

@@ -23,7 +23,9 @@ struct Config {
 
   static constexpr bool kWalksBack = false;
   static constexpr bool kOverlaps = true;
+  static constexpr bool kSchedulesApart = false;
   static constexpr int kWarpgroups = 3;
+  static constexpr int kHeldSteps = 8;
   static constexpr int kStages = 3;
   static constexpr int kRawStages = 0;
   static constexpr int kValueSlice = 128;

@@ -47,7 +47,10 @@ def on_each_path(
 
 def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
     """Lengths below, at and above each tile edge, under each layout and feature that it serves."""
-    return on_each_path(axes, _edges(name, axes))
+    cases = [*on_each_path(axes, _edges(name, axes))]
+    yield from cases
+    if axes["dtype"] == "fp8" and axes["pipeline"] in ("persistent", "warp_specialized"):
+        yield from (replace(case, lse=False) for case in cases if case.lse)  # It is another loop.
 
 
 def steady_cases(name: str, axes: Mapping[str, Any]) -> dict[str, AttentionProblem]:
@@ -55,6 +58,7 @@ def steady_cases(name: str, axes: Mapping[str, Any]) -> dict[str, AttentionProbl
     fields: dict[str, Any] = own_fields(name, axes) | {
         "seqlen_q": axes["tile"]["q"],
         "seqlen_k": 4096,
+        "lse": False,
     }
     if axes["pipeline"] == "split_kv":
         fields |= {"heads": axes["tile"]["q"], "kv_heads": 1, "seqlen_q": 1}

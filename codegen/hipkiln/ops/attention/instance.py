@@ -155,6 +155,10 @@ class AttentionInstance(Instance):
         return f"SplitTiles<Config, {order}>" if self.has_merge else order
 
     @property
+    def matrix_dtype(self) -> str:
+        return self.variant.dtype
+
+    @property
     def score_rule_type(self) -> str:
         return f"{self.variant.scores.capitalize()}Scores<Config>"
 

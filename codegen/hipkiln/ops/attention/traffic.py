@@ -47,6 +47,7 @@ def traffic(seed: int) -> dict[str, AttentionProblem]:
         "fp8-d128-causal": replace(fp8_d128, causal=True),
         "fp8-d256": fp8_d256,
         "fp8-d256-causal": replace(fp8_d256, causal=True),
+        "prefill-paged": replace(dense, page_size=16),
         "prefill-fp8-cache": replace(dense, kv_dtype="fp8", page_size=16),
         "plain-4k": dense,
         "softcap-4k": replace(dense, softcap=30.0),

@@ -47,7 +47,8 @@ HIPKILN_INLINE u32 pack_high(Fp8, float third, float fourth, u32 low) {
 
 // In the low half. Whatever is out of range becomes the largest value, but NaN stays NaN.
 HIPKILN_INLINE u32 pack_saturated(Fp8, float first, float second) {
-  const float largest = opaque(arch::kFp8IsFnuz ? 240.f : 448.f);  // Not worth holding a register.
+  constexpr float kLargest = arch::kFp8IsFnuz ? 240 : 448;  // Not worth holding a register.
+  const float largest = bit_cast<float>(opaque_uniform(bit_cast<u32>(kLargest)));
   const auto in_range = [&](float x) {
     return magnitude(x) > largest ? __builtin_copysignf(largest, x) : x;
   };

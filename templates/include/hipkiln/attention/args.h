@@ -103,6 +103,7 @@ typedef struct hipkiln_attention_args {
   /* The even order. Without teams, the splits are fixed. */
   unsigned teams;
   unsigned team_size;
+  hipkiln_divisor by_teams, by_team_size;
   unsigned strip_queries;  /* How many a full strip has, rounded up. */
   unsigned shortest_share; /* In steps. */
   unsigned split_rows;     /* The most rows that a tile has. */

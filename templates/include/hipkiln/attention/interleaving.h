@@ -125,7 +125,7 @@ class InterleavedProducts {
     softmax_.count_rounded(weights_.slice);
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
-      hold(softmax_.sum(column));
+      softmax_.hold_sum(column);
       if constexpr (kFine) hold(tops_.top[column]);
     }
   }

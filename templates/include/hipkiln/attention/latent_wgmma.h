@@ -27,9 +27,9 @@ class LatentWgmma {
   using KvTile = SwizzledTile<Config::kTileKv, Config::kHeadDim, Element>;
   using RawTile = SwizzledTile<Config::kTileKv, Config::kHeadDim, typename Config::Cache>;
   using KvSupply = Supply<KvTile, Config::kStages, Loader, RawTile, Config::kRawStages>;
+  using Works = WorkQueue<Config, Order, Loader::kThreads>;
   static_assert(Config::kHeadDim >= Config::kHeadDimV);
   static constexpr bool kWidens = Config::kRawStages > 0;
-  static constexpr int kKeySteps = Config::kHeadDim / kWgmmaDepth<Element>;
   static constexpr int kValueSteps = Weights<Config>::kSteps;
   enum Role { kLeader, kFollower, kProducer, kWidener };
 
@@ -56,8 +56,8 @@ class LatentWgmma {
     QueryTile queries[1];
     typename KvSupply::Tiles tiles;
     Handover handover[1];
-    Work works[2];
-    RingBarriers<2> work_barriers;
+    Work works[Works::kSlots];
+    RingBarriers<Works::kSlots> work_barriers;
     RingBarriers<1> query_barriers, handover_barriers;
     typename KvSupply::Barriers tile_barriers;
   };
@@ -80,8 +80,7 @@ class LatentWgmma {
     const int role = warpgroup_index();
     if (role == kProducer) {
       keep_registers<Config::kProducerRegisters>();
-      for_each_work<Order>(args, [&](const Work& work) { self.produce(maps, work); });
-      self.works_.announce(Work{});
+      self.works_.announce_all(args, [&](const Work& work) { self.produce(maps, work); });
       wait_for_chunks();
     } else if (kWidens && role == kWidener) {
       keep_registers<Config::kProducerRegisters>();
@@ -110,7 +109,6 @@ class LatentWgmma {
   }
 
   HIPKILN_INLINE void produce(const MappedArgs& maps, const Work& work) {
-    works_.announce(work);
     if (work.keys.size() <= 0) return;
     Loader loader(maps, work);
     _Pragma("unroll 1")
@@ -130,15 +128,19 @@ class LatentWgmma {
     QuickSoftmax<Config, ScoreRule> softmax(rule);
     Output output = {};
 
-    if (work.keys.size() > 0) queries_.acquire();
+    if (work.keys.size() > 0) walk(args, work, softmax, output);
+    const Totals totals = {softmax.result(0), softmax.result(1)};
+    hand_over([&](Handover& to) { to.totals[twin()] = totals; });
+    store_results<Config, KvTile, Order>(args, works_.current(), totals, output);
+  }
+
+  HIPKILN_INLINE void walk(const Args& args, const Work& work,
+                           QuickSoftmax<Config, ScoreRule>& softmax, Output& output) {
+    const WgmmaQueries<Config, QueryTile> queries(queries_.acquire(), 0, softmax);
     for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
-      const QueryTile& queries = queries_.current();
       tiles_.make_uniform();
-      const KvTile& keys = tiles_.acquire();
       typename T::Scores scores;
-      start_multiplies<kKeySteps>(scores, [&](int s) {
-        wgmma<Element, false>(scores.block, queries.columns(s), keys.columns(s), s > 0);
-      });
+      queries.start_multiplies_by(tiles_.acquire(), scores);
       wait_for_multiplies<0>(scores);
       if (!args.v_in_k) tiles_.release();
       if (key + Config::kTileKv >= work.keys.end) queries_.release();
@@ -153,9 +155,6 @@ class LatentWgmma {
       if (!args.v_in_k) tiles_.acquire();
       accumulate(output, step, 0);
     }
-    const Totals totals = {softmax.result(0), softmax.result(1)};
-    hand_over([&](Handover& to) { to.totals[twin()] = totals; });
-    store_results<Config, KvTile, Order>(args, work, totals, output);
   }
 
   HIPKILN_INLINE void follow(const Args& args, const Work& work) {
@@ -173,7 +172,7 @@ class LatentWgmma {
     }
     const Totals totals = handover_.acquire().totals[twin()];
     handover_.release();
-    store_results<Config, KvTile, Order>(args, work, totals, output);
+    store_results<Config, KvTile, Order>(args, works_.current(), totals, output);
   }
 
   HIPKILN_INLINE void accumulate(Output& output, const Step& step, int first_dim) {
@@ -193,7 +192,7 @@ class LatentWgmma {
 
   HIPKILN_INLINE static u32 twin() { return thread_index() % kWarpgroupThreads; }
 
-  WorkQueue<Config, Order, Loader::kThreads> works_;
+  Works works_;
   Ring<QueryTile, 1, Loader::kQueryWrites, Proxy::kAsync> queries_;
   KvSupply tiles_;
   Ring<Handover, 1, Proxy::kGeneric, Proxy::kGeneric> handover_;

@@ -5,8 +5,9 @@
 
 namespace hipkiln::attention {
 
+inline constexpr int kAheadAsCompiled = -2;  // The compiler places the reads.
+
 // The A operands of one product, in the order of their use, each read at least Ahead uses early.
-// If that is 0, the compiler places the reads.
 template <class Tile, int Blocks, bool BlockByBlock, int Ahead>
 class Operands {
  public:
@@ -24,8 +25,8 @@ class Operands {
 
   template <class Use>
   HIPKILN_INLINE void take(int i, Use use) {
-    if (Ahead == 0) read(i);
-    if (Ahead > 0 && i % 2 == 0) read_pair(i + Ahead);
+    if (Ahead == kAheadAsCompiled) read(i);
+    if (Ahead >= 0 && i % 2 == 0) read_pair(i + Ahead);
     use(slices_[i]);
   }
 

@@ -91,7 +91,6 @@ HIPKILN_INLINE void store_part(const Args& args, const Work& work, const Results
   HIPKILN_UNROLL
   for (int column = 0; column < T::kColumns; ++column) {
     const auto result = softmax.result(column);
-    const auto sum = [&](int j) { return output.at(column, j) * result.output_factor; };
     const int row_in_tile = opaque(T::row(column));
     const Query query = work.query(row_in_tile);
     const int head_dim = row_in_tile < work.rows.size() ? args.head_dim_v : 0;
@@ -110,11 +109,12 @@ HIPKILN_INLINE void store_part(const Args& args, const Work& work, const Results
       HIPKILN_UNROLL
       for (int j = 0; j < T::Output::kLength; j += kRun) {
         const int dim = Values::column_at(T::Mma::row(j, 0));
-        if (first_dim + dim < head_dim)
-          store_global(values + dim, gather<kRun>(0, [&](int i) { return sum(j + i); }));
+        const auto sum = [&](int i) { return output.at(column, j + i) * result.output_factor; };
+        if (first_dim + dim < head_dim) store_global(values + dim, gather<kRun>(0, sum));
       }
     } else {
-      const OutputRow<Config> row(args, work.sequence, query, result.total);
+      const OutputRow<Config> row(args, work.sequence, query, result.total, result.output_factor);
+      const auto sum = [&](int j) { return output.at(column, j); };
       if (leads) row.store_lse();
       row.with_writer(
           [&](auto writer) HIPKILN_INLINE_LAMBDA { store_row<Values>(writer, head_dim, sum); });

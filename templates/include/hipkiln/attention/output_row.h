@@ -38,24 +38,25 @@ struct RowWriter {
   }
 };
 
-// One query's row of the output, given the Total over all its keys.
+// One query's row of the output, given the Total over all its keys and any factor its sums lack.
 template <class Config>
 class OutputRow {
   using Element = typename Config::Query;
 
  public:
-  HIPKILN_INLINE OutputRow(const Args& args, const Sequence& sequence, Query query, Total keys)
+  HIPKILN_INLINE OutputRow(const Args& args, const Sequence& sequence, Query query, Total keys,
+                           float factor = 1)
       : args_(args) {
     const int token = sequence.queries.begin + query.position;
     out_ = row_of(args.out, sequence.index, token, query.head);
     lse_ = args.lse.data ? row_of(args.lse, sequence.index, token, query.head) : nullptr;
 
     total_ = keys;
-    factor_ = 1;
+    factor_ = factor;
     if (args.sinks.data) {
       const float sink = sink_of(args, query.head);
       total_ = keys + Total{sink, sink == -kInfinity ? 0.f : 1.f};
-      factor_ = keys.factor_to(total_.maximum);
+      factor_ *= keys.factor_to(total_.maximum);
     }
     factor_ *= total_.sum == 0 ? 0 : fast_reciprocal(total_.sum);
     if constexpr (Config::Cache::kBytes == 1) {

@@ -49,12 +49,14 @@ class Persistent {
  public:
   HIPKILN_INLINE static void run(const Args& args) {
     Lds& lds = allocate_lds<Lds>();
-    for_each_work<Order>(args, [&](const Work& work) {
-      const ScoreRule rule(reread(args), work);
-      Softmax<Config> softmax(rule.softmax_scale());
-      typename Tiles<Config>::Output output = {};
-      if (work.keys.size() > 0) attend(reread(args), work, rule, Math(softmax, output), lds);
-      store_results<Config, Values, Order>(reread(args), work, softmax, output);
+    with_sums<Config>(args, [&](Sums sums) HIPKILN_INLINE_LAMBDA {
+      for_each_work<Order>(args, [&](const Work& work) HIPKILN_INLINE_LAMBDA {
+        const ScoreRule rule(reread(args), work);
+        Softmax<Config> softmax(rule.softmax_scale(), sums);
+        typename Tiles<Config>::Output output = {};
+        if (work.keys.size() > 0) attend(reread(args), work, rule, Math(softmax, output), lds);
+        store_results<Config, Values, Order>(reread(args), work, softmax, output);
+      });
     });
   }
 

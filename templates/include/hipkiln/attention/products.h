@@ -87,7 +87,7 @@ struct Products {
 #if HIPKILN_FAMILY_RDNA3 || HIPKILN_FAMILY_RDNA4
   static constexpr int kAhead = 2;
 #else
-  static constexpr int kAhead = 0;
+  static constexpr int kAhead = kAheadAsCompiled;
 #endif
   template <class Tile, int Blocks>
   using InOrder = Operands<Tile, Blocks, false, kAhead>;

@@ -47,7 +47,8 @@ class QueriesInRegisters {
 
   HIPKILN_INLINE QueriesInRegisters(const Args& args, const Work& work, Lds&) {
     // With no lane to pad, the loads need no branches, and share one address.
-    if (Parts == 1 && !Config::kNarrowLoads && args.head_dim == Config::kHeadDim) {
+    constexpr bool kHasShortCut = Parts == 1 && !Config::kNarrowLoads && Config::kHeadDim <= 256;
+    if (kHasShortCut && args.head_dim == Config::kHeadDim) {
       load<true>(args, work);
     } else {
       load<false>(args, work);

@@ -27,8 +27,8 @@ class QuickSoftmax : public Softmax<Config> {
     bool is_needed = false;
   };
 
-  HIPKILN_INLINE explicit QuickSoftmax(const ScoreRule& rule)
-      : Base(rule.softmax_scale()), rule_(rule) {}
+  HIPKILN_INLINE explicit QuickSoftmax(const ScoreRule& rule, Sums sums = Sums::kExact)
+      : Base(rule.softmax_scale(), sums), rule_(rule) {}
 
   // Calls `halfway(rescaling)` before the exponentials. A first tile always needs a reference.
   template <bool IsFirst = false, class Halfway>

@@ -56,12 +56,13 @@ struct Strip {
   // A tile's overhead follows its keys on the line.
   HIPKILN_INLINE u32 band_length() const { return extent() + HIPKILN_OVERHEAD_STEPS; }
   HIPKILN_INLINE u32 length(const Args& args) const {
-    return tiles * args.kv_heads / args.team_size * band_length();
+    return tiles * args.kv_heads / args.by_team_size * band_length();
   }
 
   // Later tiles may be a little longer, so the members take turns at them.
   HIPKILN_INLINE Work tile(const Args& args, const Sequence& sequence, u32 band, u32 member) const {
-    const u32 place = band * args.team_size + (member + band) % args.team_size;
+    const u32 turn = member + band;
+    const u32 place = (band - turn / args.by_team_size) * args.team_size + turn;
     const int head = place / tiles * args.group, tile = index * HIPKILN_STRIP_TILES + place % tiles;
     return Work::tile(args, sequence, {head, head + args.group}, tile * Config::kTileQ,
                       Config::kTileQ);
@@ -94,7 +95,7 @@ class Share {
     }
     const u32 line = uniform(sum_over_lanes(lengths).total);
     Share share;
-    share.length_ = most<u32>(ceil_div<u32>(line, args.teams), args.shortest_share);
+    share.length_ = most(line ? (line - 1) / args.by_teams + 1 : 0, args.shortest_share);
     share.length_ = in_whole_bands(reread(args), share.length_, line);
     share.offset_ = least(Seat(args, workgroup_index()).team * share.length_, line);
     share.left_ = least(share.length_, line - share.offset_);

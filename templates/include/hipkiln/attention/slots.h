@@ -20,14 +20,14 @@ HIPKILN_INLINE i64 first_part_slot(const Args& args, int sequence, Query query) 
          args.splits;
 }
 
-// A workgroup's place in the even order, of shares.h. Teams are seated eight at a time, so where
-// workgroups go to eight dies in turn, a team's members share a cache.
+// A workgroup's place in the even order, of shares.h. Workgroups go to the dies in turn, so as many
+// teams are seated together, and a team's members share a cache.
 struct Seat {
   u32 team, member;
 
   HIPKILN_INLINE Seat(const Args& args, u32 workgroup) {
-    const u32 first_team = workgroup / (8 * args.team_size) * 8;
-    const u32 teams = least(args.teams - first_team, 8u);
+    const u32 first_team = workgroup / arch::kXcds / args.by_team_size * arch::kXcds;
+    const u32 teams = arch::kXcds > 1 ? least<u32>(args.teams - first_team, arch::kXcds) : 1;
     const u32 place = workgroup - first_team * args.team_size;
     team = first_team + place % teams;
     member = place / teams;

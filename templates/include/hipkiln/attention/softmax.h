@@ -21,6 +21,18 @@ struct Total {
   }
 };
 
+// FP8 divides by the sum of the rounded weights, so only its LSE needs that of the exact ones.
+enum class Sums { kExact, kRounded };
+
+// Calls `run` with the least that the call needs. Each choice is compiled into a loop of its own.
+template <class Config, class Run>
+HIPKILN_INLINE void with_sums(const Args& args, Run run) {
+  if constexpr (kSame<typename Config::Query, Fp8> && !kIsInvariant<Config>) {
+    if (!args.lse.data) return run(Sums::kRounded);
+  }
+  run(Sums::kExact);
+}
+
 // Scales one column of the output, in a pipeline whose waves may have a SIMD to themselves.
 template <class Config, class Output>
 HIPKILN_INLINE void rescale(Output& output, int column, float factor) {
@@ -48,17 +60,29 @@ class Softmax {
   // A weight is at most 2^(kSlack + kGain). FP8 has little range to spare: its weights are moved
   // up to the last power of two that both encodings hold, and the slack is what lies above that.
   // Where the matrix unit takes fp16 denormals for zeros, weights are moved up until only those
-  // are denormal that would have rounded to zero.
+  // are denormal that would have rounded to zero. In place of bf16, fp16 needs all its range too.
   static constexpr bool kLifted = kSame<typename T::Element, Fp16> && arch::kMatrixFlushesDenormals;
   static constexpr float kSlack = kFp8 ? (arch::kFp8IsFnuz ? 0.875f : 1.75f) : kLifted ? 4 : 8;
-  static constexpr int kGain = kFp8 ? 7 : kLifted ? 11 : 0;
+  static constexpr bool kReplacesBf16 = !kSame<typename T::Element, typename Config::Query>;
+  static constexpr int kGain = kFp8 || kReplacesBf16 ? 7 : kLifted ? 11 : 0;
+  static constexpr float kLoss = 1.0f / (1 << kGain);
 
   // `score * scale - reference * scale`, fused, is off by the rounding of the second product. Past
   // this size of it that matters, and at last overflows, so the wave subtracts first.
   static constexpr float kLargestFused = 1024;
 
  public:
-  HIPKILN_INLINE explicit Softmax(float scale) : scale_(scale), scale_log2_(scale * kLog2E) {}
+  HIPKILN_INLINE explicit Softmax(float scale, Sums sums = Sums::kExact) : sums_(sums) {
+    HIPKILN_UNROLL
+    for (Row& row : rows_) row.scale = scale, row.scale_log2 = scale * kLog2E;
+  }
+
+  // Before any scores, gives one query's a further factor. The scale stays positive and finite.
+  HIPKILN_INLINE void scale_scores(int column, float factor) {
+    Row& row = rows_[column];
+    row.scale = least(larger(row.scale * factor, 0x1p-100f), 0x1p126f);
+    row.scale_log2 = row.scale * kLog2E;
+  }
 
   // Turns scores into weights, and keeps `output` on the same footing.
   HIPKILN_INLINE void update(Scores& scores, typename T::Output& output) {
@@ -91,8 +115,8 @@ class Softmax {
 
   // The second half, which has no branch.
   HIPKILN_INLINE void exponentiate(Scores& scores) {
-    exponentiate(scores, [&](float score, int, int, float offset) {
-      return multiply_add(score, scale_log2_, offset);
+    exponentiate(scores, [&](float score, int column, int, float offset) {
+      return multiply_add(score, scale_log2(column), offset);
     });
   }
 
@@ -106,16 +130,21 @@ class Softmax {
       scores.transform(column, [&](float score, int j) {
         return fast_exp2(exponent(score, column, j, row.offset));
       });
-      row.sum += scores.reduce(column, [](float a, float b) { return a + b; });
+      count(column, scores.reduce(column, [](float a, float b) { return a + b; }));
     }
   }
 
   // The second half a few scores at a time, for pipelines that spread it out.
   template <int N>
   HIPKILN_INLINE Floats<N> exponents(int column, Floats<N> scores) const {
-    return multiply_add(scores, scale_log2_, rows_[column].offset);
+    return multiply_add(scores, scale_log2(column), rows_[column].offset);
   }
-  HIPKILN_INLINE float& sum(int column) { return rows_[column].sum; }
+  HIPKILN_INLINE void count(int column, float weights) {
+    if (sums_ == Sums::kExact) rows_[column].sum += weights;
+  }
+  HIPKILN_INLINE void hold_sum(int column) const {
+    if (sums_ == Sums::kExact) hold(rows_[column].sum);
+  }
 
   // FP8 weights are up to 6% off. Dividing by their own sum keeps the output a true average of the
   // values. One more matrix instruction, with ones for V, takes that sum.
@@ -141,28 +170,30 @@ class Softmax {
 
   HIPKILN_INLINE Result result(int column) const {
     const float sum = Mma::across_groups(rows_[column].sum, [](float a, float b) { return a + b; });
-    const Total total = {rows_[column].reference * scale_, sum / (1 << kGain)};
+    const Total total = {rows_[column].reference * rows_[column].scale, sum * kLoss};
     if constexpr (kFp8) {
       const float rounded_sum = rounded_sums_.at(column, 0);
+      if (sums_ == Sums::kRounded) return {{total.maximum, rounded_sum * kLoss}, kLoss};
       return {total, rounded_sum == 0 ? 0 : total.sum * fast_reciprocal(rounded_sum)};
     }
-    return {total, 1.0f / (1 << kGain)};
+    return {total, kLoss};
   }
 
  protected:
-  HIPKILN_INLINE float scale_log2() const { return scale_log2_; }
+  HIPKILN_INLINE float scale_log2(int column = 0) const { return rows_[column].scale_log2; }
   HIPKILN_INLINE float limit(int column) const { return rows_[column].limit; }
 
  private:
   struct Row {
+    float scale, scale_log2;
     float reference = -kInfinity;  // The same in all lanes of the query; -inf until it sees a key.
     float limit = -kInfinity;      // The largest score that needs no new reference.
     float offset = 0;              // Added to a scaled score, this gives its weight's exponent.
     float sum = 0;                 // Of this lane's weights.
   };
 
-  HIPKILN_INLINE bool is_large(float reference) const {
-    return magnitude(reference * scale_log2_) > kLargestFused;
+  HIPKILN_INLINE static bool is_large(const Row& row, float reference) {
+    return magnitude(reference * row.scale_log2) > kLargestFused;
   }
 
   template <class Rescale>
@@ -177,9 +208,9 @@ class Softmax {
                                          [](float a, float b) { return larger(a, b); });
       if constexpr (kIsInvariant<Config>) maximum = maximum > row.limit ? maximum : row.reference;
       finite[column] = maximum == -kInfinity ? 0 : maximum;
-      large |= is_large(finite[column]);
+      large |= is_large(row, finite[column]);
 
-      const float factor = fast_exp2((row.reference - finite[column]) * scale_log2_);
+      const float factor = fast_exp2((row.reference - finite[column]) * row.scale_log2);
       rescale(column, factor);
       if constexpr (kFp8) rounded_sums_.scale(column, factor);
       row.sum *= factor;
@@ -190,16 +221,16 @@ class Softmax {
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       Row& row = rows_[column];
-      const bool subtract_first = kIsInvariant<Config> ? is_large(finite[column]) : any_large;
+      const bool subtract_first = kIsInvariant<Config> ? is_large(row, finite[column]) : any_large;
       const float subtracted = subtract_first ? finite[column] : 0;
       scores.transform(column, [&](float score, int) { return score - subtracted; });
-      row.offset = kGain - (finite[column] - subtracted) * scale_log2_;
-      const float limit = row.reference + kSlack * fast_reciprocal(opaque(scale_log2_));
+      row.offset = kGain - (finite[column] - subtracted) * row.scale_log2;
+      const float limit = row.reference + kSlack * fast_reciprocal(opaque(row.scale_log2));
       row.limit = opaque(subtract_first ? -kInfinity : limit);  // Then every tile comes here.
     }
   }
 
-  float scale_, scale_log2_;
+  Sums sums_;
   Row rows_[T::kColumns];
   Accumulators<Mma, Mma::kLines, T::kWaveRows> rounded_sums_ = {};
 };

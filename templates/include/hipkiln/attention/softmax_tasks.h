@@ -65,8 +65,8 @@ class WeightTasks {
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
       HIPKILN_UNROLL
-      for (int i = 0; i < 2; ++i) softmax.sum(column) += weights.at(column, 2 * pair + i);
-      hold(softmax.sum(column));
+      for (int i = 0; i < 2; ++i) softmax.count(column, weights.at(column, 2 * pair + i));
+      softmax.hold_sum(column);
     }
   }
 
@@ -74,7 +74,7 @@ class WeightTasks {
   HIPKILN_INLINE void hold_first(int slices, Softmax<Config>& softmax) {
     HIPKILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
-      if constexpr (kPacking == 1) hold(softmax.sum(column));
+      if constexpr (kPacking == 1) softmax.hold_sum(column);
       if constexpr (kPacking == 2) hold(packed_sums_[column]);
       HIPKILN_UNROLL
       for (int s = 0; s < slices; ++s) hold(slice[s][column]);
@@ -116,11 +116,11 @@ class WeightTasks {
   HIPKILN_INLINE void add_to_sum(Softmax<Config>& softmax, int column, int pair) {
     if constexpr (kPacking == 1) {
       HIPKILN_UNROLL
-      for (int i = 0; i < 2; ++i) softmax.sum(column) += weight(column, i);
+      for (int i = 0; i < 2; ++i) softmax.count(column, weight(column, i));
     } else {
       Packed& sums = packed_sums_[column];
       sums = pair == 0 ? pair_[column][0] : sums + pair_[column][0];
-      if (pair + 1 == kPairs) softmax.sum(column) += sums[0] + sums[1];
+      if (pair + 1 == kPairs) softmax.count(column, sums[0] + sums[1]);
     }
   }
 

@@ -1,5 +1,5 @@
-// The warp_specialized pipeline, for Hopper. The last warpgroup only loads: it runs ahead through
-// the workgroup's tiles, and fills rings in LDS. Each of the others computes 64 queries.
+// The warp_specialized pipeline, for Hopper. One warpgroup only loads: it runs ahead through the
+// workgroup's tiles, and fills rings in LDS. Each of those before it computes 64 queries.
 //
 // A consumer starts the scores of tile t and the output of tile t - 1 together. It finds the
 // maximum of t while the output runs, and takes the exponentials while another consumer multiplies.
@@ -13,6 +13,7 @@
 // does one thing at a time, and takes no turns.
 //
 // An FP8 cache is widened by one more warpgroup. With FP8 queries, the one that loads transposes V.
+// With kSchedulesApart, yet another finds the tiles, so that the loads never pause for that.
 #pragma once
 
 #include "hipkiln/attention/bias_chunks.h"
@@ -40,19 +41,20 @@ class WarpSpecialized : WgmmaProducts<Config> {
   using Values = Supply<ValueTile, Config::kStages, Loader, RawValues, Config::kRawStages>;
 
   static constexpr int kConsumers = Config::kTileQ / kWarpgroupRows;
-  static constexpr bool kWidens = Config::kWarpgroups > kConsumers + 1;
+  static constexpr int kLoader = kConsumers + Config::kSchedulesApart;
+  static constexpr bool kWidens = Config::kWarpgroups > kLoader + 1;
   static constexpr int kLoadingThreads = P::kFp8 ? kWarpgroupThreads : Loader::kThreads;
   using OwnTurns = Turns<Config::kOverlaps ? kConsumers : 1>;
   // With fewer consumers, passing over hidden tiles costs registers and saves no time.
   static constexpr bool kPassesOverTiles = kConsumers > 2;
-  static constexpr Proxy kQueryReads = Config::kQueriesInLds ? Proxy::kAsync : Proxy::kGeneric;
+  using Works = WorkQueue<Config, Order, kLoadingThreads>;
 
   struct Lds : ScoreRule::Lds {
     QueryTile queries[1];
     typename Keys::Tiles keys;
     typename Values::Tiles values;
-    Work works[2];
-    RingBarriers<2> work_barriers;
+    Work works[Works::kSlots];
+    RingBarriers<Works::kSlots> work_barriers;
     RingBarriers<1> query_barriers;
     typename Keys::Barriers key_barriers;
     typename Values::Barriers value_barriers;
@@ -63,7 +65,7 @@ class WarpSpecialized : WgmmaProducts<Config> {
   HIPKILN_INLINE static void run(const MappedArgs& maps) {
     Lds& lds = allocate_lds<Lds>();
     if (thread_index() == 0) {
-      lds.work_barriers.init(1, Config::kWaves + kWidens * kWarpgroupWaves);
+      lds.work_barriers.init(1, (Config::kWarpgroups - 1) * kWarpgroupWaves);
       lds.query_barriers.init(Loader::kThreads, Config::kWaves);
       lds.key_barriers.init(Config::kWaves);
       lds.value_barriers.init(Config::kWaves);
@@ -72,22 +74,34 @@ class WarpSpecialized : WgmmaProducts<Config> {
     __syncthreads();
 
     WarpSpecialized self(lds);
-    if (self.warpgroup_ == kConsumers) {
+    if (Config::kSchedulesApart && self.warpgroup_ == kConsumers) {
+      keep_registers<Config::kProducerRegisters>();
+      if (thread_index() % kWarpgroupThreads >= arch::kWaveSize) return;
+      self.works_.announce_all(maps.args, [](const Work&) {});
+    } else if (self.warpgroup_ == kLoader) {
       if constexpr (Config::kWarpgroups > 2) keep_registers<Config::kProducerRegisters>();
       if (thread_index() % kWarpgroupThreads >= most(kLoadingThreads, arch::kWaveSize)) return;
       if constexpr (P::kFp8) {
         for (ValueTile& tile : lds.values.ready) tile.write_ones();
       }
-      for_each_work<Order>(maps.args, [&](const Work& work) { self.produce(maps, work); });
-      self.works_.announce(Work{});
+      const auto produce = [&](const Work& work) { self.produce(maps, work); };
+      if constexpr (Config::kSchedulesApart) {
+        self.works_.for_each(produce);
+      } else {
+        self.works_.announce_all(maps.args, produce);
+      }
       wait_for_chunks();
-    } else if (kWidens && self.warpgroup_ > kConsumers) {
+    } else if (kWidens && self.warpgroup_ > kLoader) {
       keep_registers<Config::kProducerRegisters>();
       self.works_.for_each([&](const Work& work) { self.widen(work); });
     } else {
       if constexpr (Config::kWarpgroups > 2) take_registers<Config::kConsumerRegisters>();
       const OwnTurns turns(self.warpgroup_);
-      self.works_.for_each([&](const Work& work) { self.consume(maps.args, work, turns); });
+      with_sums<Config>(maps.args, [&](Sums sums) HIPKILN_INLINE_LAMBDA {
+        self.works_.for_each([&](const Work& work) HIPKILN_INLINE_LAMBDA {
+          self.consume(maps.args, work, turns, sums);
+        });
+      });
     }
   }
 
@@ -99,7 +113,6 @@ class WarpSpecialized : WgmmaProducts<Config> {
         values_(lds.values, lds.value_barriers) {}
 
   HIPKILN_INLINE void produce(const MappedArgs& maps, const Work& work) {
-    works_.announce(work);
     if (work.keys.size() <= 0) return;
     Loader loader(maps, work);
     const auto queries = [&](auto& tile, Mbarrier& landed) { loader.queries(tile, landed); };
@@ -108,14 +121,16 @@ class WarpSpecialized : WgmmaProducts<Config> {
     const int steps = OwnSteps(work.keys).count;
 
     // Tiles load in the order in which their buffers come free: V a tile behind K, unless it has
-    // yet to be transposed, and queries that stay in LDS after the first K.
-    if (!Config::kQueriesInLds) load_into<Loader>(queries_, queries);
+    // yet to be transposed, and queries that stay in LDS after the first K. So do those that go by
+    // chunks, which take long to start.
+    constexpr bool kQueriesFollow = Config::kQueriesInLds || Loader::kThreads > 1;
+    if (!kQueriesFollow) load_into<Loader>(queries_, queries);
     _Pragma("unroll 1")
     for (int step = 0; step <= steps; ++step) {
       if (step < steps) keys_.load(keys);
       if (P::kFp8 ? step < steps : step > 0) values_.load(values);
       if (P::kFp8 && step > 0) values_.convert();
-      if (step == 0 && Config::kQueriesInLds) load_into<Loader>(queries_, queries);
+      if (step == 0 && kQueriesFollow) load_into<Loader>(queries_, queries);
     }
   }
 
@@ -128,9 +143,10 @@ class WarpSpecialized : WgmmaProducts<Config> {
     }
   }
 
-  HIPKILN_INLINE void consume(const Args& args, const Work& work, const OwnTurns& turns) {
+  HIPKILN_INLINE void consume(const Args& args, const Work& work, const OwnTurns& turns,
+                              Sums sums) {
     const ScoreRule rule(args, work);
-    OwnSoftmax softmax(rule);
+    OwnSoftmax softmax(rule, sums);
     Output output;
 
     const OwnSteps all(work.keys);
@@ -139,13 +155,13 @@ class WarpSpecialized : WgmmaProducts<Config> {
       output = {};
     } else {
       const OwnSteps own = kPassesOverTiles ? OwnSteps(own_keys(args, work)) : all;
-      const Queries queries(queries_.acquire(), warpgroup_);
+      const Queries queries(queries_.acquire(), warpgroup_, softmax);
       if (!Config::kQueriesInLds) queries_.release();
       pass_over((own.first - all.first) / all.kStride, turns);
       walk(own, queries, softmax, output, turns);
       pass_over((all.end() - own.end()) / all.kStride, turns);
     }
-    store_results<Config, ValueTile, Order>(args, work, softmax, output);
+    store_results<Config, ValueTile, Order>(args, works_.current(), softmax, output);
   }
 
   HIPKILN_INLINE void walk(OwnSteps steps, const Queries& queries, OwnSoftmax& softmax,
@@ -160,7 +176,7 @@ class WarpSpecialized : WgmmaProducts<Config> {
       const KeyTile& keys = keys_.acquire();
       Scores scores;
       turns.await();
-      P::start_scores(scores, queries, keys);
+      queries.start_multiplies_by(keys, scores);
       typename P::RunningOutput running(output, weights, values_.acquire(), has_output);
       turns.pass();
       has_output = true;
@@ -193,14 +209,16 @@ class WarpSpecialized : WgmmaProducts<Config> {
       if (Config::kQueriesInLds && key + steps.kStride == steps.end()) queries_.release();
       typename OwnSoftmax::Rescaling rescaling;
       const auto weights = softmax.weigh(scores, key, [&](auto found) { rescaling = found; });
-      P::add_output(output, rescaling.factors, weights, values_.acquire(), softmax);
+      const ValueTile& values = values_.acquire();
+      typename P::template Slice<0> first(weights, values);
+      P::add_output(first, output, rescaling.factors, weights, values, softmax);
       values_.release();
     } while ((key += steps.kStride) != steps.end());
   }
 
   HIPKILN_INLINE Scores scores_alone(const Queries& queries) {
     Scores scores;
-    P::start_scores(scores, queries, keys_.acquire());
+    queries.start_multiplies_by(keys_.acquire(), scores);
     wait_for_multiplies<0>(scores);
     keys_.release();
     return scores;
@@ -237,8 +255,8 @@ class WarpSpecialized : WgmmaProducts<Config> {
   }
 
   int warpgroup_ = warpgroup_index();
-  WorkQueue<Config, Order, kLoadingThreads> works_;
-  Ring<QueryTile, 1, Loader::kQueryWrites, kQueryReads> queries_;
+  Works works_;
+  Ring<QueryTile, 1, Loader::kQueryWrites, Queries::kReads> queries_;
   Keys keys_;
   Values values_;
 };

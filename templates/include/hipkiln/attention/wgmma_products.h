@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hipkiln/attention/softmax.h"
+#include "hipkiln/attention/wgmma_queries.h"
 #include "hipkiln/nvidia/conversions.h"
 
 namespace hipkiln::attention {
@@ -28,7 +29,6 @@ struct WgmmaProducts {
   using Scores = typename T::Scores;
   using Output = typename T::Output;
   static constexpr bool kFp8 = Element::kBytes == 1;
-  static constexpr int kKeySteps = Config::kHeadDim / kWgmmaDepth<Element>;
   static constexpr int kValueSteps = Weights<Config>::kSteps;
 
   using QueryTile = SwizzledTile<Config::kTileQ, Config::kHeadDim, Element>;
@@ -36,42 +36,7 @@ struct WgmmaProducts {
   using ValueTile = Either<kFp8, TransposedFp8Tile<Config::kHeadDimV>,
                            SwizzledTile<Config::kTileKv, Config::kHeadDimV, Element>>;
 
-  // From registers, each multiply reads a third less of LDS, and the next queries can load at once.
-  struct QueriesInRegisters {
-    Words<4> step[kKeySteps];
-
-    HIPKILN_INLINE QueriesInRegisters(QueryTile& tile, int) {
-      HIPKILN_UNROLL
-      for (int s = 0; s < kKeySteps; ++s) step[s] = tile.load_columns(s, T::first_row());
-    }
-
-    HIPKILN_INLINE auto operands() const {
-      return [this](int s) { return step[s]; };
-    }
-  };
-
-  struct QueriesInLds {
-    const QueryTile& tile;
-    int warpgroup;
-
-    HIPKILN_INLINE QueriesInLds(QueryTile& all, int own) : tile(all), warpgroup(own) {}
-
-    // Four warpgroups have no registers in which to keep each descriptor, so they make them anew.
-    HIPKILN_INLINE auto operands() const {
-      const int own = Config::kWarpgroups > 3 ? uniform(warpgroup) : warpgroup;
-      return [this, own](int s) { return tile.columns(s, own * kWarpgroupRows); };
-    }
-  };
-
-  using Queries = Either<Config::kQueriesInLds, QueriesInLds, QueriesInRegisters>;
-
-  HIPKILN_INLINE static void start_scores(Scores& scores, const Queries& queries,
-                                          const KeyTile& keys) {
-    const auto operand = queries.operands();
-    start_multiplies<kKeySteps>(scores, [&](int s) {
-      wgmma<Element, false>(scores.block, operand(s), keys.columns(s), s > 0);
-    });
-  }
+  using Queries = WgmmaQueries<Config, QueryTile>;
 
   // In 16 bits, for the columns of V from `first_dim`. Unless it `adds`, the output starts anew.
   HIPKILN_INLINE static void start_output(Output& output, const Weights<Config>& weights,
@@ -103,9 +68,9 @@ struct WgmmaProducts {
     }
 
     // `join(output, own, column)` gives each new output.
-    template <class Join>
+    template <int Pending = 0, class Join>
     HIPKILN_INLINE void add_to(Output& output, Join join) {
-      wait_for_multiplies<0>(sums);
+      wait_for_multiplies<Pending>(sums);
       HIPKILN_UNROLL
       for (int c = 0; c < T::kColumns; ++c) {
         output.transform(c, [&](float sum, int j) {
@@ -119,18 +84,23 @@ struct WgmmaProducts {
     HIPKILN_INLINE float weight_sum(int column) const { return sums.at(column, kLength); }
   };
 
-  // A tile's whole output in FP8, slice after slice. The output so far takes the factors.
-  template <int First = 0>
-  HIPKILN_INLINE static void add_output(Output& output, const Floats<T::kColumns>& factors,
+  // A tile's whole output in FP8, from the slice that has started. Each is added while the next one
+  // runs. The output so far takes the factors.
+  template <int First>
+  HIPKILN_INLINE static void add_output(Slice<First>& slice, Output& output,
+                                        const Floats<T::kColumns>& factors,
                                         const Weights<Config>& weights, const ValueTile& values,
                                         Softmax<Config>& softmax) {
-    Slice<First> slice(weights, values);
-    slice.add_to(output,
-                 [&](float sum, float own, int c) { return multiply_add(sum, factors[c], own); });
+    const auto join = [&](float sum, float own, int c) {
+      return multiply_add(sum, factors[c], own);
+    };
     if constexpr (Slice<First>::kIsLast) {
+      slice.add_to(output, join);
       for (int c = 0; c < T::kColumns; ++c) softmax.count_rounded(c, slice.weight_sum(c));
     } else {
-      add_output<First + Config::kValueSlice>(output, factors, weights, values, softmax);
+      Slice<First + Config::kValueSlice> next(weights, values);
+      slice.template add_to<1>(output, join);
+      add_output(next, output, factors, weights, values, softmax);
     }
   }
 

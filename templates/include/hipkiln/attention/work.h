@@ -87,6 +87,7 @@ struct Work {
   Span rows;   // Empty if the workgroup has nothing to do.
   Span keys;   // What some row may see, within this split. No other key is ever read.
   int split;   // Which part of the tile's keys those are, or kWhole.
+  hipkiln_divisor by_group;  // It has one head, or all those of its KV head.
 
   static constexpr int kWhole = -1;
 
@@ -98,7 +99,8 @@ struct Work {
   // The tile's rows past the end stand in for the last one, and are never stored.
   HIPKILN_INLINE Query query(int row_in_tile) const {
     const u32 row = least(rows.begin + row_in_tile, rows.end - 1);
-    return {int(row / heads.size()), int(heads.begin + row % heads.size())};
+    const u32 position = heads.size() == 1 ? row : row / by_group;
+    return {int(position), int(heads.begin + row - position * heads.size())};
   }
 
   HIPKILN_INLINE static Work tile(const Args& args, Sequence sequence, Span heads, int first_row,
@@ -106,7 +108,7 @@ struct Work {
     const int all_rows =
         sequence.belongs_to_launch(args) ? sequence.queries.size() * heads.size() : 0;
     Work work = {sequence, int(heads.begin / args.by_group), heads,
-                 {first_row, least(first_row + tile_rows, all_rows)}, {}, kWhole};
+                 {first_row, least(first_row + tile_rows, all_rows)}, {}, kWhole, args.by_group};
     work.keys = {sequence.visible_keys(args, work.query(0).position).begin,
                  sequence.visible_keys(args, work.query(tile_rows - 1).position).end};
     return work;

@@ -2,7 +2,7 @@
 // chain of divisions, which they should not wait for.
 #pragma once
 
-#include "hipkiln/attention/work.h"
+#include "hipkiln/attention/order.h"
 #include "hipkiln/nvidia/ring.h"
 
 namespace hipkiln::attention {
@@ -10,11 +10,32 @@ namespace hipkiln::attention {
 template <class Config, class Order, int AnnouncingThreads>
 class WorkQueue {
  public:
-  static constexpr int kSlots = 2;
+  static constexpr int kSlots = 4;
 
   HIPKILN_INLINE WorkQueue(Work (&works)[kSlots], RingBarriers<kSlots>& barriers)
       : ring_(works, barriers) {}
 
+  // Finds the workgroup's Works, and visits each once it has announced it.
+  template <class Visit>
+  HIPKILN_INLINE void announce_all(const Args& args, Visit visit) {
+    for_each_work<Order>(args, [&](const Work& work) { announce(work), visit(work); });
+    announce(Work{});
+  }
+
+  template <class Visit>
+  HIPKILN_INLINE void for_each(Visit visit) {
+    for (; ring_.acquire().rows.size() > 0; ring_.release()) visit(current());
+  }
+
+  // The one being visited. Reading it again spares the registers that would keep it meanwhile.
+  HIPKILN_INLINE Work current() const {
+    Work work = ring_.current();
+    // It is so already. Saying it spares more divisions.
+    if constexpr (!Order::kSharesKeys) work.heads.end = work.heads.begin + 1;
+    return work;
+  }
+
+ private:
   // One without rows ends the kernel.
   HIPKILN_INLINE void announce(const Work& work) {
     if (AnnouncingThreads > 1 && uniform(wave_index()) != Config::kWaves) return;
@@ -23,20 +44,6 @@ class WorkQueue {
       slot = work;
       written.arrive();
     });
-  }
-
-  template <class Visit>
-  HIPKILN_INLINE void for_each(Visit visit) {
-    for (Work work = next(); work.rows.size() > 0; work = next()) visit(work);
-  }
-
- private:
-  HIPKILN_INLINE Work next() {
-    Work work = ring_.acquire();
-    ring_.release();
-    // It is so already. Saying it spares more divisions.
-    if constexpr (!Order::kSharesKeys) work.heads.end = work.heads.begin + 1;
-    return work;
   }
 
   Ring<Work, kSlots, Proxy::kGeneric, Proxy::kGeneric> ring_;

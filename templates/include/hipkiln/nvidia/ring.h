@@ -132,7 +132,7 @@ class Ring {
         if constexpr (Writes != Proxy::kGeneric) async_proxy_fence();
         __syncwarp();
       }
-      if (lane_index() == 0) freed.arrive();
+      if (is_elected()) freed.arrive();
     };
   }
 

@@ -62,6 +62,12 @@ HIPKILN_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b,
 HIPKILN_INLINE float larger(float a, float b) { return fmaxf(a, b); }
 HIPKILN_INLINE float magnitude(float x) { return fabsf(x); }
 
+// Of each half of two pairs, with any sign. As in `larger`, NaN loses.
+HIPKILN_INLINE u32 larger_magnitudes(Bf16, u32 a, u32 b) {
+  asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 // The one whose Bits, `int` or `u32`, are the largest. It is one instruction. With casts outside
 // the assembly, nvcc would keep a copy of each float as an integer.
 template <class Bits>
@@ -79,7 +85,9 @@ HIPKILN_INLINE float largest_as(float a, float b, float c) {
 template <class... Field>
 HIPKILN_INLINE void load_together(Field...) {}  // Instructions read the argument in place.
 
-HIPKILN_INLINE void end_phase() {}  // ptxas takes no such hint.
+// ptxas takes no such hints.
+HIPKILN_INLINE void end_phase() {}
+HIPKILN_INLINE void hold(float) {}
 
 // ptxas 13.0 widens FP8 operands to fp16 so far ahead that the longest rows spill. This stops it.
 HIPKILN_INLINE void hold_back_widening() { __syncwarp(); }
@@ -129,9 +137,11 @@ HIPKILN_INLINE float to_float(Bf16, u16 bits) { return bit_cast<float>(u32(bits)
 template <class Element>
 HIPKILN_INLINE Words<2> widen_fp8(Element, u32 word) {
   Words<2> pairs;
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;\n"
+      "  cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+      : "=r"(pairs[0]), "=r"(pairs[1]) : "r"(word));
   HIPKILN_UNROLL
   for (int i = 0; i < 2; ++i) {
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pairs[i]) : "h"(u16(word >> 16 * i)));
     if constexpr (kSame<Element, Bf16>) {
       const auto bits = [&](int at) { return bit_cast<u32>(to_float(Fp16{}, pairs[i] >> at)); };
       pairs[i] = pick_bytes<2, 3, 6, 7>(bits(0), bits(16));  // Nothing is left to round.

@@ -45,10 +45,18 @@ struct alignas(1024) SwizzledTile {
 
   // The same as `columns`, but the wave's 16 rows of it, in registers.
   HIPKILN_INLINE Words<4> load_columns(int step, int first_row) {
-    return load_matrices(chunk(first_row + lane_index() % 16, 2 * step + lane_index() / 16));
+    return load_matrices(lanes_chunk(step, first_row));
+  }
+
+  HIPKILN_INLINE void store_columns(int step, int first_row, Words<4> words) {
+    store_matrices(lanes_chunk(step, first_row), words);
   }
 
  private:
+  HIPKILN_INLINE u8* lanes_chunk(int step, int first_row) {
+    return chunk(first_row + lane_index() % 16, 2 * step + lane_index() / 16);
+  }
+
   // In units of 16 bytes: the start, the step between panels, and that between groups of 8 rows.
   HIPKILN_INLINE u64 descriptor(u32 offset) const {
     constexpr u32 kSwizzle128 = 1u << 30;
@@ -110,6 +118,11 @@ HIPKILN_INLINE void keep_registers() {
 template <int Registers>
 HIPKILN_INLINE void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+// Waits for the rest of this warpgroup. Its barriers come after those of Turns.
+HIPKILN_INLINE void sync_warpgroup(int warpgroup) {
+  asm volatile("bar.sync %0, 128;" ::"r"(4 + warpgroup) : "memory");
 }
 
 // Lets warpgroups 0 to Count - 1 do something in turn, round and round, over named barriers.

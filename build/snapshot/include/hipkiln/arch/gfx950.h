@@ -9,6 +9,7 @@
 
 namespace hipkiln::arch {
 inline constexpr int kWaveSize = 64;
+inline constexpr int kXcds = 8;
 inline constexpr int kAccumulatorRun = 4;
 inline constexpr bool kReplicatedOperands = false;
 inline constexpr bool kFp8IsFnuz = false;

@@ -9,6 +9,7 @@
 
 namespace hipkiln::arch {
 inline constexpr int kWaveSize = 32;
+inline constexpr int kXcds = 1;
 inline constexpr int kAccumulatorRun = 2;
 inline constexpr bool kReplicatedOperands = false;
 inline constexpr bool kFp8IsFnuz = false;

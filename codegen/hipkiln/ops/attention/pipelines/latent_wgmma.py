@@ -7,7 +7,7 @@ from hipkiln.arches import KIB, Arch
 from hipkiln.ops.attention.instance import AttentionInstance, Requested, Variant
 from hipkiln.ops.attention.pipelines.fitting import fixed_shape, require
 from hipkiln.ops.attention.pipelines.latent import require_latent
-from hipkiln.ops.attention.pipelines.warp_specialized import tile_bytes
+from hipkiln.ops.attention.pipelines.warp_specialized import matrix_dtype, tile_bytes
 from hipkiln.ops.base import Unworkable
 
 _TILE_Q = 64
@@ -27,7 +27,16 @@ class LatentWgmmaInstance(AttentionInstance):
     @property
     def registers(self) -> tuple[int, int, int]:
         """Of the leader, the follower, and each other warpgroup: what all are launched with."""
-        return (216, 200, 48) if self.raw_stages else (224, 208, 72)
+        return (240, 176, 48) if self.raw_stages else (224, 208, 72)
+
+    @property
+    def matrix_dtype(self) -> str:
+        return matrix_dtype(self.variant)
+
+    @property
+    def held_steps(self) -> int:
+        """How many of the queries' operands stay in registers."""
+        return 8 if self.raw_stages else 0
 
     @property
     def raw_stages(self) -> int:

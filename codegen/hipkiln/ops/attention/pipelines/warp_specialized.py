@@ -23,6 +23,12 @@ def tile_bytes(rows: int, columns: int, dtype: str) -> int:
     return rows * round_up(columns * DTYPE_BYTES[dtype], _PANEL_BYTES)
 
 
+def matrix_dtype(variant: Variant) -> str:
+    """See attention/fp16_queries.h. Only plain scores can leave its factor to the softmax."""
+    converts = (variant.dtype, variant.kv_dtype, variant.scores) == ("bf16", "fp8", "plain")
+    return "fp16" if converts else variant.dtype
+
+
 @dataclass(frozen=True)
 class WarpSpecializedInstance(AttentionInstance):
     persistent = True
@@ -44,6 +50,19 @@ class WarpSpecializedInstance(AttentionInstance):
         if self.is_fp8 and self.overlaps and self.variant.scores == "plain":
             return "PlainScores<Config, RemadeMask<Config>>"
         return super().score_rule_type
+
+    @property
+    def matrix_dtype(self) -> str:
+        return matrix_dtype(self.variant)
+
+    @property
+    def held_steps(self) -> int:
+        """How many of the queries' operands stay in registers."""
+        return 0 if self.queries_in_lds else self.padded_head_dim // self.instruction.depth
+
+    @property
+    def schedules_apart(self) -> bool:
+        return self.waves_per_eu > _fewest_warpgroups(self.variant, self.waves)
 
     @property
     def is_fp8(self) -> bool:
@@ -100,6 +119,8 @@ class WarpSpecializedInstance(AttentionInstance):
 
     @property
     def producer_registers(self) -> int:
+        if self.schedules_apart:
+            return 64 if self.tile_q == _WARPGROUP_ROWS else 40
         return 32 if self.is_dense and not self.raw_stages else 40
 
     @property
@@ -144,9 +165,11 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializ
     waves = consumers * _WARPGROUP_WAVES
     if rest or consumers > 3 or requested.waves not in (None, waves):
         raise Unworkable("warp_specialized has 4, 8 or 12 waves, each with 16 queries of the tile")
-    warpgroups = consumers + 1 + (variant.kv_dtype != variant.dtype)
+    warpgroups = _fewest_warpgroups(variant, waves)
     if warpgroups > 4:
         raise Unworkable("with an FP8 cache, warp_specialized has at most 128 queries in a tile")
+    if variant.kv_layout == "paged" and warpgroups < 4 and requested.waves_per_eu == warpgroups + 1:
+        warpgroups += 1  # To schedule.
     if requested.waves_per_eu not in (None, warpgroups):
         raise Unworkable(f"this tile needs waves_per_eu {warpgroups}, counting the waves that load")
     longest = _LARGEST if variant.kv_layout == "dense" else 128
@@ -174,6 +197,11 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializ
                 return replace(_deepened(instance), notes=tuple(given_up))
         given_up.append(f"tile {tile_q}x{tile_kv} {obstacle}")
     raise Unworkable(given_up[-1])
+
+
+def _fewest_warpgroups(variant: Variant, waves: int) -> int:
+    """Those that compute, one that loads, and perhaps one that widens."""
+    return waves // _WARPGROUP_WAVES + 1 + (variant.kv_dtype != variant.dtype)
 
 
 def _deepened(instance: WarpSpecializedInstance) -> WarpSpecializedInstance:
