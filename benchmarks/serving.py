@@ -13,16 +13,25 @@ from hipkiln.tools.bench.measure import side_by_side
 from hipkiln.tools.bench.suites import named
 
 ROUNDS = 21
+FEATURES = [
+    ("page_size", 16, ["d256-4k-causal", "d256-8k-causal", "decode-b64", "decode-b1-32k"]),
+    ("page_size", 16, ["plain-4k"]),
+    ("alibi", True, ["plain-4k"]),
+    ("kv_dtype", "fp8", ["prefill-paged"]),
+    ("out_scale", 0.01, ["prefill-paged", "decode-ragged"]),
+    ("batch_invariant", True, ["decode-b64-paged", "decode-one-long", "prefill-paged"]),
+]
 
 
 def main(folder):
-    library, shapes = hipkiln.load(folder), named(["standard"])
+    library, shapes = hipkiln.load(folder), named(["standard", "traffic"])
     print(f"{library.device.product}: median device time")
 
-    for name in ("d256-4k-causal", "d256-8k-causal", "decode-b64", "decode-b1-32k"):
-        problems = shapes[name], replace(shapes[name], page_size=16)
-        dense, paged = side_by_side(library, problems, ROUNDS)
-        print(f"{name}: {paged:.1f} us paged, {dense:.1f} dense: {paged / dense:.2f} of its time")
+    for feature, value, names in FEATURES:
+        for name in names:
+            problems = shapes[name], replace(shapes[name], **{feature: value})
+            plain, own = side_by_side(library, problems, ROUNDS)
+            print(f"{name}, {feature}: {own:.1f} us, {plain:.1f} without: {own / plain:.2f}")
 
     whole = shapes["mixed-paged"]
     halves = replace(whole, batch=1, seqlen_q=2048), replace(whole, batch=63, seqlen_q=1)
