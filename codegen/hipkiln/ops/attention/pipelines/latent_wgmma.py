@@ -4,21 +4,19 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from hipkiln.arches import KIB, Arch
-from hipkiln.ops.attention.instance import AttentionInstance, Requested, Variant
+from hipkiln.ops.attention.instance import Requested, Variant
 from hipkiln.ops.attention.pipelines.fitting import fixed_shape, require
 from hipkiln.ops.attention.pipelines.latent import require_latent
-from hipkiln.ops.attention.pipelines.warp_specialized import matrix_dtype, tile_bytes
+from hipkiln.ops.attention.pipelines.wgmma import BARRIER_BYTES, WgmmaInstance, tile_bytes
 from hipkiln.ops.base import Unworkable
 
 _TILE_Q = 64
-_WAVES, _WARPGROUP_WAVES = 8, 4
+_WAVES = 8
 _FACTOR_BYTES = KIB  # In the handover, after the weights.
-_BARRIER_BYTES = KIB  # The barriers, and padding to the tiles' alignment.
 
 
 @dataclass(frozen=True)
-class LatentWgmmaInstance(AttentionInstance):
-    persistent = True
+class LatentWgmmaInstance(WgmmaInstance):
     speed = 3.5
     tile_orders = ("even", "linear", "invariant")
 
@@ -30,10 +28,6 @@ class LatentWgmmaInstance(AttentionInstance):
         return (240, 176, 48) if self.raw_stages else (224, 208, 72)
 
     @property
-    def matrix_dtype(self) -> str:
-        return matrix_dtype(self.variant)
-
-    @property
     def held_steps(self) -> int:
         """How many of the queries' operands stay in registers."""
         return 8 if self.raw_stages else 0
@@ -43,27 +37,11 @@ class LatentWgmmaInstance(AttentionInstance):
         return 3 if self.variant.kv_dtype == "fp8" else 0
 
     @property
-    def uses_tensor_maps(self) -> bool:
-        return True
-
-    @property
-    def threads(self) -> int:
-        return self.waves_per_eu * _WARPGROUP_WAVES * self.arch.wave_size
-
-    @property
-    def launch_bound(self) -> int:
-        return 1
-
-    @property
-    def workgroups_per_cu(self) -> int:
-        return 1
-
-    @property
     def lds_bytes(self) -> int:
         rows, dim = self.tile_q + self.stages * self.tile_kv, self.padded_head_dim
         raw = self.raw_stages * tile_bytes(self.tile_kv, dim, "fp8")
         handover = self.tile_q * self.tile_kv * 2 + _FACTOR_BYTES
-        return tile_bytes(rows, dim, self.variant.dtype) + raw + handover + _BARRIER_BYTES
+        return tile_bytes(rows, dim, self.variant.dtype) + raw + handover + BARRIER_BYTES
 
     @property
     def register_estimate(self) -> int:

@@ -3,35 +3,26 @@
 from dataclasses import dataclass, replace
 
 from hipkiln.arches import Arch
-from hipkiln.ops.attention.instance import AttentionInstance, Requested, Variant
+from hipkiln.ops.attention.instance import Requested, Variant
+from hipkiln.ops.attention.pipelines.wgmma import (
+    BARRIER_BYTES,
+    WARPGROUP_WAVES,
+    WgmmaInstance,
+    tile_bytes,
+)
 from hipkiln.ops.base import DTYPE_BYTES, Unworkable, too_many_registers, too_much_lds
 from hipkiln.ops.layout import round_up
 
-_WARPGROUP_WAVES = 4
 _WARPGROUP_ROWS = 64
-_PANEL_BYTES = 128
 _WIDENED_ROWS = 32  # At once. See nvidia/conversions.h, as for the next two.
 _TRANSPOSED_ROWS = 128
 _LINES_OF_ONES = 8
 _BIAS_RUN_KEYS = 32  # See attention/bias_chunks.h.
 _LARGEST = 256  # Of a wgmma's columns, and of a tensor copy's rows.
-_BARRIER_BYTES = 1024  # The barriers, and padding to the tiles' alignment.
-
-
-def tile_bytes(rows: int, columns: int, dtype: str) -> int:
-    """Of a SwizzledTile."""
-    return rows * round_up(columns * DTYPE_BYTES[dtype], _PANEL_BYTES)
-
-
-def matrix_dtype(variant: Variant) -> str:
-    """See attention/fp16_queries.h. Only plain scores can leave its factor to the softmax."""
-    converts = (variant.dtype, variant.kv_dtype, variant.scores) == ("bf16", "fp8", "plain")
-    return "fp16" if converts else variant.dtype
 
 
 @dataclass(frozen=True)
-class WarpSpecializedInstance(AttentionInstance):
-    persistent = True
+class WarpSpecializedInstance(WgmmaInstance):
     speed = 2
     tile_orders = ("linear", "even", "invariant")
 
@@ -50,10 +41,6 @@ class WarpSpecializedInstance(AttentionInstance):
         if self.is_fp8 and self.overlaps and self.variant.scores == "plain":
             return "PlainScores<Config, RemadeMask<Config>>"
         return super().score_rule_type
-
-    @property
-    def matrix_dtype(self) -> str:
-        return matrix_dtype(self.variant)
 
     @property
     def held_steps(self) -> int:
@@ -83,28 +70,12 @@ class WarpSpecializedInstance(AttentionInstance):
         return not self.is_fp8 or self.padded_head_dim_v <= 128
 
     @property
-    def uses_tensor_maps(self) -> bool:
-        return True
-
-    @property
     def is_dense(self) -> bool:
         return self.variant.kv_layout == "dense"
 
     @property
     def has_merge(self) -> bool:
         return True
-
-    @property
-    def threads(self) -> int:
-        return self.waves_per_eu * _WARPGROUP_WAVES * self.arch.wave_size
-
-    @property
-    def launch_bound(self) -> int:
-        return 1
-
-    @property
-    def workgroups_per_cu(self) -> int:
-        return 1
 
     @property
     def lds_bytes(self) -> int:
@@ -115,7 +86,7 @@ class WarpSpecializedInstance(AttentionInstance):
             values, raw_keys = tile_bytes(dim_v + _LINES_OF_ONES, self.tile_kv, dtype), 0
         rings = self.stages * (keys + values) + self.raw_stages * (raw_keys + raw_values)
         bias = self._has_bias_chunks * self.tile_q * 2 * round_up(self.tile_kv, _BIAS_RUN_KEYS)
-        return tile_bytes(self.tile_q, dim, dtype) + rings + bias + _BARRIER_BYTES
+        return tile_bytes(self.tile_q, dim, dtype) + rings + bias + BARRIER_BYTES
 
     @property
     def producer_registers(self) -> int:
@@ -134,7 +105,7 @@ class WarpSpecializedInstance(AttentionInstance):
     @property
     def consumer_registers(self) -> int:
         """What the other warpgroups give up, the consumers share."""
-        arch, groups, consumers = self.arch, self.waves_per_eu, self.waves // _WARPGROUP_WAVES
+        arch, groups, consumers = self.arch, self.waves_per_eu, self.waves // WARPGROUP_WAVES
         spare = arch.registers_at(groups) * groups - (groups - consumers) * self.producer_registers
         each = min(arch.registers, spare // consumers)
         return each - each % arch.register_granule
@@ -160,9 +131,9 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializ
         raise Unworkable("warp_specialized is for wide loads")
     if max(variant.head_dim, variant.head_dim_v) > _LARGEST:
         raise Unworkable(f"warp_specialized serves head dims up to {_LARGEST}")
-    tile_q = requested.tile_q or (requested.waves or 8) * _WARPGROUP_ROWS // _WARPGROUP_WAVES
+    tile_q = requested.tile_q or (requested.waves or 8) * _WARPGROUP_ROWS // WARPGROUP_WAVES
     consumers, rest = divmod(tile_q, _WARPGROUP_ROWS)
-    waves = consumers * _WARPGROUP_WAVES
+    waves = consumers * WARPGROUP_WAVES
     if rest or consumers > 3 or requested.waves not in (None, waves):
         raise Unworkable("warp_specialized has 4, 8 or 12 waves, each with 16 queries of the tile")
     warpgroups = _fewest_warpgroups(variant, waves)
@@ -201,7 +172,7 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializ
 
 def _fewest_warpgroups(variant: Variant, waves: int) -> int:
     """Those that compute, one that loads, and perhaps one that widens."""
-    return waves // _WARPGROUP_WAVES + 1 + (variant.kv_dtype != variant.dtype)
+    return waves // WARPGROUP_WAVES + 1 + (variant.kv_dtype != variant.dtype)
 
 
 def _deepened(instance: WarpSpecializedInstance) -> WarpSpecializedInstance:

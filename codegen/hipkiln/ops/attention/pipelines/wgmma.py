@@ -1,0 +1,46 @@
+"""What Hopper's two pipelines of warpgroups have in common."""
+
+from dataclasses import dataclass
+
+from hipkiln.ops.attention.instance import AttentionInstance
+from hipkiln.ops.base import DTYPE_BYTES
+from hipkiln.ops.layout import round_up
+
+WARPGROUP_WAVES = 4
+BARRIER_BYTES = 1024  # The barriers and the queue of tiles, and padding to the tiles' alignment.
+
+_PANEL_BYTES = 128
+
+
+def tile_bytes(rows: int, columns: int, dtype: str) -> int:
+    """Of a SwizzledTile."""
+    return rows * round_up(columns * DTYPE_BYTES[dtype], _PANEL_BYTES)
+
+
+@dataclass(frozen=True)
+class WgmmaInstance(AttentionInstance):
+    """A workgroup has a CU to itself, and as many warpgroups as `waves_per_eu` says."""
+
+    persistent = True
+
+    @property
+    def matrix_dtype(self) -> str:
+        """See attention/fp16_queries.h. Only plain scores can leave its factor to the softmax."""
+        v = self.variant
+        return "fp16" if (v.dtype, v.kv_dtype, v.scores) == ("bf16", "fp8", "plain") else v.dtype
+
+    @property
+    def uses_tensor_maps(self) -> bool:
+        return True
+
+    @property
+    def threads(self) -> int:
+        return self.waves_per_eu * WARPGROUP_WAVES * self.arch.wave_size
+
+    @property
+    def launch_bound(self) -> int:
+        return 1
+
+    @property
+    def workgroups_per_cu(self) -> int:
+        return 1
