@@ -144,8 +144,8 @@ sets:
     - {<<: [*invariant, *instinct], head_dim: [64, 128], pipeline: baseline, tile: {q: 64}}
     - {<<: [*invariant, *hopper], head_dim: [64, 128]}
     - {<<: [*invariant, *hopper], head_dim: 256, tile: {q: 64, kv: 64}}
-    - {<<: [*invariant, *latent], kv_dtype: same, tile: {q: 64}}
-    - {<<: [*invariant, *hopper_latent], kv_dtype: same}
+    - {<<: [*invariant, *latent], tile: {q: 64}}
+    - {<<: [*invariant, *hopper_latent]}
     # With every feature. What these exclude would spill.
     - &invariant_256 {<<: [*invariant, *every_feature], head_dim: 256}
     - {<<: *invariant_256, head_dim: 128, tile: {q: 64}, exclude: [{arch: hopper}, {arch: rdna4, dtype: fp8}]}

@@ -67,7 +67,7 @@ def test_small_elements_count_where_the_large_one_meets_a_zero(lib):
     "axes",
     [
         {"tile_order": "linear", "waves_per_eu": 4},
-        {"tile_order": "even", "waves_per_eu": 4, "dtype": "fp8"},
+        {"tile_order": "even", "waves_per_eu": 3, "tile": {"q": 64}, "dtype": "fp8"},
         {"tile_order": "invariant", "waves_per_eu": 3, "tile": {"q": 64}},
         {"tile_order": "invariant", "waves_per_eu": 4, "tile": {"q": 64}, "kv_dtype": "fp8"},
         {"kv_layout": "dense", "kv_dtype": "fp8", "head_dim": 256},

@@ -60,16 +60,22 @@ def test_the_judge_notices_a_scale_that_is_a_little_off(lib):
     assert faults(given, lib.attention(**given | {"out_scale": 0.0104}))
 
 
+def unaligned_out():
+    return np.empty((1, 70, 2, 68), ml_dtypes.float8_e4m3fnuz)[..., 4:]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"out": None}, "out_scale needs an FP8 out, but out is bf16"),
+        ({"out": None}, "out_scale needs an `out` of float8_e4m3fnuz.* the result is bf16"),
         ({"out_scale": None}, "out is float8_e4m3fnuz, which needs an out_scale"),
         *(({"out_scale": s}, "out_scale is .*from 2.-60 to 2.60") for s in (0, -1, np.inf, np.nan)),
         ({"out_scale": np.ones(2, np.float32)}, "out_scale must have exactly one element"),
         ({"out_scale": np.ones(0, np.float32)}, "out_scale must have exactly one element"),
         ({"out_scale": np.ones(1, np.float16)}, "out_scale is fp16; it must be fp32"),
-        ({"out": np.empty((1, 70, 2, 64), ml_dtypes.float8_e4m3fn)}, "FP8 on gfx942 is"),
+        ({"out": np.empty((1, 70, 2, 64), ml_dtypes.float8_e4m3fn)}, "which is FP8 on gfx942"),
+        ({"out_scale": "1"}, "out_scale must be a number or a tensor, not str"),
+        ({"out": unaligned_out(), "num_splits": 2}, "alignment of 8 bytes.* without num_splits"),
     ],
 )
 def test_refusals(changes, message):
@@ -80,5 +86,5 @@ def test_refusals(changes, message):
 
 def test_an_arch_without_fp8_refuses_it():
     lib = library_on("gfx1151")
-    with pytest.raises(UnsupportedError, match="out is FP8, and gfx1151 has no FP8"):
+    with pytest.raises(UnsupportedError, match="out_scale is for FP8, and gfx1151 has no FP8"):
         lib.attention(**inputs(lib))

@@ -16,7 +16,7 @@ torch = framework("torch")
 flash = import_module("hipkiln.flash_attn")
 interface = import_module("hipkiln.flash_attn.flash_attn_interface")
 padding = import_module("hipkiln.flash_attn.bert_padding")
-flash_3 = import_module("hipkiln.integrations.flash_attn_3")
+flash_3 = import_module("hipkiln.flash_attn._version_3")
 
 LENGTHS = "cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k"
 OPTIONS_3 = (
@@ -35,6 +35,12 @@ SIGNATURES = {
     padding.unpad_input: "hidden_states attention_mask unused_mask=None",
     padding.pad_input: "hidden_states indices batch seqlen",
     flash_3.flash_attn_func: f"q k v {OPTIONS_3}",
+    flash_3.flash_attn_with_kvcache: "q k_cache v_cache k=None v=None qv=None rotary_cos=None "
+    "rotary_sin=None cache_seqlens=None cache_batch_idx=None cache_leftpad=None page_table=None "
+    "cu_seqlens_q=None cu_seqlens_k_new=None max_seqlen_q=None rotary_seqlens=None q_descale=None "
+    "k_descale=None v_descale=None softmax_scale=None causal=False window_size=(-1, -1) "
+    "attention_chunk=0 softcap=0.0 rotary_interleaved=True scheduler_metadata=None num_splits=0 "
+    "pack_gqa=None sm_margin=0 return_softmax_lse=False",
     flash_3.flash_attn_varlen_func: f"q k v {LENGTHS} seqused_q=None seqused_k=None {OPTIONS_3}",
 }
 
@@ -127,6 +133,29 @@ def test_padding():
     assert torch.equal(states.grad, mask[..., None].expand(2, 4, 3).float())
 
 
+def test_version_3_appends_to_a_cache_and_reads_it_with_packed_queries(device):
+    q, new, cache = normal(device, (2, 3, 2, 64), (2, 2, 3, 2, 64), (2, 4, 16, 2, 64))
+    table, lengths = ints(device, [[3, 0], [1, 2]]), ints(device, [20, 0])
+    call = {"page_table": table, "causal": True}
+    out = flash_3.flash_attn_with_kvcache(q, *cache, *new, cache_seqlens=lengths, **call)
+    assert torch.equal(cache[:, 1, :3], new[:, 1])
+    assert_right(out, q, *cache, block_table=table, seqlens_k=lengths + 3, causal=True)
+
+    layout = {"cu_seqlens_q": ints(device, [0, 5, 6]), "max_seqlen_q": 5}
+    q = q.flatten(0, 1)
+    out = flash_3.flash_attn_with_kvcache(q, *cache, cache_seqlens=19, **call, **layout)
+    lengths = ints(device, [19, 19])
+    assert_right(out, q, *cache, block_table=table, seqlens_k=lengths, causal=True, **layout)
+    with pytest.raises(UnsupportedError, match="k with cu_seqlens_q or descales"):
+        flash_3.flash_attn_with_kvcache(q, *cache, *new, cache_seqlens=19, **call, **layout)
+
+
+def test_version_3_gives_an_empty_cache_an_lse_of_minus_infinity(device):
+    q, k, v = normal(device, *[(1, 2, 2, 64)] * 3)
+    _, lse = flash_3.flash_attn_with_kvcache(q, k, v, cache_seqlens=0, return_softmax_lse=True)
+    assert (lse == -math.inf).all()
+
+
 INSTALLING = """
 import importlib.metadata, importlib.util, sys
 from pytest import raises
@@ -157,7 +186,7 @@ with raises(InputError, match="another flash_attn_interface has been imported"):
 del sys.modules["flash_attn_interface"]
 sys.path.remove(sys.argv[1])
 ours.install(3)
-from flash_attn_interface import flash_attn_func
+from flash_attn_interface import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 assert flash_attn_func.__module__.startswith("hipkiln") and "qv" in flash_attn_func.__annotations__
 """
 

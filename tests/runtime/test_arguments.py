@@ -71,7 +71,7 @@ def test_every_keyword_reaches_its_field_and_none_lingers(permissive):
         ({"scale": 1e39}, "scale is out of fp32's range"),
         ({"scale": 10**400}, "scale is out of fp32's range"),
         ({"softcap": 1e-60}, "softcap is out of fp32's range"),
-        ({"k_descale": "1"}, "k_descale must be a NumPy array"),
+        ({"k_descale": "1"}, "k_descale must be a number or a tensor"),
         ({"window": 5}, "window must be a pair"),
         ({"window": (1, 2, 3)}, "window must be a pair"),
         ({"window": (1.5, 0)}, "window's left must be an int"),

@@ -48,9 +48,10 @@ def test_it_refuses_a_later_op_by_name(stored):
         attempt(hipkiln.load(stored / "lib", "emulator:gfx942"), MergeProblem())
 
 
-def test_it_refuses_a_later_keyword_by_name(stored):
-    problem = AttentionProblem(dtype="fp16", head_dim=64, seqlen_q=2, batch_invariant=True)
-    with pytest.raises(hipkiln.LibraryError, match="too old to support batch_invariant; rebuild"):
+@pytest.mark.parametrize(("name", "value"), [("batch_invariant", True), ("out_scale", 0.5)])
+def test_it_refuses_a_later_keyword_by_name(stored, name, value):
+    problem = AttentionProblem(dtype="fp16", head_dim=64, seqlen_q=2, **{name: value})
+    with pytest.raises(hipkiln.LibraryError, match=f"too old to support {name}; rebuild"):
         attempt(hipkiln.load(stored / "lib", "emulator:gfx942"), problem)
 
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from hipkiln.errors import InputError
 from hipkiln.ops.base import Op
 from hipkiln.ops.signature import Out, Scale, Signature
+from hipkiln.ops.values import is_number, wrong_type
 from hipkiln.runtime import tensors
 from hipkiln.runtime.library import Library, run_op
 from hipkiln.runtime.loading import load
@@ -56,6 +57,8 @@ class TorchOp:
         refuse_gradients(given)
         for name, number_name in self._scales:
             if (scale := given[name]) is not None and not isinstance(scale, Tensor):
+                if not (is_number(scale) or isinstance(scale, (torch.SymFloat, torch.SymInt))):
+                    raise wrong_type(name, "a number or a torch tensor", scale)
                 given[name], given[number_name] = None, scale
         overload = self._allocating
         for name in self._passable:

@@ -36,6 +36,8 @@ def tolerance(exact: Floats, plain: Floats | None, dtype: Any) -> Floats:
 def saturated(exact: Floats, allowed: Floats, dtype: Any) -> tuple[Floats, Floats]:
     """The same two for a result that is then clamped to the range of `dtype`, and rounded to it."""
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    excess = np.nan_to_num(np.maximum(np.abs(exact) - float(info.max), 0))
+    allowed = np.maximum(allowed - excess, 0)  # Clamping takes that much of any error away.
     exact = np.clip(exact, -float(info.max), float(info.max))
     size = np.clip(np.nan_to_num(np.abs(exact) + allowed), info.smallest_normal, info.max)
     return exact, allowed + 2.0 ** (np.floor(np.log2(size)) - info.nmant - 1)

@@ -68,6 +68,8 @@ class Scale(Parameter):
         if values.is_number(value):
             fields[self._has_number] = True
             fields[self.number_name] = values.number(self.name, value)
+        elif isinstance(value, (str, bool)):
+            raise values.wrong_type(self.name, "a number or a tensor", value)
         else:
             fields[self.name] = tensors.input(self.name, value)
 

@@ -86,8 +86,9 @@ class ProblemWriter:
 
     def _misfit(self, name: str, value: object) -> InputError:
         if name not in self._offsets:
+            keyword = name.removeprefix("has_").removesuffix("_value")
             return LibraryError(
-                f"this library is too old to support {name}; rebuild it with `hipkiln build`"
+                f"this library is too old to support {keyword}; rebuild it with `hipkiln build`"
             )
         if isinstance(value, Tensor):
             if value.dtype not in KERNEL_DTYPES:

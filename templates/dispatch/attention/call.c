@@ -35,10 +35,13 @@ static hipkiln_status read_dtypes(hipkiln_plan* plan, attention_call* call) {
 static hipkiln_status check_out_scale(hipkiln_plan* plan, const attention_call* call) {
   const problem* p = &call->problem;
   const hipkiln_tensor* scale = &p->out_scale;
-  REQUIRE(plan, is_e4m3(&p->out), "out_scale needs an FP8 out, but out is %s",
-          dtype_name(p->out.dtype));
-  matrix_dtype dtype;
-  TRY(read_matrix_dtype(plan, call->on.arch, "out", &p->out, &dtype));
+  const arch_facts* arch = &ARCHES[call->on.arch];
+  if (arch->fp8 == HIPKILN_ABSENT) {
+    return refuse(plan, HIPKILN_UNSUPPORTED, "out_scale is for FP8, and %s has no FP8", arch->name);
+  }
+  REQUIRE(plan, p->out.dtype == (int32_t)arch->fp8,
+          "out_scale needs an `out` of %s, which is FP8 on %s, but the result is %s",
+          dtype_name(arch->fp8), arch->name, dtype_name(p->out.dtype));
   if (!is_present(scale)) {
     REQUIRE(plan, 0x1p-60f <= p->out_scale_value && p->out_scale_value <= 0x1p60f,
             "out_scale is %g; it must be from 2^-60 to 2^60", p->out_scale_value);
@@ -263,6 +266,8 @@ static void find_needs(attention_call* call) {
                        : !has_aligned_rows(&p->v)                   ? "v"
                        : !has_rows_aligned_to(&p->out, store_bytes) ? "out"
                                                                     : NULL;
+  call->alignment_bytes =
+      call->needs_narrow && !strcmp(call->needs_narrow, "out") ? store_bytes : 16;
 }
 
 bool lengths_vary(const attention_call* call) {
@@ -295,8 +300,8 @@ hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call) {
   find_needs(call);
   if (p->batch_invariant && call->needs_narrow) { /* Narrow loads take another instance. */
     return refuse(plan, HIPKILN_UNSUPPORTED,
-                  "batch_invariant needs an alignment of 16 bytes in the address, strides and row "
-                  "length of %s", call->needs_narrow);
+                  "batch_invariant needs an alignment of %d bytes in the address, strides and row "
+                  "length of %s", call->alignment_bytes, call->needs_narrow);
   }
   return HIPKILN_OK;
 }

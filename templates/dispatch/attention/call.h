@@ -26,6 +26,7 @@ typedef struct attention_call {
   const char* needs_no_maps;
   const char* needs_general;
   const char* needs_narrow;
+  int alignment_bytes; /* Which that tensor lacks. */
 } attention_call;
 
 /* Whether only the device knows the lengths. */

@@ -55,8 +55,9 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
        row->scores == SCORES_PLAIN ? "plain" : "computed", call->needs_general,
        scores_needed(call) == SCORES_COMPUTED ? " or `computed`" : "");
   NEED(why, THIS_SERIES, row->narrow || !call->needs_narrow,
-       "needs an alignment of 16 bytes in the address, strides and row length of %s",
-       call->needs_narrow);
+       "needs an alignment of %d bytes in the address, strides and row length of %s%s",
+       call->alignment_bytes, call->needs_narrow,
+       splits > 1 ? "; without num_splits, other instances may serve" : "");
   return SERVES;
 }
 

@@ -168,7 +168,8 @@ def judge(
         divisor = float(np.ravel(out_scale)[0])
         exact, allowed = saturated(exact / divisor, allowed / abs(divisor), out.dtype)
 
-    comparisons = [compare("out", out[rows], exact, allowed)]
+    name = "out" if out_scale is None else "scaled out"
+    comparisons = [compare(name, out[rows], exact, allowed)]
     if lse is not None:
         comparisons.append(compare("lse", lse[lse_rows], exact_lse, allowed_lse))
     return comparisons

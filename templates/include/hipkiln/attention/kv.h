@@ -177,6 +177,10 @@ class RegularPagedKv : PagedKv<Config> {
     const bool parts_add_up = (page_size & slot_mask_) == 0 && (page_size <= kTile || phase_ == 0);
     const bool strides_fit =
         u64(rows.batch_stride) >> 32 == 0 && u64(rows.token_stride) <= kLargestSlotStride;
+    // A lane's multiply-add takes only one scalar, so this would be copied for every tile.
+    if constexpr (Config::kHasAllRegisters && arch::kWaveSize == 64) {
+      this->first_row_ = opaque(this->first_row_);
+    }
     regular_end_ = parts_add_up && strides_fit ? work.keys.end - int(kTile) + 1 : 0;
   }
 

@@ -90,7 +90,8 @@ struct Products {
   static constexpr int kAhead = kAheadAsCompiled;
 #endif
   template <class Tile, int Blocks>
-  using InOrder = Operands<Tile, Blocks, false, kAhead>;
+  using InOrder =
+      Operands<Tile, Blocks, false, (Blocks * Tile::Depth::kCount > 4 ? kAhead : kAheadAsCompiled)>;
 
   // Replicated operands are twice the size, and clang reads so many ahead that it spills.
   HIPKILN_INLINE static void end_slice() {

@@ -28,12 +28,14 @@ class PlainScores {
     if constexpr (kOneCondition) mask_.cross_all(!deferred());
   }
 
-  HIPKILN_INLINE float softmax_scale() const { return deferred() ? scale_ : 1; }
+  HIPKILN_INLINE float softmax_scale() const {
+    return deferred() ? scale_ : only_negates() ? -scale_ : 1;
+  }
 
   HIPKILN_INLINE void apply(Scores& scores, int first_key) const {
     if (__builtin_expect(mask_.crosses(first_key) || (!kOneCondition && !deferred()), false)) {
       if (__builtin_expect(!deferred(), false)) {
-        const float scale = opaque(scale_);
+        const float scale = opaque(only_negates() ? -1 : scale_);
         HIPKILN_UNROLL
         for (int column = 0; column < Scores::kColumns; ++column) scores.scale(column, scale);
       }
@@ -49,6 +51,11 @@ class PlainScores {
   // A zero or negative scale would turn the mask's -inf into NaN or +inf, so it is applied first.
   // Compared as integers, it needs no vector register.
   HIPKILN_INLINE bool deferred() const { return bit_cast<int>(scale_) > bit_cast<int>(0x1p-100f); }
+
+  // The queries of fp16_queries.h bring a factor of any size, which must meet the scale's own.
+  HIPKILN_INLINE bool only_negates() const {
+    return !kSame<typename Tiles<Config>::Element, typename Config::Query> && scale_ < -0x1p-100f;
+  }
 
   AnyMask mask_;
   float scale_;
@@ -74,7 +81,9 @@ class GeneralScores {
         work_(work),
         chunks_(args, work),
         mask_(args, work),
-        scale_(dot_product_scale<Config>(args, work)) {
+        scale_(dot_product_scale<Config>(args, work)),
+        softcap_(args.softcap),
+        has_alibi_(args.alibi_slopes.data) {
     if (args.softcap != 0) {
       scale_ *= fast_reciprocal(args.softcap);
       if (!ReadsBias) unit_ = args.softcap;
@@ -102,25 +111,26 @@ class GeneralScores {
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
       if (ReadsBias || scale_ != 1) scores.scale(column, opaque(scale_));
-      if (args.softcap != 0) {
+      if ((ReadsBias ? args.softcap : softcap_) != 0) {
         take_tanh(scores, column);
         if (ReadsBias) scores.scale(column, args.softcap);
       }
       if (ReadsBias && args.bias.data) add_bias(scores, column, lane_key);
-      if (WithAlibi && args.alibi_slopes.data) add_alibi(scores, column, lane_key);
+      const bool has_alibi = ReadsBias ? args.alibi_slopes.data != nullptr : has_alibi_;
+      if (WithAlibi && has_alibi) add_alibi(scores, column, lane_key);
     }
     if (mask_.crosses(first_key)) mask_.apply(scores, first_key);
   }
 
   // The same in two parts, as PlainScores has. What the mask has hidden, ALiBi leaves hidden.
   HIPKILN_INLINE void apply_early(Scores& scores, int first_key) const {
-    const bool is_needed = scale_ != 1 || args_.softcap != 0 || mask_.crosses(first_key);
+    const bool is_needed = scale_ != 1 || softcap_ != 0 || mask_.crosses(first_key);
     if (is_needed) apply<false>(scores, first_key);
   }
 
   HIPKILN_INLINE void apply_late(Scores& scores, int first_key) const {
     end_phase();
-    if (__builtin_expect(!args_.alibi_slopes.data, false)) return;
+    if (__builtin_expect(!has_alibi_, false)) return;
     const int lane_key = opaque(first_key + T::Mma::row(0, T::Mma::group()));
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
@@ -222,7 +232,10 @@ class GeneralScores {
   [[no_unique_address]] Chunks chunks_;
   Either<kSame<Chunks, NoBiasChunks>, Mask<Config>, RemadeMask<Config>> mask_;
   float scale_, unit_ = 1;
-  Alibi alibis_[T::kColumns];  // Kept from tile to tile, where no bias needs the registers.
+  // Kept from tile to tile, where no bias needs the registers.
+  float softcap_;
+  bool has_alibi_;
+  Alibi alibis_[T::kColumns];
 };
 
 // Without the bias, whose loads take more registers than a fast pipeline has to spare.

@@ -25,12 +25,14 @@ class LatentWgmmaInstance(WgmmaInstance):
     @property
     def registers(self) -> tuple[int, int, int]:
         """Of the leader, the follower, and each other warpgroup: what all are launched with."""
-        return (240, 176, 48) if self.raw_stages else (224, 208, 72)
+        if not self.raw_stages:
+            return (224, 208, 72)
+        return (240, 176, 48) if self.held_steps else (200, 184, 64)
 
     @property
     def held_steps(self) -> int:
         """How many of the queries' operands stay in registers."""
-        return 8 if self.raw_stages else 0
+        return 8 if self.raw_stages and not self.is_invariant else 0
 
     @property
     def raw_stages(self) -> int:
