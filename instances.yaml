@@ -175,6 +175,52 @@ sets:
     # For the views that a tensor map cannot describe.
     - {<<: *hopper_gemm, pipeline: baseline, tile: {m: 16, n: 32, k: 512}, buffers: 3, waves: 4}
 
+  # The backward pass and dropout. The forward pass without dropout is in `default`.
+  training:
+    # One pass, or for `deterministic`, two.
+    - &fast_backward
+      op: attention_backward
+      arches: cdna
+      dtype: [fp16, bf16]
+      head_dim: [64, 128]
+      pipeline: interleaved
+      passes: [1, 2]
+    - {<<: *fast_backward, dropout: with, passes: 1}
+    - {<<: *fast_backward, head_dim: 192, head_dim_v: 128}
+    - {<<: *fast_backward, head_dim: 256, passes: 2}
+
+    - &hopper_backward {<<: *fast_backward, arches: hopper, pipeline: warp_specialized}
+    - {<<: *hopper_backward, head_dim: 96, passes: 1}
+    - {<<: *hopper_backward, dropout: with, passes: 1}
+    - {<<: *hopper_backward, scores: computed, passes: 1}
+    - {<<: *hopper_backward, head_dim: 192, head_dim_v: 128, passes: 2}
+    - {<<: *hopper_backward, head_dim: 256, passes: 2}
+    - {<<: *hopper_backward, head_dim: [64, 128, 256], scores: general, dropout: with, passes: 2}
+
+    - &backward
+      op: attention_backward
+      arches: [rdna3, rdna4, cdna5]
+      dtype: [fp16, bf16]
+      head_dim: [64, 96, 128, 256]
+    - {<<: *backward, head_dim: 192, head_dim_v: 128}
+    - {<<: *backward, arches: gfx90a, dtype: fp16}
+
+    # With every feature; and from unaligned views.
+    - &general_backward
+      op: attention_backward
+      dtype: [fp16, bf16]
+      head_dim: 256
+      scores: general
+      dropout: with
+      loads: narrow
+    - {<<: *general_backward, head_dim: [64, 128, 256], loads: wide, exclude: {arch: hopper}}
+
+    # The forward pass with dropout.
+    - &dropout {op: attention, dtype: [fp16, bf16], head_dim: [64, 128], dropout: with}
+    - {<<: *dropout, head_dim: [64, 128, 256], kv_layout: paged, scores: general}
+    - {<<: *dropout, head_dim: 256, kv_layout: paged, scores: general, loads: narrow}
+    - {<<: [*dropout, *hopper]}
+
   # Alternatives worth timing.
   tuning:
     - {op: attention, dtype: bf16, head_dim: 128, tile: [{q: 128, kv: 32}, {q: 128, kv: 64}], waves: 8}

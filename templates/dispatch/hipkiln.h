@@ -158,7 +158,55 @@ typedef struct hipkiln_attention_problem {
   int32_t has_out_scale_value;
   float out_scale_value;
   hipkiln_tensor out_scale;
+
+  hipkiln_tensor rng_state; /* int64: [2], the seed and the offset of dropout's mask */
+  float dropout_p;          /* 0 is none. */
 } hipkiln_attention_problem;
+
+/* The gradients of attention: see docs/training.md. A field that hipkiln_attention_problem has too
+ * takes the value that it had in the forward call. */
+typedef struct hipkiln_attention_backward_problem {
+  uint32_t size;
+  int32_t causal;
+  hipkiln_tensor dout; /* As out */
+  hipkiln_tensor q;
+  hipkiln_tensor k;
+  hipkiln_tensor v;
+  hipkiln_tensor out;
+  hipkiln_tensor lse;
+  hipkiln_tensor dlse; /* Optional: as lse */
+
+  /* The results. Each has the shape and the dtype of its input. */
+  hipkiln_tensor dq;
+  hipkiln_tensor dk;
+  hipkiln_tensor dv;
+  hipkiln_tensor dbias;  /* Optional */
+  hipkiln_tensor dsinks; /* Optional */
+
+  int32_t has_scale;
+  float scale;
+  float softcap;
+  int32_t has_window;
+  int64_t window_left;
+  int64_t window_right;
+  hipkiln_tensor bias;
+  hipkiln_tensor alibi_slopes;
+  hipkiln_tensor sinks;
+
+  hipkiln_tensor cu_seqlens_q;
+  hipkiln_tensor cu_seqlens_k;
+  hipkiln_tensor seqlens_k;
+  int64_t max_seqlen_q;
+  int64_t max_seqlen_k;
+
+  hipkiln_tensor rng_state;
+  float dropout_p;
+
+  int32_t deterministic; /* If not 0, the same call gives the same bits. */
+  int32_t num_splits;    /* How many workgroups share a tile of keys. 0 lets the dispatcher choose. */
+  hipkiln_workspace workspace;
+  const char* instance; /* Optional: use this instance and no other. */
+} hipkiln_attention_backward_problem;
 
 /* out = a b^T, scaled, plus bias: see docs/gemm.md. The scales' shapes give their mode. */
 typedef struct hipkiln_gemm_fp8_problem {
@@ -215,6 +263,14 @@ hipkiln_status hipkiln_explain_attention(const hipkiln_device* device,
                                          const hipkiln_attention_problem* problem,
                                          hipkiln_plan* plan, hipkiln_verdict verdict,
                                          void* context);
+
+hipkiln_status hipkiln_plan_attention_backward(const hipkiln_device* device,
+                                               const hipkiln_attention_backward_problem* problem,
+                                               hipkiln_plan* plan);
+
+hipkiln_status hipkiln_explain_attention_backward(
+    const hipkiln_device* device, const hipkiln_attention_backward_problem* problem,
+    hipkiln_plan* plan, hipkiln_verdict verdict, void* context);
 
 hipkiln_status hipkiln_plan_gemm_fp8(const hipkiln_device* device,
                                      const hipkiln_gemm_fp8_problem* problem, hipkiln_plan* plan);

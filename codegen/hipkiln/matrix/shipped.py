@@ -1,4 +1,4 @@
-"""The shipped `default` set, which serves whoever has no matrix of their own."""
+"""The shipped sets that serve whoever has no matrix of their own."""
 
 from functools import cache
 from importlib.resources import files
@@ -10,8 +10,8 @@ from hipkiln.ops.base import Instance
 
 @cache
 def default_set(arch: str) -> Selection:
-    """An instances.yaml in the current folder plays no part."""
-    return select(Path(str(files("hipkiln") / "instances.yaml")), ["default"], [arch])
+    """With `training`. An instances.yaml in the current folder plays no part."""
+    return select(Path(str(files("hipkiln") / "instances.yaml")), ["default", "training"], [arch])
 
 
 def default_instances(arch: str) -> dict[str, Instance]:

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+DOT_ERROR = 2.0**-21  # Of an fp32 dot product, relative to the lengths of its two rows.
+
 
 def tolerance(exact: Floats, plain: Floats | None, dtype: Any) -> Floats:
     """The error allowed in each element.

@@ -17,6 +17,7 @@ _NUMPY_DTYPES = {
     "bf16": ml_dtypes.bfloat16,
     "fp32": np.float32,
     "int32": np.int32,
+    "int64": np.int64,
 }
 
 
@@ -42,7 +43,7 @@ class Arrays:
         count = math.prod(padded)
         room = count + per_alignment + shift
         if self.filled:
-            memory = np.full(room, 2**31 - 1 if dtype == "int32" else np.nan, element)
+            memory = np.full(room, 2**31 - 1 if element.kind == "i" else np.nan, element)
         else:
             memory = lazy_zeros(room * element.itemsize).view(element)
         start = -memory.ctypes.data % _ALIGNMENT_BYTES // element.itemsize + shift

@@ -112,6 +112,13 @@ class Number(Scalar):
     check, torch_type = staticmethod(values.number), "float?"
 
 
+class Probability(Number):
+    def bind(self, fields: Fields, value: Any, tensors: Tensors) -> None:
+        """0 is the same as leaving it out, even to a library that is older than the keyword."""
+        if number := self.check(self.name, value):
+            fields[self.name] = number
+
+
 class Size(Scalar):
     check, torch_type = staticmethod(values.integer), "SymInt?"
 
@@ -173,7 +180,7 @@ class Signature:
         returns: A named tuple of all the results, with None for those that do not exist. Without
             it, a call returns its one result, or a tuple of those that exist.
         aliases: By another library's name for a keyword, ours. Errors suggest it.
-        refused: By the start of a keyword's name, why the op does not have it.
+        refused: By keyword, why the op does not serve it. It may still be None or False.
     """
 
     def __init__(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any, Protocol
 
-from hipkiln.errors import InputError, suggest
+from hipkiln.errors import InputError, UnsupportedError, suggest
 from hipkiln.ops.base import Op
 from hipkiln.ops.signature import Fields, Tensors
 from hipkiln.runtime.records import record
@@ -23,8 +23,8 @@ def bind(op: Op, memory: Memory, operands: Sequence[Any], keywords: Mapping[str,
         operand.bind(fields, operands[i], memory)
     for name, value in keywords.items():
         if not (keyword := signature.keywords.get(name)):
-            raise _unknown(op, name)
-        if value is not None:
+            _refuse(op, name, value)
+        elif value is not None:
             keyword.bind(fields, value, memory)
 
     like = fields[signature.operands[0].name]
@@ -46,12 +46,13 @@ def unbacked_fields(op: Op, given: Mapping[str, Any]) -> Fields:
     return bind(op, _Unbacked(), *op.signature.split(given))
 
 
-def _unknown(op: Op, name: str) -> InputError:
-    for start, reason in op.signature.refused.items():
-        if name.startswith(start):
-            return InputError(f"{name} is refused: {reason}")
-    meant = op.signature.aliases.get(name, name)
-    return InputError(f"{op.name} has no keyword {name!r}; {suggest(meant, op.signature.keywords)}")
+def _refuse(op: Op, name: str, value: Any) -> None:
+    signature = op.signature
+    if name not in signature.refused:
+        hint = suggest(signature.aliases.get(name, name), signature.keywords)
+        raise InputError(f"{op.name} has no keyword {name!r}; {hint}")
+    if value is not None and value is not False:
+        raise UnsupportedError(f"{op.name} refuses {name}: {signature.refused[name]}")
 
 
 class _Unbacked:

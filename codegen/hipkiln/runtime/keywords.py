@@ -12,7 +12,7 @@ class _Keywords(TypedDict, total=False):
     instance: str | None
 
 
-class AttentionKeywords(_Keywords, total=False):
+class _BothPasses(_Keywords, total=False):
     scale: float | None
     causal: bool
     window: tuple[int, int] | None
@@ -25,15 +25,29 @@ class AttentionKeywords(_Keywords, total=False):
     max_seqlen_q: int | None
     max_seqlen_k: int | None
     seqlens_k: Any
+    return_lse: bool
+    num_splits: int | None
+    dropout_p: float | None
+    rng_state: Any
+
+
+class AttentionKeywords(_BothPasses, total=False):
     block_table: Any
     q_descale: Any
     k_descale: Any
     v_descale: Any
     out: Any
-    return_lse: bool
-    num_splits: int | None
     batch_invariant: bool
     out_scale: Any
+
+
+class BackwardKeywords(_BothPasses, total=False):
+    dlse: Any
+    deterministic: bool
+    bias_grad: bool
+    dq: Any
+    dk: Any
+    dv: Any
 
 
 class GemmKeywords(_Keywords, total=False):

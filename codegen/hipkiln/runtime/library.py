@@ -4,11 +4,17 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from hipkiln.ops.attention import ATTENTION
+from hipkiln.ops.attention_backward import ATTENTION_BACKWARD
 from hipkiln.ops.base import Op
 from hipkiln.ops.gemm_fp8 import GEMM_FP8
 from hipkiln.ops.merge_attention import MERGE_ATTENTION
 from hipkiln.runtime.call import prepare
-from hipkiln.runtime.keywords import AttentionKeywords, GemmKeywords, MergeKeywords
+from hipkiln.runtime.keywords import (
+    AttentionKeywords,
+    BackwardKeywords,
+    GemmKeywords,
+    MergeKeywords,
+)
 from hipkiln.runtime.plan import Plan
 from hipkiln.runtime.repeats import Repeats
 from hipkiln.runtime.target import Target
@@ -72,6 +78,8 @@ class Library:
                 as in prefill. It is slower.
             out_scale: For an FP8 `out`, which then holds the result divided by this. It is a
                 number, or an fp32 tensor with one element.
+            dropout_p: The share of the weights to drop. The others are divided by `1 - dropout_p`.
+            rng_state: The seed and the offset that decide which, as an int64 tensor of `[2]`.
 
         Returns:
             The result, `[batch, sq, heads, dim_v]`, or `(out, lse)` with `return_lse`.
@@ -85,6 +93,67 @@ class Library:
     def plan_attention(self, q: Any, k: Any, v: Any, **keywords: Unpack[AttentionKeywords]) -> Plan:
         """Takes the arguments of `attention`, and returns a `Plan` instead of launching."""
         return prepare(self._target, ATTENTION, (q, k, v), keywords)[0]
+
+    def attention_backward(
+        self,
+        dout: Any,
+        q: Any,
+        k: Any,
+        v: Any,
+        out: Any,
+        lse: Any,
+        **keywords: Unpack[BackwardKeywords],
+    ) -> Any:
+        """Computes the gradients of a call of `attention`.
+
+        Pass that call's keywords again: `scale`, `causal`, `window`, `softcap`, `bias`,
+        `alibi_slopes`, `sinks`, `cu_seqlens_q`, `cu_seqlens_k`, `max_seqlen_q`, `max_seqlen_k`,
+        `seqlens_k`, `dropout_p` and `rng_state`. Here `return_lse` changes nothing.
+
+        Args:
+            dout: The gradient of the result.
+            q: The queries, in fp16 or bf16.
+            k: The keys.
+            v: The values.
+            out: The result that `attention` gave.
+            lse: The log-sum-exp that it gave.
+
+        Keyword Args:
+            dlse: The gradient of the log-sum-exp.
+            deterministic: Whether the same call must give the same bits. It is slower.
+            bias_grad: Whether to compute the gradient of `bias`.
+            dq: The tensor to write the gradient of `q` to.
+            dk: The same for `k`.
+            dv: The same for `v`.
+            workspace: Scratch memory to use, instead of allocating it.
+            stream: The stream to run on.
+            instance: The name of the one kernel to use.
+            num_splits: How many workgroups share each tile of keys. By default, or with 0, hipkiln
+                chooses.
+
+        Returns:
+            The named tuple `(dq, dk, dv, dbias, dsinks)`. Each has the shape and the type of its
+            input, or is None if it does not apply.
+
+        Raises:
+            InputError: An argument is wrong.
+            UnsupportedError: No kernel in the library serves the call. The kernels are in the set
+                `training`.
+        """
+        return self._repeats.run(ATTENTION_BACKWARD, (dout, q, k, v, out, lse), keywords)
+
+    def plan_attention_backward(
+        self,
+        dout: Any,
+        q: Any,
+        k: Any,
+        v: Any,
+        out: Any,
+        lse: Any,
+        **keywords: Unpack[BackwardKeywords],
+    ) -> Plan:
+        """Takes the arguments of `attention_backward`, and returns a `Plan` instead."""
+        return prepare(self._target, ATTENTION_BACKWARD, (dout, q, k, v, out, lse), keywords)[0]
 
     def merge_attention(self, outs: Any, lses: Any, **keywords: Unpack[MergeKeywords]) -> Any:
         """Joins results of `attention` over disjoint sets of keys into the result over them all.

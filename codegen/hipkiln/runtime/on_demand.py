@@ -1,4 +1,4 @@
-"""`load()` without a folder: plans over all of `default`, and compiles what the plans name.
+"""`load()` without a folder: plans over `default` and `training`, and compiles what plans name.
 
 The user's cache has a folder for each arch, hipkiln and compiler. In it, `planner` is a dispatcher
 with a row for every instance, and `library` is an ordinary library of those compiled so far.

@@ -32,6 +32,13 @@ static double reciprocal_root(double x) {
   return 1 / root;
 }
 
+static hipkiln_dropout dropout_of(const attention_call* call) {
+  const double p = call->problem.dropout_p;
+  if (!call->drops) return (hipkiln_dropout){.gain = 1};
+  return (hipkiln_dropout){call->problem.rng_state.data, least(p * 0x1p32, UINT32_MAX),
+                           p < 1 ? 1 / (1 - p) : 1};
+}
+
 hipkiln_attention_args attention_arguments(const attention_call* call) {
   const hipkiln_attention_problem* p = &call->problem;
   hipkiln_attention_args args = {
@@ -73,6 +80,7 @@ hipkiln_attention_args attention_arguments(const attention_call* call) {
       .bias_key_stride = stride_bytes(&p->bias, -1),
       .bias_kind = float_kind(&p->bias),
       .softcap = p->softcap,
+      .dropout = dropout_of(call),
       .v_in_k = starts_each_row(&p->v, &p->k),
   };
   if (is_present(&p->block_table) && !is_empty(&p->k)) {

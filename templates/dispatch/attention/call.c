@@ -11,6 +11,7 @@ static hipkiln_status check_memory(hipkiln_plan* plan, const problem* p) {
       READS(p, bias), READS(p, alibi_slopes), READS(p, sinks),
       READS(p, cu_seqlens_q), READS(p, cu_seqlens_k), READS(p, seqlens_k), READS(p, block_table),
       READS(p, q_descale), READS(p, k_descale), READS(p, v_descale), READS(p, out_scale),
+      READS(p, rng_state),
   };
   TRY(check_views(plan, tensors, COUNT_OF(tensors), p->workspace));
   for (const named_tensor* t = tensors; t < tensors + 4; ++t) {
@@ -238,7 +239,23 @@ static hipkiln_status check_descale(hipkiln_plan* plan, const attention_call* ca
                            (shape){"[batch, kv_heads]", 2, {call->batch, call->kv_heads}});
 }
 
-static bool has_dense_stride(const hipkiln_tensor* t) {
+static hipkiln_status read_dropout(hipkiln_plan* plan, attention_call* call) {
+  const problem* p = &call->problem;
+  REQUIRE(plan, 0 <= p->dropout_p && p->dropout_p <= 1, "dropout_p is %g; it must be from 0 to 1",
+          p->dropout_p);
+  TRY(check_optional(plan, "rng_state", &p->rng_state, HIPKILN_INT64,
+                     (shape){"[seed and offset]", 1, {2}}));
+  TRY(require_last_stride_1(plan, "rng_state", &p->rng_state));
+  call->drops = p->dropout_p > 0;
+  if (!call->drops) return HIPKILN_OK;
+  REQUIRE(plan, is_present(&p->rng_state),
+          "dropout_p needs an rng_state: a seed and an offset, as an int64 tensor on the device");
+  if (call->kv_dtype != DTYPE_FP8 && !p->batch_invariant) return HIPKILN_OK;
+  return refuse(plan, HIPKILN_UNSUPPORTED, "dropout_p does not go with %s",
+                p->batch_invariant ? "batch_invariant" : "FP8 inputs");
+}
+
+bool has_dense_stride(const hipkiln_tensor* t) {
   return 0 <= stride_bytes(t, -3) && stride_bytes(t, -3) <= MAX_DENSE_STRIDE_BYTES;
 }
 
@@ -270,14 +287,24 @@ static void find_needs(attention_call* call) {
       call->needs_narrow && !strcmp(call->needs_narrow, "out") ? store_bytes : 16;
 }
 
+score_rule scores_needed(const attention_call* call) {
+  return is_present(&call->problem.bias) ? SCORES_GENERAL
+         : call->needs_general           ? SCORES_COMPUTED
+                                         : SCORES_PLAIN;
+}
+
 bool lengths_vary(const attention_call* call) {
   const problem* p = &call->problem;
   return is_present(&p->cu_seqlens_q) || is_present(&p->cu_seqlens_k) || is_present(&p->seqlens_k);
 }
 
 hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call) {
+  TRY(check_memory(plan, &call->problem));
+  return read_checked_attention_call(plan, call);
+}
+
+hipkiln_status read_checked_attention_call(hipkiln_plan* plan, attention_call* call) {
   const problem* p = &call->problem;
-  TRY(check_memory(plan, p));
   TRY(read_dtypes(plan, call));
   TRY(check_out_dtype(plan, call));
   TRY(check_ranks(plan, p));
@@ -285,6 +312,7 @@ hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call) {
   TRY(read_sequences(plan, call));
   TRY(read_window(plan, call));
   TRY(check_scores(plan, call));
+  TRY(read_dropout(plan, call));
 #define DESCALE(x) p->has_##x##_descale_value, p->x##_descale_value, &p->x##_descale
   TRY(check_descale(plan, call, "q_descale", call->dtype, DESCALE(q)));
   TRY(check_descale(plan, call, "k_descale", call->kv_dtype, DESCALE(k)));

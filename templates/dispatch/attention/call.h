@@ -1,7 +1,7 @@
 /* A well-formed attention problem, reduced to what choosing and launching kernels depends on. */
 #pragma once
 
-#include "basics.h"
+#include "attention/rows.h"
 
 enum {
   MAX_HEAD_DIM = 576,
@@ -20,6 +20,7 @@ typedef struct attention_call {
   count capacity_q, capacity_k;     /* The longest sequence that the tensors could hold. */
   count max_seqlen_q, max_seqlen_k; /* The same, or less if the caller says so. */
   count window_left, window_right;
+  bool drops;
 
   /* Each names what needs more than the leanest instance has, or is null. */
   const char* needs_paged;
@@ -29,8 +30,16 @@ typedef struct attention_call {
   int alignment_bytes; /* Which that tensor lacks. */
 } attention_call;
 
+score_rule scores_needed(const attention_call* call);
+
 /* Whether only the device knows the lengths. */
 bool lengths_vary(const attention_call* call);
 
 /* Checks `call->problem`, and fills in the fields after `on`. */
 hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call);
+
+/* The same, for tensors that have been through `check_views`. */
+hipkiln_status read_checked_attention_call(hipkiln_plan* plan, attention_call* call);
+
+/* Whether a tile of its rows fits one of the kernels' Buffers. */
+bool has_dense_stride(const hipkiln_tensor* t);

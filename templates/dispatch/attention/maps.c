@@ -16,8 +16,8 @@ int box_rows(const attention_row* row, const attention_call* call) {
   return rows % HIPKILN_FEWEST_BOX_ROWS ? 0 : rows;
 }
 
-static hipkiln_status add_map(hipkiln_plan* plan, const hipkiln_tensor* t, size_t kernarg_offset,
-                              int rows) {
+hipkiln_status add_map_of_rows(hipkiln_plan* plan, const hipkiln_tensor* t, size_t kernarg_offset,
+                               int rows) {
   hipkiln_tensor_map map = {t->data, kernarg_offset, element_bytes(t),
                             .box = {PANEL_BYTES / element_bytes(t), rows, 1, 1}};
   const int axes[] = {-1, -3, -2, -4};
@@ -32,7 +32,7 @@ hipkiln_status add_attention_maps(hipkiln_plan* plan, const attention_row* row,
   const hipkiln_attention_problem* p = &call->problem;
   const int rows = box_rows(row, call);
   if (!rows) return HIPKILN_OK;
-  if (!row->paged) TRY(add_map(plan, &p->q, offsetof(mapped, q_map), row->tile_q));
-  TRY(add_map(plan, &p->k, offsetof(mapped, k_map), rows));
-  return add_map(plan, &p->v, offsetof(mapped, v_map), rows);
+  if (!row->paged) TRY(add_map_of_rows(plan, &p->q, offsetof(mapped, q_map), row->tile_q));
+  TRY(add_map_of_rows(plan, &p->k, offsetof(mapped, k_map), rows));
+  return add_map_of_rows(plan, &p->v, offsetof(mapped, v_map), rows);
 }

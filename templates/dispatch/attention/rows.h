@@ -11,6 +11,7 @@ typedef struct attention_row {
   matrix_dtype dtype, kv_dtype;
   int head_dim, head_dim_v; /* The largest that it serves. */
   bool paged, narrow;
+  bool drops; /* It serves the calls with dropout, and no others. */
   score_rule scores;
   int tile_q, tile_kv;
   int workgroups_per_cu;

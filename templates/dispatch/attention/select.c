@@ -20,19 +20,16 @@ static bool is_mixed(const attention_call* call) {
 
 static bool may_decode(const attention_call* call) { return only_decodes(call) || is_mixed(call); }
 
-static score_rule scores_needed(const attention_call* call) {
-  return is_present(&call->problem.bias) ? SCORES_GENERAL
-         : call->needs_general           ? SCORES_COMPUTED
-                                         : SCORES_PLAIN;
-}
-
 static fit match(const void* any_row, const void* any_call, count splits, char* why) {
   const attention_row* row = any_row;
   const attention_call* call = any_call;
   const bool invariant = call->problem.batch_invariant;
+  NEED(why, THIS_SERIES, call->drops || !row->drops, "serves only calls with dropout");
   NEED(why, THIS_SERIES, invariant || !row->invariant, "serves only calls with batch_invariant");
   NEED(why, THIS_SERIES, row->invariant || !invariant,
        "has another tile order, and batch_invariant needs `tile_order: invariant`");
+  NEED(why, THIS_SERIES, row->drops || !call->drops,
+       "has no dropout, and dropout_p needs `dropout: with`, as in the set `training`");
   NEED(why, THIS_SERIES, row->dtype == call->dtype && row->kv_dtype == call->kv_dtype,
        "has dtype %s and kv_dtype %s, not %s and %s", MATRIX_DTYPE_NAMES[row->dtype],
        MATRIX_DTYPE_NAMES[row->kv_dtype], MATRIX_DTYPE_NAMES[call->dtype],
@@ -163,6 +160,7 @@ static void suggest_entry(char* text, const char* opening, const attention_call*
   if (call->needs_general) append(text, ", scores: general");
   if (call->needs_narrow) append(text, ", loads: narrow");
   if (invariant) append(text, ", tile_order: invariant");
+  if (call->drops) append(text, ", dropout: with");
   append(text, "%s}", decode ? ", pipeline: split_kv" : "");
 }
 

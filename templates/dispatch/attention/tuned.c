@@ -15,7 +15,7 @@ static tuning_key key_of(const void* any_call) {
       .kind = {call->dtype, call->kv_dtype, call->head_dim, call->head_dim_v,
                is_present(&p->block_table) ? 2 : lengths_vary(call), queries <= MAX_DECODE_QUERIES,
                call->window_right == 0 && queries > MAX_DECODE_QUERIES, call->needs_general != NULL,
-               call->needs_narrow != NULL},
+               (call->needs_narrow != NULL) + 2 * call->drops},
       .size = {[ALL_KV_HEADS] = times(call->batch, call->kv_heads),
                [KEYS] = least(call->max_seqlen_k, call->window_left + queries),
                [QUERIES] = queries,

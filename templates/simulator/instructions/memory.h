@@ -186,6 +186,9 @@ inline constexpr Meaning kMemoryInstructions[] = {
   {"buffer_load_dword:lds", copy<Buffer, 4>},
   {"buffer_load_dwordx4:lds", copy<Buffer, 16>},
   {"global_atomic_add global_atomic_add_u32", atomic<[](u32 old, u32 a) { return old + a; }>},
+  {"global_atomic_add_f32", atomic<[](u32 old, u32 a) {
+     return __builtin_bit_cast(u32, __builtin_bit_cast(float, old) + __builtin_bit_cast(float, a));
+   }>},
 
   {"s_load_dword s_load_dwordx2 s_load_dwordx4 s_load_dwordx8 s_load_dwordx16", load_scalars<>},
   {"s_load_b32 s_load_b64 s_load_b96 s_load_b128 s_load_b256 s_load_b512", load_scalars<>},

@@ -1,4 +1,4 @@
-"""Attention, forward only."""
+"""Attention's forward pass."""
 
 from hipkiln.ops.attention import tuning
 from hipkiln.ops.attention.axes import AXES, make

@@ -56,6 +56,13 @@ AXES = (
         ("wide", "narrow"),
     ),
     Axis(
+        "dropout",
+        "An instance `with` dropout serves the calls that have it, and no others. It is for "
+        "`baseline`, `split_kv` and `warp_specialized`, with 16-bit inputs.",
+        "without",
+        ("without", "with"),
+    ),
+    Axis(
         "pipeline",
         "The design of the main loop. `split_kv` is for decode, where a sequence has few queries. "
         "The manual's page on pipelines describes each.",
@@ -133,6 +140,7 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
         scores=axes["scores"],
         loads=axes["loads"],
         pipeline=axes["pipeline"],
+        dropout=axes["dropout"],
     )
     _check(arch, variant)
     tile = unless("auto", "tile", {})
@@ -164,6 +172,10 @@ def _check(arch: Arch, variant: Variant) -> None:
         raise Unworkable(f"head_dim_v is at most {MAX_HEAD_DIM_V}; set it separately from head_dim")
     if variant.loads == "narrow" and variant.kv_layout != "paged":
         raise Unworkable("narrow loads need `kv_layout: paged`, which serves dense K and V too")
+    if variant.drops and variant.kv_dtype == "fp8":
+        raise Unworkable("dropout is for 16-bit inputs")
+    if variant.drops and variant.pipeline not in ("baseline", "split_kv", "warp_specialized"):
+        raise Unworkable(f"{variant.pipeline} has no dropout")
 
 
 def _check_alternatives(arch: Arch, variant: Variant, asked: Alternatives) -> None:
@@ -187,6 +199,8 @@ def _check_alternatives(arch: Arch, variant: Variant, asked: Alternatives) -> No
 
 def _check_invariant(variant: Variant) -> None:
     """One instance must serve a query in every layout and at every length."""
+    if variant.drops:
+        raise Unworkable("`invariant` has no dropout")
     if variant.splits_keys:
         raise Unworkable("split_kv has no tile order `invariant`; use `baseline` with a small tile")
     if variant.kv_layout != "paged" or variant.loads != "wide":

@@ -23,6 +23,7 @@ def own_fields(name: str, axes: Mapping[str, Any]) -> dict[str, Any]:
         "heads": 1,
         "lse": True,
         "batch_invariant": axes.get("tile_order") == "invariant",
+        "dropout_p": 0.25 if axes.get("dropout") == "with" else None,
     }
 
 

@@ -29,6 +29,11 @@ class Variant:
     scores: str
     loads: str
     pipeline: str
+    dropout: str = "without"
+
+    @property
+    def drops(self) -> bool:
+        return self.dropout == "with"
 
     @property
     def splits_keys(self) -> bool:
@@ -95,6 +100,7 @@ class AttentionInstance(Instance):
             v.kv_layout != "dense" and v.kv_layout,
             v.scores != "plain" and v.scores,
             v.loads != "wide" and v.loads,
+            v.drops and "dropout",
             v.pipeline,
             f"q{self.tile_q}_kv{self.tile_kv}_w{self.waves}_eu{self.waves_per_eu}",
             self.tile_order != self.tile_orders[0] and self.tile_order,

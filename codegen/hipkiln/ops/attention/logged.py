@@ -19,7 +19,7 @@ def logged(fields: Fields) -> dict[str, Any]:
     layouts = {"block_table": "paged", "cu_seqlens_k": "packed", "seqlens_k": "cache"}
     layout = next((layouts[name] for name in layouts if name in fields), "dense")
     window = fields.get("window_left", -1), fields.get("window_right", -1)
-    is_aligned = all(map(_is_aligned, (q, k, v))) and _is_aligned(out, 8 * out.element_bytes)
+    are_aligned = all(map(is_aligned, (q, k, v))) and is_aligned(out, 8 * out.element_bytes)
     return {
         "batch": batch,
         "heads": q.shape[-2],
@@ -41,7 +41,7 @@ def logged(fields: Fields) -> dict[str, Any]:
         "alibi": "alibi_slopes" in fields,
         "sinks": "sinks" in fields,
         "lse": "lse" in fields,
-        "views": "contiguous" if is_aligned else "unaligned",
+        "views": "contiguous" if are_aligned else "unaligned",
     }
 
 
@@ -63,7 +63,7 @@ def _dtype(tensor: Any) -> str:
     return str(tensor.dtype).partition("_")[0]
 
 
-def _is_aligned(tensor: Any, size_bytes: int = 16) -> bool:
+def is_aligned(tensor: Any, size_bytes: int = 16) -> bool:
     steps = [step for size, step in zip(tensor.shape, tensor.strides, strict=True) if size > 1]
     offsets = [tensor.address, *(step * tensor.element_bytes for step in steps[:-1])]
     return not any(offset % size_bytes for offset in offsets)

@@ -78,6 +78,7 @@ class AttentionProblem(Problem):
     )
     alibi: bool = option(False, "Add ALiBi, a penalty for distance, to the scores.")
     sinks: bool = option(False, "Give each head an attention sink.")
+    dropout_p: float | None = option(None, "Drop this share of the weights.", float)
     lse: bool = option(False, "Also check the log-sum-exp of the scores.")
     num_splits: int | None = option(None, "Split the keys over this many workgroups.", int, least=1)
     batch_invariant: bool = option(False, "Give each query the same bits in any batch or chunk.")

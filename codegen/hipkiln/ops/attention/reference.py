@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hipkiln.ops.attention import dropout
+
 Floats = NDArray[np.float64]
 Rounding = Callable[[Floats], Floats]
 
@@ -14,7 +16,7 @@ _SAMPLED_SEQUENCES = 3
 _SAMPLED_QUERIES = 37
 
 
-def _exactly(values: Floats) -> Floats:
+def exactly(values: Floats) -> Floats:
     return values
 
 
@@ -39,8 +41,10 @@ def attention(
     q_descale: Any = 1.0,
     k_descale: Any = 1.0,
     v_descale: Any = 1.0,
-    round_scores: Rounding = _exactly,
-    round_weights: Rounding = _exactly,
+    dropout_p: float = 0,
+    rng_state: Any = None,
+    round_scores: Rounding = exactly,
+    round_weights: Rounding = exactly,
     dot_error: Callable[[Floats, Floats], Floats] | None = None,
     sampled: bool = False,
 ) -> tuple[Floats, Floats]:
@@ -54,61 +58,57 @@ def attention(
     batch = len(cu_seqlens_q) - 1 if packed else len(q)
     heads, kv_heads = q.shape[-2], k.shape[-2]
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    left, right = (np.inf if side < 0 else side for side in window or (-1, -1))
-    right = 0 if causal else right
     q_descale, k_descale, v_descale = (
-        np.broadcast_to(_wide(each), (batch, kv_heads))
+        np.broadcast_to(wide(each), (batch, kv_heads))
         for each in (q_descale, k_descale, v_descale)
     )
-    slopes = np.broadcast_to(_wide(0 if alibi_slopes is None else alibi_slopes), (batch, heads))
-    sinks = np.full(heads, -np.inf) if sinks is None else _wide(sinks)
+    slopes = np.broadcast_to(wide(0 if alibi_slopes is None else alibi_slopes), (batch, heads))
+    sinks = np.full(heads, -np.inf) if sinks is None else wide(sinks)
 
     out = np.full((*q.shape[:-1], v.shape[-1]), np.nan)
     lse = np.full(q.shape[:-1], np.nan)
-    for b in _spread(batch, _SAMPLED_SEQUENCES if sampled else batch):
+    for b in spread(batch, _SAMPLED_SEQUENCES if sampled else batch):
         rows = slice(cu_seqlens_q[b], cu_seqlens_q[b + 1]) if packed else b
         sq = len(q[rows])
-        sk, locate = _keys_of(b, k, cu_seqlens_k, seqlens_k, block_table)
-        queries = _spread(sq, _SAMPLED_QUERIES if sampled else sq)
+        sk, locate = keys_of(b, k, cu_seqlens_k, seqlens_k, block_table)
+        queries = spread(sq, _SAMPLED_QUERIES if sampled else sq)
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
             i = queries[first : first + _QUERIES_AT_ONCE]
-            distance = (i + sk - sq)[:, None] - np.arange(sk)
-            visible = (distance <= left) & (-distance <= right)
-            (j,) = np.nonzero(visible.any(axis=0))
-            distance, visible = distance[:, j], visible[:, j]
-            keys, values = (_wide(cache[locate(j)].swapaxes(0, 1)) for cache in (k, v))
+            j, distance, visible = visible_among(np.arange(sk), i + sk - sq, causal, window)
+            keys, values = (wide(cache[locate(j)].swapaxes(0, 1)) for cache in (k, v))
             for h in range(heads):
                 g = h // (heads // kv_heads)
-                scores = _wide(q[rows][i, h]) @ keys[g].T
+                scores = wide(q[rows][i, h]) @ keys[g].T
                 scores = round_scores(scores * q_descale[b, g] * k_descale[b, g] * scale)
                 if softcap:
                     scores = softcap * np.tanh(scores / softcap)
                 if bias is not None:
-                    scores = scores + _wide(_broadcast_at(bias, b, h, i[:, None], j))
+                    scores = scores + wide(bias[broadcast_index(bias, b, h, i[:, None], j)])
                 if alibi_slopes is not None:
                     scores = scores - slopes[b, h] * np.abs(distance)
                 scores = np.where(visible, round_scores(scores), -np.inf)
                 if dot_error:
                     factor = abs(q_descale[b, g] * k_descale[b, g] * scale)
-                    errors = dot_error(_wide(q[rows][i, h]), keys[g]) * factor
+                    errors = dot_error(wide(q[rows][i, h]), keys[g]) * factor
                     moves, lse[rows][i, h] = _drift(scores, errors, sinks[h])
-                    spread = np.sqrt(moves**2 @ values[g] ** 2) * abs(v_descale[b, g])
-                    out[rows][i, h] = 2 * spread  # Different keys' errors add up as a random walk.
+                    walk = np.sqrt(moves**2 @ values[g] ** 2) * abs(v_descale[b, g])
+                    out[rows][i, h] = 2 * walk  # Different keys' errors add up as a random walk.
                     continue
                 weights, total, lse[rows][i, h] = _softmax(scores, sinks[h])
-                out[rows][i, h] = round_weights(weights) @ values[g] * v_descale[b, g] / total
+                gains = dropout_gains(dropout_p, rng_state, b, h, i, j)
+                out[rows][i, h] = (round_weights(weights) * gains) @ values[g] * v_descale[b, g] / total
     return out, np.swapaxes(lse, -1, -2)
 
 
-def _spread(size: int, count: int) -> NDArray[np.int64]:
+def spread(size: int, count: int) -> NDArray[np.int64]:
     return np.unique(np.linspace(0, size - 1, min(size, count)).round().astype(np.int64))
 
 
-def _wide(values: Any) -> Floats:
+def wide(values: Any) -> Floats:
     return np.asarray(values).astype(np.float64, order="C")
 
 
-def _keys_of(
+def keys_of(
     b: int, k: Any, cu_seqlens_k: Any, seqlens_k: Any, block_table: Any
 ) -> tuple[int, Callable[[Any], Any]]:
     """A sequence's number of keys, and a function from their positions to an index into K or V."""
@@ -124,9 +124,28 @@ def _keys_of(
     return used(k.shape[1]), lambda j: (b, j)
 
 
-def _broadcast_at(array: Any, *index: Any) -> Any:
+def visible_among(
+    keys: Any, diagonals: Any, causal: bool, window: tuple[int, int] | None
+) -> tuple[Any, Any, Any]:
+    """The keys that some query sees; how far each is behind each query; and which pairs meet."""
+    left, right = (np.inf if side < 0 else side for side in window or (-1, -1))
+    distance = diagonals[:, None] - keys
+    visible = (distance <= left) & (-distance <= (0 if causal else right))
+    seen = visible.any(axis=0)
+    return keys[seen], distance[:, seen], visible[:, seen]
+
+
+def dropout_gains(p: float, rng_state: Any, b: int, h: int, queries: Any, keys: Any) -> Any:
+    """What multiplies each weight."""
+    if not p:
+        return 1.0
+    words = dropout.row_words(rng_state[0], rng_state[1], b, h, queries[:, None])
+    return dropout.kept(words, keys, dropout.threshold(p)) / (1 - float(np.float32(p)) or 1)
+
+
+def broadcast_index(array: Any, *index: Any) -> tuple[Any, ...]:
     pairs = zip(index[len(index) - array.ndim :], array.shape, strict=True)
-    return array[tuple(at * (size > 1) for at, size in pairs)]
+    return tuple(at * (size > 1) for at, size in pairs)
 
 
 def _softmax(scores: Floats, sink: float) -> tuple[Floats, Floats, Floats]:

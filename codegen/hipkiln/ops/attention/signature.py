@@ -12,6 +12,7 @@ from hipkiln.ops.signature import (
     Indices,
     Number,
     Out,
+    Probability,
     Scalar,
     Scale,
     Signature,
@@ -22,7 +23,7 @@ from hipkiln.ops.signature import (
 )
 
 
-class _Window(Scalar):
+class Window(Scalar):
     torch_type = "SymInt[]?"
     struct_fields = "has_window", "window_left", "window_right"
 
@@ -51,7 +52,7 @@ def _lse_shape(fields: Fields) -> tuple[int, ...]:
     return batch + heads + queries
 
 
-def _check_indices(fields: Fields, contents: Mapping[str, Any]) -> None:
+def check_indices(fields: Fields, contents: Mapping[str, Any]) -> None:
     from hipkiln.ops.attention.sequences import check_sequences  # It imports NumPy.
 
     check_sequences(fields, contents)
@@ -63,7 +64,7 @@ SIGNATURE = Signature(
     In("v"),
     Number("scale", flagged=True),
     Flag("causal"),
-    _Window("window"),
+    Window("window"),
     Number("softcap"),
     In("bias", optional=True),
     In("alibi_slopes", optional=True),
@@ -82,10 +83,12 @@ SIGNATURE = Signature(
     Splits("num_splits"),
     Flag("batch_invariant"),
     Scale("out_scale", optional=True),
+    Probability("dropout_p"),
+    In("rng_state", optional=True),
     # Packed rows past the last sequence are never written.
     Out("out", _out_shape, _out_dtype, keyword=True, partly_written_with="cu_seqlens_q"),
     Out("lse", _lse_shape, "fp32", when="return_lse", partly_written_with="cu_seqlens_q"),
-    check_indices=_check_indices,
+    check_indices=check_indices,
     aliases={  # Of flash-attn and PyTorch.
         "softmax_scale": "scale",
         "sm_scale": "scale",
@@ -94,5 +97,4 @@ SIGNATURE = Signature(
         "seqused_k": "seqlens_k",
         "s_aux": "sinks",
     },
-    refused={"dropout": "hipkiln is for inference, and has no dropout"},
 )

@@ -68,6 +68,8 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
         given["alibi_slopes"] = arrays.uniform((p.sequences, p.heads), 0, 0.1)
     if p.sinks:
         given["sinks"] = arrays.normal((p.heads,), "fp32", deviation=3)
+    if p.dropout_p:
+        given["rng_state"] = arrays.holding(arrays.random.integers(-(2**63), 2**63, 2), "int64")
     return {"q": q, "k": k, "v": v, "out": out, "return_lse": p.lse, **given}
 
 

@@ -14,7 +14,7 @@ _DTYPES = list(DTYPE_BYTES)
 def series(instance: AttentionInstance) -> tuple[str, ...]:
     v, order = instance.variant, "even" if instance.shares_keys else "tiles"
     order = "invariant" if instance.is_invariant else order
-    return v.dtype, v.kv_dtype, v.kv_layout, v.scores, v.loads, v.pipeline, order
+    return v.dtype, v.kv_dtype, v.kv_layout, v.scores, v.loads, v.dropout, v.pipeline, order
 
 
 def size(instance: AttentionInstance) -> tuple[int, ...]:
@@ -39,7 +39,7 @@ def kind_of(p: AttentionProblem) -> tuple[int, ...]:
         decodes,
         (p.causal or (p.window or ())[1:] == (0,)) and not decodes,
         bool(p.softcap or p.bias or p.alibi),
-        p.views == "unaligned" or row_bytes % 16 != 0,
+        (p.views == "unaligned" or row_bytes % 16 != 0) + 2 * bool(p.dropout_p),
     )
 
 

@@ -184,13 +184,12 @@ class Cuda(GpuDriver):
     def _function(self, module: object, name: str, instance: BuiltInstance) -> object:
         cu, attributes = self._cu, self._cu.CUfunction_attribute
         function = self._check(f"finding {name}", cu.cuModuleGetFunction(module, name.encode()))
-        if name == instance.kernels[0]:  # A kernel must ask for more than 48 KiB of dynamic LDS.
-            static = cu.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-            dynamic_bytes = instance.lds_bytes - self._check("cuFuncGetAttribute", static)
-            if dynamic_bytes > 0:
-                limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                raised = cu.cuFuncSetAttribute(function, limit, dynamic_bytes)
-                self._check(f"giving {name} {dynamic_bytes} bytes of LDS", raised)
+        static = cu.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        dynamic_bytes = instance.lds_bytes - self._check("cuFuncGetAttribute", static)
+        if dynamic_bytes > 0:  # A kernel must ask for more than 48 KiB of dynamic LDS.
+            limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            raised = cu.cuFuncSetAttribute(function, limit, dynamic_bytes)
+            self._check(f"giving {name} {dynamic_bytes} bytes of LDS", raised)
         return ctypes.c_void_p(int(function))
 
     def _malloc(self, size_bytes: int) -> int:

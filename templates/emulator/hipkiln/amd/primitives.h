@@ -81,6 +81,12 @@ inline void atomic_store(u32* address, u32 value, emulator::Site site = {}) {
   *emulator::atomic_target(address, site) = value;
 }
 
+#if HIPKILN_FAMILY_CDNA
+inline void add_to_global(float* address, float value, emulator::Site site = {}) {
+  store_global(address, load_global<float>(address, site) + value, site);
+}
+#endif
+
 template <class Layout>
 inline Layout& allocate_lds(emulator::Site site = {}) {
   return *static_cast<Layout*>(emulator::claim_lds(sizeof(Layout), site));

@@ -80,6 +80,13 @@ HIPKILN_INLINE void atomic_store(u32* address, u32 value) {
                      __HIP_MEMORY_SCOPE_AGENT);
 }
 
+#if HIPKILN_FAMILY_CDNA
+// For a sum that no workgroup of the launch reads. The memory must be the GPU's own.
+HIPKILN_INLINE void add_to_global(float* address, float value) {
+  __builtin_amdgcn_global_atomic_fadd_f32((HIPKILN_GLOBAL float*)address, value);
+}
+#endif
+
 // LDS. A kernel has one allocation, laid out as a struct.
 
 template <class Layout>

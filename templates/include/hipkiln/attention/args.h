@@ -47,6 +47,13 @@ typedef struct hipkiln_divisor {
   int shift;
 } hipkiln_divisor;
 
+/* See dropout.h. */
+typedef struct hipkiln_dropout {
+  const unsigned char* state; /* The seed and the offset; or null, if the call has no dropout. */
+  unsigned threshold;
+  float gain; /* Of the weights that are kept. */
+} hipkiln_dropout;
+
 /* Prefill takes the heads a section at a time: see order.h. Only the last has another width. */
 typedef struct hipkiln_sections {
   unsigned last; /* Its number. */
@@ -118,6 +125,8 @@ typedef struct hipkiln_attention_args {
 
   float out_scale_value; /* Divides an FP8 output, unless the next one points to another. */
   const float* out_scale;
+
+  hipkiln_dropout dropout;
 } hipkiln_attention_args;
 
 /* The argument of kernels that load through Hopper's tensor maps, which the driver encodes. */

@@ -52,6 +52,7 @@ HIPKILN_INLINE void baseline(const Args& args) {
         auto scores = Product::scores(lds.keys, queries);
         rule.apply(scores, key);
         softmax.update(scores, output);
+        if constexpr (kDrops<Config>) rule.drop(scores, key);
         const auto weights = Product::round(scores);
         softmax.count_rounded(weights.slice);
 

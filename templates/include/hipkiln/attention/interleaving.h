@@ -10,17 +10,9 @@
 
 #include "hipkiln/attention/operands.h"
 #include "hipkiln/attention/softmax_tasks.h"
+#include "hipkiln/tile/tasks.h"
 
 namespace hipkiln::attention {
-
-// `visit(0)` to `visit(N - 1)`. Unlike a loop, it is unrolled however large the body first looks.
-template <int N, class Visit>
-HIPKILN_INLINE void repeat(Visit visit) {
-  if constexpr (N > 0) {
-    repeat<N - 1>(visit);
-    visit(N - 1);
-  }
-}
 
 template <class Config, class Keys, class Values>
 class InterleavedProducts {
@@ -158,17 +150,10 @@ class InterleavedProducts {
   }
 
  private:
-  // Spreads Tasks evenly over Steps, and runs those of this one.
   template <int Tasks, int Steps, class Run>
   HIPKILN_INLINE static void spread(int step, Run run) {
     if constexpr (!kFine) end_phase();
-    if constexpr (Tasks > 0) {
-      HIPKILN_UNROLL
-      for (int i = 0; i < ceil_div(Tasks, Steps); ++i) {
-        const int index = ceil_div(step * Tasks, Steps) + i;
-        if (index < ceil_div((step + 1) * Tasks, Steps)) run(index);
-      }
-    }
+    run_share<Tasks, Steps>(step, run);
   }
 
   template <class KeySlices, class Queries, class After>

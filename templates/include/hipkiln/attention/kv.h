@@ -23,10 +23,14 @@ class DenseKv {
   static_assert(!Config::kNarrowLoads && !kIsInvariant<Config>);
 
   HIPKILN_INLINE DenseKv(const Args&, const Work& work, const hipkiln_rows& rows, int head_dim)
-      : first_row_(row_of(rows, work.sequence.index, work.sequence.keys.begin, work.kv_head)),
-        stride_(rows.token_stride),
+      : DenseKv(row_of(rows, work.sequence.index, work.sequence.keys.begin, work.kv_head),
+                rows.token_stride, head_dim, work.keys.end - 1) {}
+
+  HIPKILN_INLINE DenseKv(const u8* first_row, u32 stride, int head_dim, int last_key)
+      : first_row_(first_row),
+        stride_(stride),
         row_bytes_(head_dim * Element::kBytes),
-        last_key_(work.keys.end - 1) {}
+        last_key_(last_key) {}
 
   HIPKILN_INLINE Location locate(int, int = 0) const { return {}; }
 

@@ -11,10 +11,12 @@ class Mask {
   using T = Tiles<Config>;
 
  public:
-  HIPKILN_INLINE Mask(const Args& args, const Work& work) {
-    const auto visible = [&](int row) {
-      return work.sequence.visible_keys(args, work.query(row).position);
-    };
+  HIPKILN_INLINE Mask(const Args& args, const Work& work)
+      : Mask([&](int row) { return work.sequence.visible_keys(args, work.query(row).position); }) {}
+
+  // Given each row's span, whose two ends must only grow with the row.
+  template <class Visible>
+  HIPKILN_INLINE explicit Mask(Visible visible) {
     seen_by_all_ = {visible(T::first_row() + T::kWaveRows - 1).begin, visible(T::first_row()).end};
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
@@ -31,14 +33,18 @@ class Mask {
     return first_key < seen_by_all_.begin || first_key + Config::kTileKv > seen_by_all_.end;
   }
 
-  HIPKILN_INLINE void apply(typename T::Scores& scores, int first_key) const {
+  HIPKILN_INLINE void apply(typename T::Scores& scores, int first_key,
+                            float hidden = -kInfinity) const {
     HIPKILN_UNROLL
-    for (int column = 0; column < T::kColumns; ++column) {
-      const int base = opaque(first_key - first_[column]);
-      scores.transform(column, [&](float score, int j) {
-        return u32(base + T::Mma::row(j, 0)) < count_[column] ? score : -kInfinity;
-      });
-    }
+    for (int column = 0; column < T::kColumns; ++column) apply(scores, column, first_key, hidden);
+  }
+
+  HIPKILN_INLINE void apply(typename T::Scores& scores, int column, int first_key,
+                            float hidden) const {
+    const int base = opaque(first_key - first_[column]);
+    scores.transform(column, [&](float score, int j) {
+      return u32(base + T::Mma::row(j, 0)) < count_[column] ? score : hidden;
+    });
   }
 
  protected:

@@ -60,29 +60,14 @@ struct QueryTiles {
     int sequence = batch_head / args.by_heads;
     const int head = batch_head - sequence * args.heads;
     if (args.cu_seqlens_q.data) {
-      sequence = owner_of(args, tile);
-      tile -= first_tile(args, sequence);
+      const PackedTiles<Config::kTileQ> tiles = {args.cu_seqlens_q};
+      sequence = tiles.owner_of(tile, args.batch);
+      tile -= tiles.first_of(sequence);
     }
     Work work = Work::tile(args, Sequence::at(args, sequence), {head, head + 1},
                            tile * Config::kTileQ, Config::kTileQ);
     if (tile < 0) work.rows = {};
     return work;
-  }
-
- private:
-  // Packed sequences number their tiles together. Allowing each one tile for its ragged end gives
-  // a numbering that needs no prefix sum, and a grid that the host can size without the lengths.
-  HIPKILN_INLINE static int first_tile(const Args& args, int sequence) {
-    return lookup<u32>(args.cu_seqlens_q, sequence) / Config::kTileQ + sequence;
-  }
-
-  HIPKILN_INLINE static int owner_of(const Args& args, int tile) {
-    int low = 0, high = args.batch;
-    while (high - low > 1) {
-      const int middle = (low + high) / 2;
-      (first_tile(args, middle) <= tile ? low : high) = middle;
-    }
-    return low;
   }
 };
 

@@ -59,6 +59,7 @@ class OutputRow {
       factor_ *= keys.factor_to(total_.maximum);
     }
     factor_ *= total_.sum == 0 ? 0 : fast_reciprocal(total_.sum);
+    if constexpr (kDrops<Config>) factor_ *= args.dropout.gain;
     if constexpr (Config::Cache::kBytes == 1) {
       const int kv_head = query.head / args.by_group;
       factor_ *= args.value_scale * lookup_or(1, args.v_descale, sequence.index, kv_head);

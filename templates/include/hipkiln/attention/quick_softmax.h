@@ -37,6 +37,7 @@ class QuickSoftmax : public Softmax<Config> {
     const auto finish = [&](auto... exponent) HIPKILN_INLINE_LAMBDA {
       halfway(rescaling);
       this->exponentiate(scores, exponent...);
+      if constexpr (kDrops<Config>) rule_.drop(scores, first_key);
       return Weights<Config>(scores);
     };
 

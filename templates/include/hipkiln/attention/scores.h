@@ -4,6 +4,7 @@
 
 #include "hipkiln/attention/mask.h"
 #include "hipkiln/attention/tanh.h"
+#include "hipkiln/tile/stored_float.h"
 
 namespace hipkiln::attention {
 
@@ -182,17 +183,6 @@ class GeneralScores {
     if (mask_.crosses(first_key)) mask_.apply(scores, first_key);
   }
 
-  // Scores mostly stay well under the cap, and then need no transcendental.
-  HIPKILN_INLINE static void take_tanh(Scores& scores, int column) {
-    const float largest =
-        scores.reduce(column, [](float a, float b) { return larger(magnitude(a), magnitude(b)); });
-    if (any_lane(largest > kNearZero)) {
-      scores.transform(column, [](float x, int) { return fast_tanh(x); });
-    } else {
-      scores.transform(column, [](float x, int) { return tanh_near_zero(x); });
-    }
-  }
-
   HIPKILN_INLINE void add_bias(Scores& scores, int column, int lane_key) const {
     const Args& args = reread(args_);
     const Query query = work_.query(opaque(T::row(column)));
@@ -201,15 +191,7 @@ class GeneralScores {
       return row +
              u32(least(lane_key + T::Mma::row(j, 0), work_.keys.end - 1)) * args.bias_key_stride;
     };
-    if (args.bias_kind == HIPKILN_KIND_FP32) {
-      scores.transform(column, [&](float s, int j) { return s + load_global<float>(address(j)); });
-    } else {
-      scores.transform(column, [&](float s, int j) {
-        const u16 bits = load_global<u16>(address(j));
-        const bool fp16 = args.bias_kind == HIPKILN_KIND_FP16;
-        return s + (fp16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits));
-      });
-    }
+    add_stored(scores, column, args.bias_kind, address);
   }
 
   HIPKILN_INLINE Alibi alibi_of(const Args& args, int column) const {

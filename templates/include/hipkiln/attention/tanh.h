@@ -36,4 +36,15 @@ HIPKILN_INLINE float fast_tanh(float x) {
   return magnitude(x) <= kNearZero ? tanh_near_zero(x) : closed;
 }
 
+// Of one column of a tile. Scores mostly stay well under the cap, and need no transcendental.
+HIPKILN_INLINE void take_tanh(auto& scores, int column) {
+  const float largest =
+      scores.reduce(column, [](float a, float b) { return larger(magnitude(a), magnitude(b)); });
+  if (any_lane(largest > kNearZero)) {
+    scores.transform(column, [](float x, int) { return fast_tanh(x); });
+  } else {
+    scores.transform(column, [](float x, int) { return tanh_near_zero(x); });
+  }
+}
+
 }  // namespace hipkiln::attention

@@ -11,6 +11,9 @@ using Args = hipkiln_attention_args;
 template <class Config>
 inline constexpr bool kIsInvariant = requires { Config::kStretchKeys; };
 
+template <class Config>
+inline constexpr bool kDrops = requires { Config::kHasDropout; };
+
 HIPKILN_INLINE u32 operator/(u32 n, hipkiln_divisor by) {
   return u32(u64(2 * n) * by.multiplier >> 32) >> by.shift;
 }
@@ -26,7 +29,7 @@ HIPKILN_INLINE float lookup_or(float absent, const hipkiln_table& table, int seq
   return load_constant<float>(row + item * table.item_stride);
 }
 
-HIPKILN_INLINE float sink_of(const Args& args, int head) {
+HIPKILN_INLINE float sink_of(const auto& args, int head) {
   if (args.sinks_kind == HIPKILN_KIND_FP32) return lookup<float>(args.sinks, head);
   const u16 bits = load_global<u16>(args.sinks.data + head * args.sinks.stride);
   return args.sinks_kind == HIPKILN_KIND_FP16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits);
@@ -48,7 +51,7 @@ struct Sequence {
   int index;
   Span queries, keys;
 
-  HIPKILN_INLINE static Sequence at(const Args& args, int index) {
+  HIPKILN_INLINE static Sequence at(const auto& args, int index) {
     const auto tokens = [index](const hipkiln_list& cu_seqlens, int length) {
       if (!cu_seqlens.data) return Span{0, length};
       return Span{lookup<int>(cu_seqlens, index), lookup<int>(cu_seqlens, index + 1)};
@@ -70,9 +73,29 @@ struct Sequence {
   }
 
   // Both ends only grow with the position. An empty span may have end < begin.
-  HIPKILN_INLINE Span visible_keys(const Args& args, int position) const {
+  HIPKILN_INLINE Span visible_keys(const auto& args, int position) const {
     return {most(diagonal(position) - args.window_left, 0),
             least(diagonal(position) + args.window_right + 1, keys.size())};
+  }
+};
+
+// Packed sequences number their tiles together. Allowing each one tile for its ragged end gives a
+// numbering that needs no prefix sum, and a grid that the host can size without the lengths.
+template <int Rows>
+struct PackedTiles {
+  const hipkiln_list& cu_seqlens;
+
+  HIPKILN_INLINE int first_of(int sequence) const {
+    return lookup<u32>(cu_seqlens, sequence) / Rows + sequence;
+  }
+
+  HIPKILN_INLINE int owner_of(int tile, int batch) const {
+    int low = 0, high = batch;
+    while (high - low > 1) {
+      const int middle = (low + high) / 2;
+      (first_of(middle) <= tile ? low : high) = middle;
+    }
+    return low;
   }
 };
 

@@ -77,6 +77,25 @@ HIPKILN_INLINE void copy_box(void* lds, const void* map, Mbarrier& landed, int x
                  "r"(x), "r"(y), "r"(z), "r"(w), "l"(policy) : "memory");
 }
 
+// Of one piece, whose size and ends are multiples of 16 bytes.
+HIPKILN_INLINE void copy_bulk(void* lds, const void* global, u32 bytes, Mbarrier& landed) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1], %2, [%3];"
+               ::"r"(lds_offset(lds)), "l"(global), "r"(bytes), "r"(lds_offset(&landed)) : "memory");
+}
+
+// The other way, and each float is added atomically.
+HIPKILN_INLINE void add_bulk(float* global, const float* lds, u32 bytes) {
+  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"
+               "cp.async.bulk.commit_group;" ::"l"(global), "r"(lds_offset(lds)), "r"(bytes)
+               : "memory");
+}
+
+// Until the thread's `add_bulk`s are done with LDS.
+HIPKILN_INLINE void wait_for_bulk_reads() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
 template <int Stages>
 struct RingBarriers {
   Mbarrier filled[Stages], freed[Stages];
@@ -117,6 +136,7 @@ class Ring {
   // builds each wgmma's descriptor in vector registers.
   HIPKILN_INLINE void make_uniform() { stage_ = uniform(stage_); }
 
+  HIPKILN_INLINE u32 stage() const { return stage_; }
   HIPKILN_INLINE Tile& current() const { return tiles_[stage_]; }
 
   // The wave has finished with the tile that it acquired, and has waited for its multiplies.

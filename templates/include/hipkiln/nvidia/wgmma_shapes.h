@@ -68,9 +68,10 @@ namespace hipkiln {
     HIPKILN_ANY_TYPE(n, "{" i0 ", " i1 ", " i2 ", " i3 "}, " i4, i5, i6, "r"(a[0]),              \
                      "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(keep), "n"(+TransposeB));      \
   }                                                                                              \
-  template <class Element, bool TransposeB>                                                      \
+  template <class Element, bool TransposeB, bool TransposeA = false>                             \
   HIPKILN_INLINE void wgmma(Floats<2> (&d)[n / 8][2], u64 a, u64 b, int keep) {                  \
-    HIPKILN_ANY_TYPE(n, i0 ", " i1, i2, "0, " i3, "l"(a), "l"(b), "r"(keep), "n"(+TransposeB)); \
+    HIPKILN_ANY_TYPE(n, i0 ", " i1, i2, i4 ", " i3, "l"(a), "l"(b), "r"(keep), "n"(+TransposeB), \
+                     "n"(+TransposeA));                                                          \
   }
 
 HIPKILN_WGMMA(16, "%8", "%9", "%10", "%11", "%12", "%13", "%14")

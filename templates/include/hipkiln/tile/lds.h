@@ -142,4 +142,26 @@ template <class Mma, int Rows, int Columns, int Pitch, int Bundle>
 using TransposedTile = Either<Bundle == 1, TileTransposedOnRead<Mma, Rows, Columns, Pitch>,
                               TileTransposedOnWrite<Mma, Rows, Columns, Pitch, Bundle>>;
 
+// The same rows in both forms. It is a TileOfRows, and is filled as the transposed tile is.
+template <class ByRows, class ByColumns>
+struct TileTwice : ByRows {
+  static constexpr int kBundle = ByColumns::kBundle, kChunksTogether = ByColumns::kChunksTogether;
+
+  ByColumns by_columns;
+
+  HIPKILN_INLINE static int source_row(u32 bundle, int i) {
+    return ByColumns::source_row(bundle, i);
+  }
+
+  template <int N>
+  HIPKILN_INLINE void store(int bundle, int column, const Words<N> (&rows)[kBundle]) {
+    HIPKILN_UNROLL
+    for (int i = 0; i < kBundle; ++i) {
+      const Words<N> row[] = {rows[i]};
+      ByRows::store(source_row(bundle, i), column, row);
+    }
+    by_columns.store(bundle, column, rows);
+  }
+};
+
 }  // namespace hipkiln

@@ -21,4 +21,24 @@ HIPKILN_INLINE float float_from(int kind, u32 bits) {
   return kind == HIPKILN_KIND_FP16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits);
 }
 
+// The rest is for fp16, bf16 and fp32.
+
+// Adds the number at `address(j)` to each accumulator in one column of a tile.
+HIPKILN_INLINE void add_stored(auto& tile, int column, int kind, auto address) {
+  if (kind == HIPKILN_KIND_FP32) {
+    tile.transform(column, [&](float sum, int j) { return sum + load_global<float>(address(j)); });
+  } else {
+    tile.transform(column, [&](float sum, int j) {
+      const u16 bits = load_global<u16>(address(j));
+      return sum + (kind == HIPKILN_KIND_FP16 ? to_float(Fp16{}, bits) : to_float(Bf16{}, bits));
+    });
+  }
+}
+
+HIPKILN_INLINE void store_float(int kind, u8* address, float value) {
+  if (kind == HIPKILN_KIND_FP32) return store_global(address, value);
+  const u32 pair = kind == HIPKILN_KIND_FP16 ? pack(Fp16{}, value, 0) : pack(Bf16{}, value, 0);
+  store_global(address, u16(pair));
+}
+
 }  // namespace hipkiln

@@ -121,7 +121,7 @@ class WarpSpecializedInstance(WgmmaInstance):
         computed = 40 if self._is_short_of_registers else 24  # Fitted to where ptxas spills.
         general = 56 if self._has_bias_chunks else scores + 16
         rule = {"plain": 0, "computed": computed, "general": general}[self.variant.scores]
-        return output + scores + weights + queries + rule + 32
+        return output + scores + weights + queries + rule + 16 * self.variant.drops + 32
 
 
 def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializedInstance:

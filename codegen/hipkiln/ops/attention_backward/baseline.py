@@ -1,0 +1,115 @@
+"""The LDS and registers of attention_backward/baseline.h."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from hipkiln.arches import Arch, MatrixInstruction
+from hipkiln.ops.attention_backward.fitting import first_that_fits
+from hipkiln.ops.attention_backward.instance import (
+    BackwardInstance,
+    Layout,
+    Pass,
+    Requested,
+    Variant,
+)
+from hipkiln.ops.base import Unworkable
+from hipkiln.ops.layout import (
+    CHUNK_BYTES,
+    ceil_div,
+    line_pitch_bytes,
+    operand_groups,
+    round_up,
+    transposed_pitch_bytes,
+)
+
+_WAVES = 4
+_REGISTERS = 256  # CDNA's upper 256 suit only accumulators. This loop spills if it needs them.
+
+
+def smallest_instruction(arch: Arch) -> MatrixInstruction:
+    return min((each for each in arch.instructions if each.element_bytes == 2), key=lambda i: i.rows)
+
+
+def slice_words(arch: Arch) -> int:
+    """Of `Slices` in tile/mma.h, for a row of whole chunks."""
+    instruction = smallest_instruction(arch)
+    return max(4, instruction.depth // 2 // operand_groups(arch, instruction))
+
+
+def slices(arch: Arch, head_dim: int) -> int:
+    return head_dim // 2 // operand_groups(arch, smallest_instruction(arch)) // slice_words(arch)
+
+
+def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInstance:
+    if requested.passes == 1:
+        raise Unworkable("baseline has two passes")
+    dims = round_up(variant.head_dim, 32), round_up(variant.head_dim_v, 32)
+    keys = first_that_fits(arch, _passes(arch, variant, dims, True), _REGISTERS, requested)
+    queries = first_that_fits(arch, _passes(arch, variant, dims, False), _REGISTERS)
+    return BackwardInstance(
+        arch,
+        variant,
+        key_pass=keys,
+        query_pass=queries,
+        instruction=smallest_instruction(arch),
+        padded_head_dim=dims[0],
+        padded_head_dim_v=dims[1],
+        waves=_WAVES,
+        waves_per_eu=min(2, arch.waves_per_simd_for_lds(_WAVES, max(keys.lds_bytes, queries.lds_bytes))),
+        speed=2 / (1 + keys.parts),
+    )
+
+
+def _passes(
+    arch: Arch, variant: Variant, dims: tuple[int, int], owns_keys: bool
+) -> Iterator[tuple[Pass, int]]:
+    """The gravest is to compute scores twice, and the next to load the own rows in every step."""
+    instruction = smallest_instruction(arch)
+    groups = arch.wave_size // instruction.rows
+    transposed_rows = arch.transposed_read_bytes // 2 * groups
+    bundle = 1 if transposed_rows else 2
+    summed = dims if owns_keys else dims[:1]
+
+    for parts, held, wave_rows, step in product((1, 2, 4), (4, 3, 2, 1, 0), (32, 16), (32, 16)):
+        if step % max(instruction.depth, transposed_rows) or any(d % (16 * parts) for d in summed):
+            continue
+        if held < 4 and wave_rows > 16:
+            continue
+        layouts = tuple(
+            Layout(
+                slices(arch, dim) * held // 4,
+                line_pitch_bytes(arch, instruction, 2 * dim),
+                transposed_pitch_bytes(instruction, 2 * dim)
+                if transposed_rows
+                else line_pitch_bytes(arch, instruction, 2 * step),
+            )
+            for dim in dims
+        )
+        lds_bytes = sum(step * each.row_pitch_bytes for each in layouts) + sum(
+            (step if transposed_rows else dim) * each.column_pitch_bytes
+            for dim, each in zip(summed, layouts, strict=False)
+        )
+
+        columns, length = wave_rows // instruction.rows, step // groups
+        sums = columns * sum(summed) // parts // groups
+        own_slices = sum(each.held_slices for each in layouts) + 3 * (held < 4)
+        threads = _WAVES * arch.wave_size
+        loads = sum(bundle * ceil_div(step // bundle * 2 * d // CHUNK_BYTES, threads) for d in dims)
+        notes = variant.notes * (length if owns_keys else columns)
+        rule = {"plain": 0, "computed": 16 + length, "general": 24 + 3 * length}[variant.scores]
+        narrow = (32 + 4 * loads) * (variant.loads == "narrow")
+        registers = sums + (columns * own_slices + 4) * slice_words(arch) + 2 * columns * length
+        registers += 5 * loads + notes + rule + narrow + 4 * columns + 28
+        own = _WAVES * wave_rows // parts
+        yield (
+            Pass(
+                owns_keys=owns_keys,
+                own=own,
+                step=step,
+                parts=parts,
+                lds_bytes=lds_bytes,
+                layouts=layouts,
+                constants=(("kBundle", bundle),),
+            ),
+            registers,
+        )

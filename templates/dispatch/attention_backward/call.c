@@ -1,0 +1,85 @@
+#include "attention_backward/call.h"
+
+#include "checks.h"
+
+typedef hipkiln_attention_backward_problem problem;
+
+static hipkiln_attention_problem forward_problem(const problem* p) {
+#define SAME(field) .field = p->field
+  return (hipkiln_attention_problem){
+      SAME(q), SAME(k), SAME(v), SAME(out), SAME(lse),
+      SAME(has_scale), SAME(scale), SAME(causal), SAME(softcap),
+      SAME(has_window), SAME(window_left), SAME(window_right),
+      SAME(bias), SAME(alibi_slopes), SAME(sinks),
+      SAME(cu_seqlens_q), SAME(cu_seqlens_k), SAME(seqlens_k),
+      SAME(max_seqlen_q), SAME(max_seqlen_k),
+      SAME(dropout_p), SAME(rng_state), SAME(num_splits),
+  };
+#undef SAME
+}
+
+static hipkiln_status check_gradient(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,
+                                     const hipkiln_tensor* of) {
+  if (!is_present(t)) return HIPKILN_OK;
+  REQUIRE(plan, is_present(of), "%s is given without %s", name, name + 1);
+  char meaning[HIPKILN_MAX_MESSAGE_BYTES] = "";
+  append(meaning, "that of %s", name + 1);
+  shape expected = {meaning, of->rank, {0}};
+  for (int axis = 0; axis < of->rank; ++axis) expected.length[axis] = of->shape[axis];
+  TRY(require_dtype(plan, name, t, of->dtype));
+  return require_shape(plan, name, t, expected);
+}
+
+static hipkiln_status check_served(hipkiln_plan* plan, const problem* p) {
+  if (is_e4m3(&p->q) || is_e4m3(&p->k) || is_e4m3(&p->out)) {
+    return refuse(plan, HIPKILN_UNSUPPORTED, "%s is FP8, and attention_backward is for fp16 and bf16",
+                  is_e4m3(&p->q) ? "q" : is_e4m3(&p->k) ? "k" : "out");
+  }
+  if (most(length(&p->q, -1), length(&p->v, -1)) > MAX_BACKWARD_HEAD_DIM) {
+    return refuse(plan, HIPKILN_UNSUPPORTED,
+                  "head_dim is %lld and head_dim_v is %lld; attention_backward serves up to %d",
+                  length(&p->q, -1), length(&p->v, -1), MAX_BACKWARD_HEAD_DIM);
+  }
+  return HIPKILN_OK;
+}
+
+hipkiln_status read_backward_call(hipkiln_plan* plan, attention_backward_call* call) {
+  const problem* p = &call->problem;
+  enum { TILED = 4, WITH_ROWS = 8 }; /* The first so many. */
+  const named_tensor tensors[] = {
+      READS(p, q), READS(p, k), READS(p, v), READS(p, dout),
+      READS(p, out), WRITES(p, dq), WRITES(p, dk), WRITES(p, dv),
+      READS(p, lse), READS(p, dlse), WRITES(p, dbias), WRITES(p, dsinks),
+      READS(p, bias), READS(p, alibi_slopes), READS(p, sinks), READS(p, rng_state),
+      READS(p, cu_seqlens_q), READS(p, cu_seqlens_k), READS(p, seqlens_k),
+  };
+  TRY(check_views(plan, tensors, COUNT_OF(tensors), p->workspace));
+  for (const named_tensor* t = tensors; t < tensors + WITH_ROWS; ++t) {
+    REQUIRE(plan, is_present(t->tensor), "%s is missing", t->name);
+    TRY(require_last_stride_1(plan, t->name, t->tensor));
+  }
+  REQUIRE(plan, is_present(&p->lse), "lse is missing");
+  TRY(check_served(plan, p));
+
+  call->forward.problem = forward_problem(p);
+  call->forward.on = call->on;
+  TRY(read_checked_attention_call(plan, &call->forward));
+#define GRADIENT(x) check_gradient(plan, "d" #x, &p->d##x, &p->x)
+  TRY(GRADIENT(out));
+  TRY(GRADIENT(lse));
+  TRY(GRADIENT(q));
+  TRY(GRADIENT(k));
+  TRY(GRADIENT(v));
+  TRY(GRADIENT(bias));
+  TRY(GRADIENT(sinks));
+#undef GRADIENT
+
+  call->needs_narrow = call->needs_no_maps = NULL;
+  for (int i = WITH_ROWS - 1; i >= 0; --i) {
+    const hipkiln_tensor* t = tensors[i].tensor;
+    const bool is_tiled = i < TILED && !is_empty(t);
+    if (!has_aligned_rows(t) || (is_tiled && !has_dense_stride(t))) call->needs_narrow = tensors[i].name;
+    if (i < TILED && !can_be_mapped(t)) call->needs_no_maps = tensors[i].name;
+  }
+  return HIPKILN_OK;
+}

@@ -1,0 +1,173 @@
+/* The backward pass's entry points: lays out the workspace, and lists an instance's launches. */
+#include "attention/arguments.h"
+#include "attention/layouts.h"
+#include "attention/maps.h"
+#include "attention_backward/grids.h"
+#include "attention_backward/select.h"
+#include "hipkiln/attention_backward/args.h"
+#include "planner.h"
+
+_Static_assert(sizeof(hipkiln_backward_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
+
+enum {
+  PART_ALIGNMENT = 256,     /* Of the workspace's parts, from its start. */
+  FILLING_THREADS = 1 << 17, /* Enough to keep a device's memory busy. */
+};
+
+typedef struct launches {
+  hipkiln_plan* plan;
+  const attention_backward_row* row;
+  const attention_backward_call* call;
+  hipkiln_backward_args args;
+} launches;
+
+static hipkiln_backward_args shared_arguments(const attention_backward_row* row,
+                                              const attention_backward_call* call, count splits) {
+  const hipkiln_attention_backward_problem* p = &call->problem;
+  const hipkiln_attention_args forward = attention_arguments(&call->forward);
+#define SAME(field) .field = forward.field
+  return (hipkiln_backward_args){
+      token_major(&p->dq), token_major(&p->dk), token_major(&p->dv),
+      SAME(batch), SAME(heads), SAME(kv_heads), SAME(group), SAME(head_dim), SAME(head_dim_v),
+      SAME(seqlen_q), SAME(seqlen_k), SAME(window_left), SAME(window_right),
+      SAME(scale), SAME(softcap), SAME(cu_seqlens_q), SAME(cu_seqlens_k), SAME(seqlens_k),
+      SAME(alibi_slopes), SAME(bias), SAME(bias_key_stride), SAME(bias_kind), SAME(dropout),
+      .splits = splits,
+      .query_tiles = numbered_tiles(&call->forward, false, row->key_pass.step),
+      .key_tiles = numbered_tiles(&call->forward, true, row->key_pass.own),
+      .max_seqlen_q = call->forward.max_seqlen_q,
+      .max_seqlen_k = call->forward.max_seqlen_k,
+  };
+#undef SAME
+}
+
+static count query_rows(const launches* l) {
+  const int rows = l->row->key_pass.step;
+  return times(numbered_tiles(&l->call->forward, false, rows), l->args.heads * (count)rows);
+}
+
+static count key_rows(const launches* l) {
+  const int rows = l->row->key_pass.own;
+  return times(numbered_tiles(&l->call->forward, true, rows), l->args.kv_heads * (count)rows);
+}
+
+/* See attention_backward/workspace.h. */
+static hipkiln_status lay_out_workspace(launches* l) {
+  const attention_backward_row* row = l->row;
+  hipkiln_backward_args* args = &l->args;
+  const bool has_dbias = is_present(&l->call->problem.dbias);
+  const count scores = times(times(args->batch, args->heads), times(args->max_seqlen_q, args->max_seqlen_k));
+  const count floats[] = {
+      times(query_rows(l), row->drops ? 4 : 2),
+      times(query_rows(l), row->sum_dims),
+      args->splits > 1 ? times(key_rows(l), args->splits * (row->head_dim + row->head_dim_v)) : 0,
+      has_dbias ? scores : 0,
+  };
+  count starts[COUNT_OF(floats) + 1] = {0};
+  for (size_t i = 0; i < COUNT_OF(floats); ++i) {
+    starts[i + 1] = starts[i] + ceil_div(times(floats[i], sizeof(float)), PART_ALIGNMENT) * PART_ALIGNMENT;
+  }
+  const hipkiln_workspace workspace = l->call->problem.workspace;
+  TRY(claim_workspace(l->plan, workspace, starts[COUNT_OF(floats)], 0));
+  const uintptr_t base = (uintptr_t)workspace.data;
+  args->notes = workspace.data;
+  args->sums = (float*)(base + starts[1]);
+  args->partials = (float*)(base + starts[2]);
+  args->score_gradients = has_dbias ? (float*)(base + starts[3]) : NULL;
+  return HIPKILN_OK;
+}
+
+static hipkiln_status add_edge(const launches* l, const char* symbol, int lds_bytes,
+                               count workgroups, const void* args, size_t args_bytes) {
+  const kernel edge = {symbol, HIPKILN_EDGE_THREADS, lds_bytes};
+  if (workgroups == 0) return HIPKILN_OK;
+  return add_launch(l->plan, &l->row->instance, &edge, workgroups, args, args_bytes);
+}
+
+static hipkiln_status add_prepare(const launches* l) {
+  const hipkiln_attention_backward_problem* p = &l->call->problem;
+  const hipkiln_backward_prepare_args all = {
+      l->args, token_major(&p->dout), token_major(&p->out), head_major(&p->lse, 0),
+      head_major(&p->dlse, 0)};
+  return add_edge(l, l->row->prepare, 0, query_rows(l) / HIPKILN_EDGE_ROWS, &all, sizeof all);
+}
+
+static hipkiln_status add_pass(const launches* l, bool of_keys, pass_grid grid) {
+  if (workgroups_of(grid) == 0) return HIPKILN_OK;
+  const hipkiln_attention_backward_problem* p = &l->call->problem;
+  const instance* of = &l->row->instance;
+  const kernel query_pass = {of->second_symbol, of->main.threads, l->row->query_lds_bytes};
+  const kernel* launched = of_keys ? &of->main : &query_pass;
+  const hipkiln_tensor *keys[] = {&p->k, &p->v}, *queries[] = {&p->q, &p->dout};
+  const hipkiln_tensor **own = of_keys ? keys : queries, **walked = of_keys ? queries : keys;
+  hipkiln_backward_args args = l->args;
+  args.tiles = grid.tiles, args.all_heads = grid.all_heads, args.section_heads = grid.section_heads;
+
+  if (!l->row->tensor_maps) {
+    const hipkiln_backward_pass_args all = {args, {token_major(own[0]), token_major(own[1])},
+                                            {token_major(walked[0]), token_major(walked[1])}};
+    return add_launch(l->plan, of, launched, workgroups_of(grid), &all, sizeof all);
+  }
+  typedef hipkiln_backward_mapped_args mapped;
+  const pass_tiles tiles = of_keys ? l->row->key_pass : l->row->query_pass;
+  const mapped all = {.args = args};
+  TRY(add_launch(l->plan, of, launched, workgroups_of(grid), &all, sizeof all));
+  for (int i = 0; i < 2; ++i) {
+    TRY(add_map_of_rows(l->plan, own[i], offsetof(mapped, own) + i * sizeof all.own[0], tiles.own));
+    TRY(add_map_of_rows(l->plan, walked[i], offsetof(mapped, walked) + i * sizeof all.own[0], tiles.step));
+  }
+  return HIPKILN_OK;
+}
+
+/* Threads share an element only if there are too few elements to fill the device. */
+static count share_out_bias(const launches* l, hipkiln_backward_finish_args* all) {
+  const hipkiln_tensor* dbias = &l->call->problem.dbias;
+  if (!is_present(dbias) || is_empty(dbias)) return 0;
+  all->dbias = head_major(dbias, 1), all->dbias_key_stride = stride_bytes(dbias, -1);
+  all->bias_batch = length(dbias, -4), all->bias_heads = length(dbias, -3);
+  all->bias_queries = length(dbias, -2), all->bias_keys = length(dbias, -1);
+  const count rows = times(times(all->bias_batch, all->bias_heads), all->bias_queries);
+  const count terms = times(all->bias_heads == 1 ? l->args.heads : 1,
+                            all->bias_queries == 1 ? l->args.max_seqlen_q : 1);
+  count slices = 1;
+  while (slices < least(terms, HIPKILN_EDGE_THREADS) &&
+         times(rows, all->bias_keys * slices) < FILLING_THREADS) {
+    slices *= 2;
+  }
+  const count keys_at_once = HIPKILN_EDGE_THREADS / slices * (slices == 1 ? HIPKILN_BIAS_ROUNDS : 1);
+  all->bias_slices = slices, all->bias_row_sections = ceil_div(all->bias_keys, keys_at_once);
+  return times(rows, all->bias_row_sections);
+}
+
+static hipkiln_status add_finish(const launches* l) {
+  const hipkiln_attention_backward_problem* p = &l->call->problem;
+  hipkiln_backward_finish_args all = {
+      .args = l->args,
+      .sinks = {p->sinks.data, stride_bytes(&p->sinks, -1)},
+      .dsinks = p->dsinks.data,
+      .dsinks_stride = stride_bytes(&p->dsinks, -1),
+      .sinks_kind = float_kind(&p->sinks),
+  };
+  const count sinks = is_present(&p->dsinks) ? l->args.heads : 0, bias = share_out_bias(l, &all);
+  const count keys = l->args.splits > 1 ? key_rows(l) / HIPKILN_EDGE_ROWS : 0;
+  const count queries = l->row->sum_dims ? query_rows(l) / HIPKILN_EDGE_ROWS : 0;
+  all.sink_workgroups = sinks, all.bias_workgroups = bias, all.key_workgroups = keys;
+  return add_edge(l, l->row->finish, HIPKILN_EDGE_LDS_BYTES, sinks + bias + keys + queries, &all,
+                  sizeof all);
+}
+
+static hipkiln_status plan_call(hipkiln_plan* plan, attention_backward_call* call, request asked) {
+  TRY(read_backward_call(plan, call));
+  asked.splits = call->problem.num_splits;
+  choice chosen;
+  TRY(select_row(plan, &ATTENTION_BACKWARD, &asked, &chosen));
+  const attention_backward_row* row = chosen.row;
+  launches l = {plan, row, call, shared_arguments(row, call, chosen.splits)};
+  TRY(lay_out_workspace(&l));
+  TRY(add_prepare(&l));
+  TRY(add_pass(&l, true, key_grid(row, &call->forward, chosen.splits)));
+  if (row->query_pass.own) TRY(add_pass(&l, false, query_grid(row, &call->forward)));
+  return add_finish(&l);
+}
+
+ENTRY_POINTS(attention_backward, plan_call)

@@ -1,0 +1,149 @@
+// What one workgroup of a pass computes, and in which order.
+#pragma once
+
+#include "hipkiln/attention_backward/tiles.h"
+
+namespace hipkiln::attention::backward {
+
+// The queries that see a key. As in `visible_keys`, both ends only grow with the position.
+HIPKILN_INLINE Span visible_queries(const Args& args, const Sequence& sequence, int key) {
+  const int aligned = key - sequence.diagonal(0), count = sequence.queries.size();
+  return {key < sequence.keys.size() ? most(aligned - args.window_right, 0) : HIPKILN_MAX_SEQLEN,
+          least(aligned + args.window_left + 1, count)};
+}
+
+// How many keys a sequence has room for. Those that it does not use get zero gradients.
+HIPKILN_INLINE int key_room(const Args& args, const Sequence& sequence) {
+  if (!args.cu_seqlens_k.data) return args.seqlen_k;
+  return lookup<int>(args.cu_seqlens_k, sequence.index + 1) - sequence.keys.begin;
+}
+
+// Numbers the tiles of all the sequences, packed or not.
+template <int Rows>
+class TileNumbers {
+ public:
+  HIPKILN_INLINE TileNumbers(const hipkiln_list& cu_seqlens, int length)
+      : packed_{cu_seqlens}, each_(ceil_div<u32>(length, Rows)) {}
+
+  HIPKILN_INLINE int first_of(int sequence) const {
+    return packed_.cu_seqlens.data ? packed_.first_of(sequence) : sequence * each_;
+  }
+
+  HIPKILN_INLINE int owner_of(u32 tile, int batch) const {
+    return packed_.cu_seqlens.data ? packed_.owner_of(tile, batch) : tile / each_;
+  }
+
+ private:
+  PackedTiles<Rows> packed_;
+  u32 each_;
+};
+
+// Heads are taken a section at a time, so that what they read and sum up stays in the L2 cache.
+// Within one they take turns, and the tiles that a causal mask leaves longest go first.
+struct Place {
+  u32 head, rank, split;
+
+  HIPKILN_INLINE Place(const Args& args, u32 splits) {
+    const u32 index = workgroup_index(), last = args.all_heads / args.section_heads - 1;
+    const u32 section = least(index / (args.section_heads * args.tiles * splits), last);
+    const u32 first_head = section * args.section_heads;
+    const u32 heads = section == last ? args.all_heads - first_head : args.section_heads;
+    const u32 in_section = index - first_head * args.tiles * splits, turn = in_section / heads;
+    head = first_head + in_section - turn * heads;
+    rank = turn / splits;
+    split = turn - rank * splits;
+  }
+};
+
+// The walked rows of one step: a tile of one head, from the position `first`.
+struct Step {
+  int first, head;
+};
+
+template <class Pass>
+struct Work {
+  Sequence sequence;
+  int head;     // Of the own rows.
+  Span own;     // Those whose gradients it stores. Empty if it has nothing to do.
+  Span seen;    // Of those, the ones that it may read. Others may be NaN.
+  Span walked;  // Likewise. Its first tile starts at `begin`.
+  Span heads;   // Of the walked rows.
+  int split, steps;
+  Step first_step;
+
+  HIPKILN_INLINE explicit Work(const Args& args) {
+    const u32 splits = Pass::kOwnsKeys ? args.splits : 1;
+    const Place place(args, splits);
+    const u32 own_heads = Pass::kOwnsKeys ? args.kv_heads : args.heads;
+    int index = place.head / own_heads;
+    int tile = Pass::kOwnsKeys ? place.rank : args.tiles - 1 - place.rank;
+    head = place.head - index * own_heads;
+    const PackedTiles<Pass::kOwn> packed = {Pass::kOwnsKeys ? args.cu_seqlens_k : args.cu_seqlens_q};
+    if (packed.cu_seqlens.data) {
+      index = packed.owner_of(tile, args.batch);
+      tile -= packed.first_of(index);
+    }
+    sequence = Sequence::at(args, index);
+    const int room = Pass::kOwnsKeys ? key_room(args, sequence) : sequence.queries.size();
+    own = {tile * Pass::kOwn, tile < 0 ? tile * Pass::kOwn : least((tile + 1) * Pass::kOwn, room)};
+    find_walk(args);
+    take_share(place.split, splits);
+  }
+
+  // The walked rows that an own one meets.
+  HIPKILN_INLINE Span visible(const Args& args, int position) const {
+    if constexpr (Pass::kOwnsKeys) return visible_queries(args, sequence, position);
+    return sequence.visible_keys(args, position);
+  }
+
+  // Where the sequence starts along the token axis.
+  HIPKILN_INLINE int own_origin() const {
+    return Pass::kOwnsKeys ? sequence.keys.begin : sequence.queries.begin;
+  }
+  HIPKILN_INLINE int walked_origin() const {
+    return Pass::kOwnsKeys ? sequence.queries.begin : sequence.keys.begin;
+  }
+
+  // Tiles go from the last to the first, each through all the heads. So under a causal mask, the
+  // workgroups of a key pass are at the same queries together. Past the end, steps stay in bounds.
+  HIPKILN_INLINE Step after(Step step) const {
+    const bool wraps = !Pass::kOwnsKeys || step.head + 1 == heads.end;
+    return {most(step.first - (wraps ? Pass::kStep : 0), walked.begin),
+            wraps ? heads.begin : step.head + 1};
+  }
+
+ private:
+  HIPKILN_INLINE void find_walk(const Args& args) {
+    seen = own;
+    if constexpr (Pass::kOwnsKeys) {
+      seen = {most(own.begin, sequence.visible_keys(args, 0).begin),
+              least(own.end, sequence.keys.size())};
+      heads = {head * args.group, (head + 1) * args.group};
+    } else {
+      const int kv_head = u32(head) / args.group;
+      heads = {kv_head, kv_head + 1};
+    }
+    walked = {visible(args, seen.begin).begin, visible(args, seen.end - 1).end};
+    if (seen.size() <= 0 || walked.size() <= 0) walked = {};
+    if constexpr (Pass::kOwnsKeys) {  // The workspace has the queries in whole tiles.
+      walked.begin -= u32(walked.begin) % Pass::kStep;
+      if (walked.size() > 0) walked.end = rounded_end(sequence.queries.size());
+    }
+  }
+
+  HIPKILN_INLINE int rounded_end(int limit) const {
+    return least<int>(ceil_div<u32>(walked.end, Pass::kStep) * Pass::kStep, limit);
+  }
+
+  HIPKILN_INLINE void take_share(u32 index, u32 splits) {
+    const u32 tiles = ceil_div<u32>(walked.size(), Pass::kStep), all = tiles * heads.size();
+    const u32 each = all / splits, longer = all - each * splits;
+    const u32 first = index * each + least(index, longer), skipped = first / heads.size();
+    split = index;
+    steps = each + (index < longer);
+    first_step = {int(walked.begin + (tiles - 1 - skipped) * Pass::kStep),
+                  int(heads.begin + first - skipped * heads.size())};
+  }
+};
+
+}  // namespace hipkiln::attention::backward

@@ -1,0 +1,92 @@
+// Where the kernels of a call leave things for one another. Every sequence has whole tiles there,
+// so nothing needs a check of bounds. The dispatcher sizes it, in attention_backward/plan.c.
+#pragma once
+
+#include "hipkiln/attention_backward/work.h"
+
+namespace hipkiln::attention::backward {
+
+// What the passes need to know of each query, a word each.
+enum Note {
+  kOffset,  // Added to a score, this gives its weight's exponent. It is -inf for no weights.
+  kDelta,   // The query's sum of P dP, less the gradient of its LSE.
+  kStride,  // With dropout, its RowCounter.
+  kStart,
+};
+
+// The notes of a tile of queries, in the order in which the lanes of a key pass read them.
+template <class Config>
+struct NoteTile {
+  using Mma = typename Config::Mma;
+  static constexpr int kRows = Config::kTileQueries, kNotes = Config::kDrops ? 4 : 2;
+  static constexpr int kQuads = kRows / Mma::kGroups / 4;  // Of one note, in each lane.
+
+  alignas(16) float words[kNotes][kRows];
+
+  HIPKILN_INLINE static u32 place(u32 row) {
+    constexpr u32 kRun = arch::kAccumulatorRun;
+    const u32 group = row / kRun % Mma::kGroups, j = row / (kRun * Mma::kGroups) * kRun + row % kRun;
+    return (j / 4 * Mma::kGroups + group) * 4 + j % 4;
+  }
+
+  HIPKILN_INLINE const float* quad(int note, int i) const {
+    return words[note] + (i * Mma::kGroups + Mma::group()) * 4;
+  }
+};
+
+// The tiles of one sequence's queries.
+template <class Config>
+class QueryRecords {
+ public:
+  static constexpr int kRows = Config::kTileQueries;
+
+  HIPKILN_INLINE static TileNumbers<kRows> numbers(const Args& args) {
+    return {args.cu_seqlens_q, args.seqlen_q};
+  }
+
+  HIPKILN_INLINE QueryRecords(const Args& args, int sequence)
+      : notes_((NoteTile<Config>*)args.notes),
+        sums_(args.sums),
+        first_(numbers(args).first_of(sequence)),
+        each_head_(args.query_tiles) {}
+
+  HIPKILN_INLINE u32 tile(u32 head, u32 position) const {
+    return head * each_head_ + first_ + position / kRows;
+  }
+
+  HIPKILN_INLINE NoteTile<Config>* notes(u32 tile) const { return notes_ + tile; }
+
+  // Of dQ, in fp32, for a fused pass. `Config::Sums::place(row, dim)` gives their order.
+  HIPKILN_INLINE float* sums(u32 tile) const {
+    return sums_ + u64(tile) * (kRows * Config::Sums::kDims);
+  }
+
+ private:
+  NoteTile<Config>* notes_;
+  float* sums_;
+  u32 first_, each_head_;
+};
+
+// Where splits share a tile of keys, each leaves an fp32 row of dK and then dV for every key.
+template <class Config>
+struct Partials {
+  static constexpr int kRows = Config::kTileKeys, kDims = Config::kHeadDim + Config::kHeadDimV;
+
+  HIPKILN_INLINE static TileNumbers<kRows> numbers(const Args& args) {
+    return {args.cu_seqlens_k, args.seqlen_k};
+  }
+
+  // The next split's follows it.
+  HIPKILN_INLINE static float* row(const Args& args, int sequence, u32 head, u32 key) {
+    const u64 first = u64(head * args.key_tiles + numbers(args).first_of(sequence)) * kRows;
+    return args.partials + (first + key) * args.splits * kDims;
+  }
+};
+
+// For the gradient of a bias: that of each score that a query sees, in fp32.
+HIPKILN_INLINE float* score_gradients(const Args& args, u32 sequence, u32 head, u32 query) {
+  const u64 row = (u64(sequence) * args.heads + head) * args.max_seqlen_q + query;
+  return args.score_gradients + row * args.max_seqlen_k;
+}
+
+}  // namespace hipkiln::attention::backward
