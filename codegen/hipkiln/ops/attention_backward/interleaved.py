@@ -77,5 +77,5 @@ def _passes(
                 constants=(("kGradientPitch", pitch),) * is_fused,
             ),
             # Either half of the registers may be the one that runs out.
-            max(2 * results, _ACCUMULATORS + operands + others - (_ACCUMULATORS - results) // 2),
+            max(2 * results, sums + operands + others + 24),
         )

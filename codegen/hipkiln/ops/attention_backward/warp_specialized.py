@@ -13,7 +13,7 @@ from hipkiln.ops.layout import round_up
 
 _WAVES = 8
 _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 24, 240
-_BARRIER_BYTES = 128
+_BARRIER_BYTES = 256  # With the Work and the steps.
 _DQ_BLOCKS = 2 * 64 * 64  # The results of a step's dQ, which the two warpgroups share.
 
 

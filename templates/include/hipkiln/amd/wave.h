@@ -66,6 +66,13 @@ HIPKILN_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 // The compiler moves no instruction across this point.
 HIPKILN_INLINE void end_phase() { __builtin_amdgcn_sched_barrier(0); }
 
+// The same, but for scalar arithmetic, with which it then fills the gaps between other work.
+HIPKILN_INLINE void end_vector_phase() { __builtin_amdgcn_sched_barrier(4); }
+
+// Keeps the optimiser from sinking a value to its first use. Unlike `hold`, it ties it to neither
+// kind of register.
+HIPKILN_INLINE void keep_in_place(float value) { __builtin_annotation(bit_cast<int>(value), ""); }
+
 // FP8 operands are multiplied as they are here, unlike on Hopper.
 HIPKILN_INLINE void hold_back_widening() {}
 

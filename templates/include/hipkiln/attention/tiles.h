@@ -29,7 +29,7 @@ struct Tiles {
   static constexpr u32 kWavesQ = Config::kWaves / Config::kWavesV;
 
   HIPKILN_INLINE static int part() {
-    return kPartsByWarpgroup ? wave_index() / kWavesQ : wave_index() % Config::kWavesV;
+    return (kPartsByWarpgroup ? wave_index() / kWavesQ : wave_index()) % Config::kWavesV;
   }
   HIPKILN_INLINE static int first_row() {
     const u32 wave = wave_index();

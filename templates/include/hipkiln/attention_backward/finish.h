@@ -54,11 +54,11 @@ class Finish {
       const auto quad = [&](Note note) {
         return load_global<Floats<4>>(tiles[i / kQuads].words[note] + i % kQuads * 4);
       };
-      const Floats<4> offsets = quad(kOffset), deltas = quad(kDelta);
+      const Floats<4> offsets = quad(kOffset), shifts = quad(kShift);
       HIPKILN_UNROLL
       for (int j = 0; j < 4; ++j) {
         const float exponent = (sink + offsets[j]) * (kLog2E / kOffsetUnit<Config>);
-        sum -= fast_exp2(exponent > 0 ? 0 : exponent) * deltas[j];
+        sum += fast_exp2(exponent > 0 ? 0 : exponent) * shifts[j];
       }
     }
     sum = sum_across(sum, 1, lds);

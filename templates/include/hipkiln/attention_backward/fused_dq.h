@@ -48,8 +48,12 @@ class FusedDq {
         const int key = least(work.own.begin + key_of(s, e), work.seen.end - 1) - work.seen.begin;
         return load_global<u16>(first + (most(key, 0) * stride + 2 * dim));
       };
-      keys_[s][c] = gather<Depth::kWords>(
-          0, [&](int word) { return element(2 * word) | element(2 * word + 1) << 16; });
+      keys_[s][c] = gather<Depth::kWords>(0, [&](int i) {
+        // Given four words at once, clang 22 would put every product's results there too.
+        u32 word = element(2 * i) | element(2 * i + 1) << 16;
+        force_into_accumulators(word);
+        return word;
+      });
     }
     aim(work.first_step);
   }
@@ -70,7 +74,7 @@ class FusedDq {
     }
   }
 
-  HIPKILN_INLINE void start(const Tile& tile) { phase_.start(tile); }
+  HIPKILN_INLINE void start(const Tile& tile, int n) { phase_.start(tile, n); }
 
   HIPKILN_INLINE void multiply(const Tile& tile, auto hidden, auto next) {
     sums_ = {};
@@ -78,7 +82,7 @@ class FusedDq {
       const int c = use % Sums::kColumns;
       multiply_part<Mma>(sums_.block[block][c], slice, keys_[s][c], use / Sums::kColumns);
     };
-    phase_.run(tile, one, hidden, next);
+    phase_.run(tile, AsRead{}, one, hidden, next);
   }
 
   // Says which step the sums belong to.

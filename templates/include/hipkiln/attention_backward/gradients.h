@@ -20,10 +20,14 @@ class Gradients {
   using Tile = ScoreTile<Pass>;
 
   HIPKILN_INLINE Gradients(const Args& args, const Work<Pass>& work)
-      : mask_([&](int row) { return work.visible(args, work.own.begin + row); }),
+      : args_(args),
+        work_(work),
         first_own_(work.own.begin + T::row(0)),
         threshold_(args.dropout.threshold),
-        gain_(args.dropout.gain) {}
+        gain_(args.dropout.gain) {
+    const Span seen = mask().seen_by_all();
+    whole_steps_ = {uniform(seen.begin), uniform(seen.end - Pass::kStep + 1)};
+  }
 
   HIPKILN_INLINE float marked(float weight, Step step, const auto& notes, int column, int j) const {
     if constexpr (Pass::kDrops) {
@@ -35,9 +39,9 @@ class Gradients {
   }
 
   HIPKILN_INLINE float gradient(float weight, float dp, const auto& notes, int column, int j) const {
-    const float delta = notes.at(kDelta, column, j);
-    if constexpr (!Pass::kDrops) return weight * (dp - delta);
-    return magnitude(weight) * multiply_add(weight > 0 ? dp : 0, gain_, -delta);
+    const float shift = notes.at(kShift, column, j);
+    if constexpr (!Pass::kDrops) return weight * (dp + shift);
+    return magnitude(weight) * multiply_add(weight > 0 ? dp : 0, gain_, shift);
   }
 
   HIPKILN_INLINE static float finished(float weight) {
@@ -53,6 +57,15 @@ class Gradients {
   }
 
  protected:
+  HIPKILN_INLINE bool is_masked(Step step) const {
+    return step.first < whole_steps_.begin || step.first >= whole_steps_.end;
+  }
+
+  // It is made anew for each step that needs it, to spare registers.
+  HIPKILN_INLINE Mask<First<Pass>> mask() const {
+    return Mask<First<Pass>>([&](int row) { return work_.visible(args_, work_.own.begin + row); });
+  }
+
   HIPKILN_INLINE int own(int column) const { return first_own_ + column * T::Mma::kLines; }
   HIPKILN_INLINE static int walked(Step step, int j) {
     return step.first + T::Mma::row(0, T::Mma::group()) + T::Mma::row(j, 0);
@@ -64,7 +77,9 @@ class Gradients {
     return Pass::kOwnsKeys ? walked(step, j) : own(column);
   }
 
-  Mask<First<Pass>> mask_;
+  const Args& args_;
+  const Work<Pass>& work_;
+  Span whole_steps_;
   int first_own_;
   u32 threshold_;
   float gain_;
@@ -84,8 +99,8 @@ class PlainGradients : public Gradients<Pass> {
         scale_log2_(magnitude(args.scale) < 0x1p-126f ? 0x1p-126f : args.scale * kLog2E) {}
 
   HIPKILN_INLINE void hide(Tile& scores, Step step) const {
-    if (__builtin_expect(this->mask_.crosses(step.first), false)) {
-      this->mask_.apply(scores, step.first, scale_log2_ * -kInfinity);
+    if (__builtin_expect(this->is_masked(step), false)) {
+      this->mask().apply(scores, step.first, opaque(scale_log2_) * -kInfinity);
     }
   }
 
@@ -121,13 +136,13 @@ class PlainGradients : public Gradients<Pass> {
 template <class Pass>
 class GeneralGradients : public Gradients<Pass> {
   using typename Gradients<Pass>::Tile;
+  using Gradients<Pass>::args_, Gradients<Pass>::work_;
   static constexpr bool kReadsBias = Pass::kRule == Rule::kGeneral;
 
  public:
   static constexpr bool kWeighsEarly = false;
 
-  HIPKILN_INLINE GeneralGradients(const Args& args, const Work<Pass>& work)
-      : Gradients<Pass>(args, work), args_(args), work_(work) {}
+  using Gradients<Pass>::Gradients;
 
   HIPKILN_INLINE void weigh(Tile&, Step, const auto&) const {}
 
@@ -141,7 +156,7 @@ class GeneralGradients : public Gradients<Pass> {
       scale(args, scores, c, slopes);
       if (kReadsBias && args.bias.data) add_bias(args, scores, step, head, c);
       if (args.alibi_slopes.data) add_alibi(args, scores, step, head, c);
-      if (this->mask_.crosses(step.first)) this->mask_.apply(scores, c, step.first, -kInfinity);
+      if (this->is_masked(step)) this->mask().apply(scores, c, step.first, -kInfinity);
 
       // Under a bias that dwarfs the scores, one rounding that the forward pass did not make
       // could lift an exponent far above zero.
@@ -206,9 +221,6 @@ class GeneralGradients : public Gradients<Pass> {
       if (key < end) store_global(row + key, gradients.at(c, j));
     }
   }
-
-  const Args& args_;
-  const Work<Pass>& work_;
 };
 
 template <class Pass>

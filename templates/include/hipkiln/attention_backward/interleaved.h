@@ -90,7 +90,7 @@ class Interleaved {
     fetched_ = work_.after(fetched_);
     first_.walked.fetch(), second_.walked.fetch();
     __syncthreads();
-    first_.phases.start_dot_products(lds.buffers[0].first);
+    repeat<kLead>([&](int n) { first_.phases.start_dot_products(lds.buffers[0].first, n); });
 
     _Pragma("unroll 1")
     for (int n = 0; n < work_.steps; ++n) {
@@ -104,86 +104,102 @@ class Interleaved {
 
   HIPKILN_INLINE void take_step(Step step, Step next, Buffers& now, Buffers& later,
                                 auto& first_sums, auto& second_sums) {
-#define HIPKILN_TASK(...) [&](auto... i) HIPKILN_INLINE_LAMBDA { __VA_ARGS__; }
+#define HIPKILN_TASK(...) [&](int i) HIPKILN_INLINE_LAMBDA { __VA_ARGS__; }
+    const auto start_dp = HIPKILN_TASK(second_.phases.start_dot_products(now.second, i));
+    const auto start_dv = HIPKILN_TASK(second_.phases.start_sums(now.second, i));
+    const auto start_dk = HIPKILN_TASK(first_.phases.start_sums(now.first, i));
+    const auto start_next = HIPKILN_TASK(first_.phases.start_dot_products(later.first, i));
+    Scores p = {}, dp = start_of_dp();
     Factors weights, gradients;
-    Scores p = first_.phases.dot_products(
-        now.first, first_.own, tasks<Dq::kAdditions>(HIPKILN_TASK(dq_.add(i...))),
-        HIPKILN_TASK(second_.phases.start_dot_products(now.second)));
+
+    const auto adding = tasks<Dq::kAdditions>(HIPKILN_TASK(dq_.add(i)));
+    first_.phases.add_dot_products(p, now.first, first_.own, adding, start_dp);
     rule_.hide(p, step);
 
-    const auto start_first_sums = HIPKILN_TASK(first_.phases.start_sums(now.first));
-    Scores dp = second_.phases.dot_products(
-        now.second, second_.own, tasks<kElementTasks>(HIPKILN_TASK(weigh(i..., p, weights, step))),
-        HIPKILN_TASK(Pass::kOwnsKeys ? second_.phases.start_sums(now.second) : start_first_sums()));
+    const auto weighing = tasks<5 * kPairs>(HIPKILN_TASK(weigh(i, p, weights, step)));
+    second_.phases.add_dot_products(dp, now.second, second_.own, weighing,
+                                    HIPKILN_TASK(Pass::kOwnsKeys ? start_dv(i) : start_dk(i)));
 
-    const auto differentiating = tasks<kElementTasks>(HIPKILN_TASK(differentiate(i..., p, dp, gradients)));
+    const auto differentiating = tasks<3 * kPairs>(HIPKILN_TASK(differentiate(i, p, dp, gradients)));
     if constexpr (Pass::kOwnsKeys) {
-      second_.phases.add_to(second_sums, now.second, weights, differentiating, start_first_sums);
+      second_.phases.add_to(second_sums, now.second, weights, differentiating, start_dk);
     } else {
-      repeat<kElementTasks>(differentiating.run);
+      repeat<differentiating.kCount>(differentiating.run);
     }
 
-    constexpr int kWrites = Dq::kShares + 2, kEarlyFetches = Pass::kIsFused ? 0 : kFetchTasks;
-    const auto writing = tasks<kWrites + kEarlyFetches>([&](int i) HIPKILN_INLINE_LAMBDA {
+    const auto writing = tasks<Dq::kShares + 3 + 2 * !Pass::kIsFused>(HIPKILN_TASK({
       if (i == 0) first_.walked.store(later.first);
       if (i == 1) second_.walked.store(later.second);
-      if (2 <= i && i < kWrites) dq_.share(now.gradients, i - 2, gradients);
-      if (i >= kWrites) fetch(i - kWrites, next);
-    });
-    const auto start_next_step = HIPKILN_TASK(first_.phases.start_dot_products(later.first));
+      if (i == 2) notes_.load(next);
+      if (i > 2) Pass::kIsFused ? dq_.share(now.gradients, i - 3, gradients) : fetch(i - 3);
+    }));
+    fetched_ = work_.after(next);
     first_.phases.template add_to<true>(first_sums, now.first, gradients, writing, HIPKILN_TASK({
-      __syncthreads();
-      if constexpr (Pass::kIsFused) dq_.start(now.gradients);
-      if constexpr (!Pass::kIsFused) start_next_step();
+      if (i == 0) __syncthreads();
+      if constexpr (Pass::kIsFused) dq_.start(now.gradients, i);
+      if constexpr (!Pass::kIsFused) start_next(i);
     }));
 
     if constexpr (Pass::kIsFused) {
-      const auto fetching = tasks<kFetchTasks + 1>([&](int i) HIPKILN_INLINE_LAMBDA {
-        i < kFetchTasks ? fetch(i, next) : dq_.aim(step);
-      });
-      dq_.multiply(now.gradients, fetching, start_next_step);
+      dq_.multiply(now.gradients, tasks<2>(HIPKILN_TASK(fetch(i))), start_next);
+      dq_.aim(step);
     }
 #undef HIPKILN_TASK
   }
 
-  static constexpr int kFetchTasks = 4;
+  HIPKILN_INLINE void fetch(int pair) { pair ? second_.walked.fetch() : first_.walked.fetch(); }
 
-  HIPKILN_INLINE void fetch(int task, Step next) {
-    if (task == 0) notes_.load(next);
-    if (task == 1) fetched_ = work_.after(next);
-    if (task == 2) first_.walked.fetch();
-    if (task == 3) second_.walked.fetch();
+  // Without dropout, the product can add the shift.
+  HIPKILN_INLINE Scores start_of_dp() const {
+    Scores dp = {};
+    HIPKILN_UNROLL
+    for (int c = 0; !Pass::kDrops && c < Scores::kColumns; ++c) {
+      dp.transform(c, [&](float, int j) { return notes_.at(kShift, c, j); });
+    }
+    return dp;
   }
 
-  // Two neighbouring scores take a task each, and then one that rounds them into a word.
-  static constexpr int kElementTasks = 3 * Scores::kColumns * Scores::kLength / 2;
+  // Two neighbouring scores, which are rounded into one word. They come block by block, as the
+  // matrix instructions finish them.
+  static constexpr int kPairs = Scores::kColumns * Scores::kLength / 2;
+  struct ScorePair {
+    int column, word;
 
-  HIPKILN_INLINE static void run_element_task(int task, Scores& values, Factors& rounded,
-                                              auto compute, auto finish) {
-    constexpr int kWords = FirstSide::Phases::Depth::kWords;
-    const int pair = task / 3, c = pair / 2 % Scores::kColumns;
-    const int word = pair / 2 / Scores::kColumns * 2 + pair % 2, j = 2 * word + task % 3;
-    if (task % 3 < 2) {
-      values.block[j / 4][c][j % 4] = opaque(compute(values.at(c, j), c, j));
+    HIPKILN_INLINE explicit ScorePair(int n)
+        : column(n / 2 % Scores::kColumns), word(n / 2 / Scores::kColumns * 2 + n % 2) {}
+
+    // `opaque` keeps clang from packing the two, which could not run beside a matrix instruction.
+    HIPKILN_INLINE void change(Scores& values, int which, auto compute) const {
+      const int j = 2 * word + which;
+      values.block[j / 4][column][j % 4] = opaque(compute(values.at(column, j), column, j));
+    }
+
+    HIPKILN_INLINE void round(const Scores& values, Factors& rounded, auto finish) const {
+      constexpr int kWords = FirstSide::Phases::Depth::kWords;
+      const auto at = [&](int which) { return finish(values.at(column, 2 * word + which)); };
+      rounded[word / kWords][column][word % kWords] = opaque(pack_finite(Element{}, at(0), at(1)));
+    }
+  };
+
+  // A pair's tasks are two exponents, two exponentials and a rounding.
+  HIPKILN_INLINE void weigh(int task, Scores& p, Factors& weights, Step step) const {
+    const ScorePair pair(task / 5);
+    if (task % 5 == 4) {
+      if (Pass::kOwnsKeys) pair.round(p, weights, [&](float w) { return rule_.finished(w); });
     } else {
-      const auto at = [&](int i) { return finish(values.at(c, 2 * word + i)); };
-      rounded[word / kWords][c][word % kWords] = opaque(pack_finite(Element{}, at(0), at(1)));
+      pair.change(p, task % 5 / 2, [&](float x, int c, int j) HIPKILN_INLINE_LAMBDA {
+        if (task % 5 % 2 == 0) return rule_.exponent(x, notes_, c, j);
+        return rule_.marked(fast_exp2(x), step, notes_, c, j);
+      });
     }
   }
 
-  HIPKILN_INLINE void weigh(int task, Scores& p, Factors& weights, Step step) const {
-    if (!Pass::kOwnsKeys && task % 3 == 2) return;
-    const auto weight = [&](float score, int c, int j) HIPKILN_INLINE_LAMBDA {
-      return rule_.marked(fast_exp2(rule_.exponent(score, notes_, c, j)), step, notes_, c, j);
-    };
-    run_element_task(task, p, weights, weight, [&](float each) { return rule_.finished(each); });
-  }
-
   HIPKILN_INLINE void differentiate(int task, const Scores& p, Scores& dp, Factors& rounded) const {
-    const auto gradient = [&](float d, int c, int j) HIPKILN_INLINE_LAMBDA {
-      return rule_.gradient(p.at(c, j), d, notes_, c, j);
-    };
-    run_element_task(task, dp, rounded, gradient, [](float each) { return each; });
+    const ScorePair pair(task / 3);
+    if (task % 3 == 2) return pair.round(dp, rounded, [](float gradient) { return gradient; });
+    pair.change(dp, task % 3, [&](float d, int c, int j) HIPKILN_INLINE_LAMBDA {
+      return Pass::kDrops ? rule_.gradient(p.at(c, j), d, notes_, c, j) : p.at(c, j) * d;
+    });
   }
 
   const Work<Pass>& work_;

@@ -18,34 +18,39 @@ HIPKILN_INLINE Tasks<Count, Run> tasks(Run run) {
   return {run};
 }
 
+inline constexpr int kLead = 8;  // So many matrix instructions outlast a read.
+
 // A View has slices for Blocks of lines, and each slice feeds Uses instructions. The phase before
 // this one calls `start`, so that no phase begins by waiting for LDS.
 template <class Mma, class View, int Blocks, int Uses>
 class Phase {
-  static constexpr int kLead = 8;  // So many instructions outlast a read.
   static constexpr int kSlices = Blocks * View::Depth::kCount, kSteps = kSlices * Uses;
   static constexpr int kAhead = least(ceil_div(kLead, Uses), kSlices);
   static constexpr int kHandOver = most(kSteps - kLead, 0);
 
  public:
-  HIPKILN_INLINE void start(const View& view) {
-    HIPKILN_UNROLL
-    for (int i = 0; i < kAhead; ++i) read(view, i);
+  // The n-th of kLead shares of its first reads.
+  HIPKILN_INLINE void start(const View& view, int n) {
+    run_share<kAhead, kLead>(n, [&](int i) HIPKILN_INLINE_LAMBDA { read(view, i); });
   }
 
-  // Calls `multiply(slice, block, s, use)` for each instruction. `start_next` comes after the last
-  // read. If the next phase Depends on the tasks, they are all done by then too.
-  template <bool Depends = false, class Hidden>
-  HIPKILN_INLINE void run(const View& view, auto multiply, Hidden hidden, auto start_next) {
-    constexpr int kTaskSteps = Depends ? most(kHandOver - kLead / 2, 1) : kSteps;
+  // Calls `multiply(operand(slice, use), block, s, use)` for each instruction. After its last read
+  // come `start_next(0)` and on. If those Depend on the tasks, these are all done by then too.
+  template <bool Depend = false, class Hidden>
+  HIPKILN_INLINE void run(const View& view, auto operand, auto multiply, Hidden hidden,
+                          auto start_next) {
+    constexpr int kTaskSteps = Depend ? most(kHandOver - kLead / 4, 1) : kSteps;
+    auto a = operand(slices_[0], 0);
     repeat<kSteps>([&](int step) HIPKILN_INLINE_LAMBDA {
       const int i = step / Uses;
-      multiply(slices_[i], i % Blocks, i / Blocks, step % Uses);
-      end_phase();
+      multiply(a, i % Blocks, i / Blocks, step % Uses);
+      end_vector_phase();
+      if (step + 1 < kSteps) a = operand(slices_[(step + 1) / Uses], (step + 1) % Uses);
+      end_vector_phase();
       if (step % Uses == 0 && i + kAhead < kSlices) read(view, i + kAhead);
       if (step < kTaskSteps) run_share<Hidden::kCount, kTaskSteps>(step, hidden.run);
-      if (step == kHandOver) start_next();
-      end_phase();
+      if (step >= kHandOver) run_share<kLead, kSteps - kHandOver>(step - kHandOver, start_next);
+      end_vector_phase();
     });
   }
 
@@ -57,12 +62,17 @@ class Phase {
   typename View::Depth::Slice slices_[kSlices];
 };
 
+struct AsRead {
+  HIPKILN_INLINE auto operator()(const auto& slice, int) const { return slice; }
+};
+
 // The n-th instruction of those that two slices fill.
 template <class Mma, int N>
 HIPKILN_INLINE void multiply_part(Floats<Mma::kAccumulators>& sums, Words<N> a, Words<N> b, int n) {
   constexpr int kWords = Mma::kOperandWords;
   sums = multiply(typename Mma::Element{}, part<kWords>(a, n * kWords), part<kWords>(b, n * kWords),
                   sums);
+  keep_in_place(sums[0]);
 }
 
 // A pair's two products, over its walked rows in a TwoWayTile.
@@ -78,28 +88,30 @@ class PairPhases {
   using Depth = typename ByColumns::Operand::Depth;
   using Factors = typename Depth::Slice[Depth::kCount][kColumns];  // P or dS, rounded.
 
-  HIPKILN_INLINE void start_dot_products(const Tile& tile) { dots_.start({tile, 0}); }
-  HIPKILN_INLINE void start_sums(const Tile& tile) { sums_.start({tile, 0}); }
+  HIPKILN_INLINE void start_dot_products(const Tile& tile, int n) { dots_.start({tile, 0}, n); }
+  HIPKILN_INLINE void start_sums(const Tile& tile, int n) { sums_.start({tile, 0}, n); }
 
-  HIPKILN_INLINE auto dot_products(const Tile& tile, const auto& own, auto hidden, auto next) {
-    typename T::Scores scores = {};
+  HIPKILN_INLINE void add_dot_products(typename T::Scores& scores, const Tile& tile,
+                                       const auto& own, auto hidden, auto next) {
     const auto multiply = [&](auto slice, int block, int s, int use) HIPKILN_INLINE_LAMBDA {
       const int c = use % kColumns;
       multiply_part<Mma>(scores.block[block][c], slice, own.slice(c, s), use / kColumns);
     };
-    dots_.run({tile, 0}, multiply, hidden, next);
-    return scores;
+    dots_.run({tile, 0}, AsRead{}, multiply, hidden, next);
   }
 
-  template <bool Depends = false>
+  template <bool Depend = false>
   HIPKILN_INLINE void add_to(typename T::Output& sums, const Tile& tile, const Factors& factors,
                              auto hidden, auto next) {
-    const auto multiply = [&](auto slice, int blocks, int s, int use) HIPKILN_INLINE_LAMBDA {
+    const auto multiply = [&](auto a, int blocks, int s, int use) HIPKILN_INLINE_LAMBDA {
       const int c = use % kColumns, b = use / kColumns / kSumParts;
-      multiply_part<Mma>(sums.block[blocks * ByColumns::kBlocks + b][c],
-                         ByColumns::operand(slice, b), factors[s][c], use / kColumns % kSumParts);
+      multiply_part<Mma>(sums.block[blocks * ByColumns::kBlocks + b][c], a, factors[s][c],
+                         use / kColumns % kSumParts);
     };
-    sums_.template run<Depends>({tile, 0}, multiply, hidden, next);
+    const auto operand = [](const auto& slice, int use) HIPKILN_INLINE_LAMBDA {
+      return ByColumns::operand(slice, use / kColumns / kSumParts);
+    };
+    sums_.template run<Depend>({tile, 0}, operand, multiply, hidden, next);
   }
 
  private:

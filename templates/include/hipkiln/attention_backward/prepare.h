@@ -68,7 +68,7 @@ HIPKILN_INLINE void prepare(const hipkiln_backward_prepare_args& all) {
   };
   const bool has_weights = lse != -kInfinity;  // If not, even NaN in `dlse` counts for nothing.
   note(kOffset, has_weights ? -lse * kOffsetUnit<Config> : -kInfinity);
-  note(kDelta, has_weights ? dot - dlse : 0);
+  note(kShift, has_weights ? dlse - dot : 0);
   if constexpr (Config::kDrops) {
     RowCounter counter = {};
     if (args.dropout.state) {

@@ -1,6 +1,6 @@
 // The two passes, and how their tiles are shared out among waves and lanes.
 //
-// With P the weights, and dS = P (dP - delta) the gradient of the scores:
+// With P the weights, and dS = P (dP - sum(P dP)) the gradient of the scores:
 //
 //                 lanes own   and walk over   S       dP       and sum up
 //   key pass      K and V     Q and dO        Q K'    dO V'    dK' += Q' dS,  dV' += dO' P

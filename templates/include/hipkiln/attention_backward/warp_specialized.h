@@ -31,11 +31,16 @@ class WarpSpecialized {
   static constexpr int kConsumers = Pass::kWaves / kWarpgroupWaves;
 
   struct Nothing {};
+  struct alignas(16) LoadedStep : Step {
+    u32 tile;  // Its number in the workspace.
+  };
 
   struct Lds : Dq::Tiles {
     OwnTiles own[1];
     WalkedTiles walked[Pass::kStages];
     Either<Pass::kOwnsKeys, NoteTile<Pass>, Nothing> notes[Pass::kStages];
+    Work<Pass> work;  // Here it costs no registers.
+    LoadedStep steps[Pass::kStages];
     RingBarriers<1> own_barriers;
     RingBarriers<Pass::kStages> walked_barriers;
     typename Dq::Barriers dq_barriers;
@@ -52,12 +57,15 @@ class WarpSpecialized {
       lds.dq_barriers.init();
       lds.edge.init(1);
       async_proxy_fence();
+    } else if (thread_index() == arch::kWaveSize) {
+      lds.work = Work<Pass>(maps.args);
+    } else if (thread_index() == 2 * arch::kWaveSize) {
+      for (int i = 0; i < 2; ++i) prefetch_tensor_map(maps.own[i]), prefetch_tensor_map(maps.walked[i]);
     }
-    const Work<Pass> work(maps.args);
-    if (work.own.size() <= 0) return;
     __syncthreads();
+    if (uniform(lds.work.own.size()) <= 0) return;
 
-    WarpSpecialized self(maps.args, work, lds);
+    WarpSpecialized self(maps.args, lds);
     if (self.warpgroup_ == kConsumers) {
       keep_registers<Pass::kProducerRegisters>();
       if (uniform(wave_index()) == Pass::kWaves && self.steps_ > 0) self.produce(maps);
@@ -74,9 +82,9 @@ class WarpSpecialized {
   }
 
  private:
-  HIPKILN_INLINE WarpSpecialized(const Args& args, const Work<Pass>& work, Lds& lds)
+  HIPKILN_INLINE WarpSpecialized(const Args& args, Lds& lds)
       : args_(args),
-        work_(work),
+        work_(lds.work),
         lds_(lds),
         own_(lds.own, lds.own_barriers),
         walked_(lds.walked, lds.walked_barriers) {}
@@ -99,10 +107,12 @@ class WarpSpecialized {
     _Pragma("unroll 1")
     for (int n = 0; n < steps_; ++n, step = work_.after(step)) {
       walked_.fill([&](WalkedTiles& tiles, Mbarrier& filled) {
+        const u32 tile = records.tile(step.head, step.first);
+        if (lane_index() == 0) lds_.steps[walked_.stage()] = {step, tile};
+        __syncwarp();
         loader.load(tiles, filled, source, step, kNoteBytes, [&](Mbarrier& landed) {
           if constexpr (Pass::kOwnsKeys) {
-            const auto* const notes = records.notes(records.tile(step.head, step.first));
-            copy_bulk(&lds_.notes[walked_.stage()], notes, kNoteBytes, landed);
+            copy_bulk(&lds_.notes[walked_.stage()], records.notes(tile), kNoteBytes, landed);
           }
         });
       });
@@ -118,26 +128,30 @@ class WarpSpecialized {
     using Columns = decltype(WalkedTiles::first);
     if constexpr (SumsFirst) store_gradients<WholeFirst, Columns>(args_, work_, first_sums);
     if constexpr (SumsSecond) store_gradients<WholeSecond, Columns>(args_, work_, second_sums);
+    if constexpr (Pass::kIsFused) wait_for_bulk_reads();
   }
 
   template <bool SumsFirst, bool SumsSecond>
   HIPKILN_INLINE void walk(auto& first_sums, auto& second_sums) {
     const RuleOf<Pass> rule(args_, work_);
     Either<Pass::kOwnsKeys, NotesInLds<Pass>, OwnNotes<Pass>> notes(args_, work_);
-    Dq dq(args_, work_, lds_, lds_.dq_barriers);
-    const OwnTiles& own = own_.acquire();
-    Step step = {uniform(work_.first_step.first), uniform(work_.first_step.head)}, last = step;
+    Dq dq(args_, lds_, lds_.dq_barriers);
+    own_.acquire();
+    u32 last_tile;
 
-    const auto take_step = [&]<bool HasLast>() HIPKILN_INLINE_LAMBDA {
+    const auto take_step = [&]<bool HasLast>(u32 n) HIPKILN_INLINE_LAMBDA {
+      const OwnTiles& own = own_tiles(n);
       const WalkedTiles& walked = walked_.acquire();
       if constexpr (Pass::kOwnsKeys) notes.tile = &lds_.notes[walked_.stage()];
       Scores p, dp = {};
       start_dot_products(p, own.first, walked.first);
       if constexpr (SumsFirst) start_dot_products(dp, own.second, walked.second);
+      const LoadedStep step = lds_.steps[walked_.stage()];
       wait_for_multiplies<SumsFirst>(p);
       rule.weigh(p, step, notes);
 
-      constexpr bool kIsEarly = SumsSecond && rule.kWeighsEarly;
+      // In the longest steps, P does not fit beside S and dP.
+      constexpr bool kIsEarly = SumsSecond && rule.kWeighsEarly && Pass::kStep < 128;
       if constexpr (kIsEarly) start_sums(second_sums, Factors(rule.finished(p)), walked.second);
       if constexpr (SumsFirst) wait_for_multiplies<kIsEarly>(dp);
       rule.differentiate(p, dp, step, notes);
@@ -149,31 +163,30 @@ class WarpSpecialized {
       typename Dq::Sums dq_sums;
       if constexpr (HasLast) dq.start(dq_sums, own.first);
       if constexpr (SumsFirst) start_sums(first_sums, gradients, walked.first);
-      dq.share(gradients);
-      if constexpr (HasLast) dq.template add<1>(dq_sums, last);
+      dq.share(gradients, [&]() HIPKILN_INLINE_LAMBDA {
+        if constexpr (HasLast) dq.template write<1>(dq_sums);
+      });
+      if constexpr (HasLast) dq.add(last_tile);
+      last_tile = step.tile;
       if constexpr (SumsFirst) wait_for_multiplies<0>(first_sums);
       if constexpr (SumsSecond) wait_for_multiplies<0>(second_sums);
       walked_.release();
-      last = step;
-      step = work_.after(step);
     };
 
-    if constexpr (Pass::kIsFused) take_step.template operator()<false>();
+    if constexpr (Pass::kIsFused) take_step.template operator()<false>(0);
     _Pragma("unroll 1")
-    for (int n = Pass::kIsFused; n < steps_; ++n) take_step.template operator()<Pass::kIsFused>();
-    if constexpr (Pass::kIsFused) {
-      typename Dq::Sums dq_sums;
-      dq.start(dq_sums, own.first);
-      dq.template add<0>(dq_sums, last);
-      dq.finish();
-    }
+    for (u32 n = Pass::kIsFused; n != steps_; ++n) take_step.template operator()<Pass::kIsFused>(n);
+    dq.finish(own_tiles(0).first, last_tile);
   }
 
+  // They are the same in every step. If ptxas knew that, it would spill to keep each descriptor.
+  HIPKILN_INLINE const OwnTiles& own_tiles(u32 step) const { return lds_.own[step >> 31]; }
+
   template <class Own>
-  HIPKILN_INLINE void start_dot_products(Scores& scores, const Own& own, const auto& walked) const {
-    const int first_row = Pass::kParts == 1 ? warpgroup_ * kWarpgroupRows : 0;
+  HIPKILN_INLINE void start_dot_products(Scores& scores, const Own& all, const auto& walked) const {
+    const Own& own = all.from(Pass::kParts == 1 ? warpgroup_ * kWarpgroupRows : 0, 0);
     start_multiplies<Own::kColumns / kWgmmaDepth<Element>>(scores, [&](int s) {
-      wgmma<Element, false>(scores.block, own.columns(s, first_row), walked.columns(s), s > 0);
+      wgmma<Element, false>(scores.block, own.columns(s), walked.columns(s), s > 0);
     });
   }
 
@@ -187,7 +200,8 @@ class WarpSpecialized {
   Lds& lds_;
   int warpgroup_ = warpgroup_index(), steps_ = uniform(work_.steps);
   Ring<OwnTiles, 1, Proxy::kAsync, Proxy::kAsync> own_;
-  Ring<WalkedTiles, Pass::kStages, Proxy::kAsync, Pass::kOwnsKeys ? Proxy::kGeneric : Proxy::kAsync> walked_;
+  // The notes are loaded, but into multiplies that end before the release. So it needs no fence.
+  Ring<WalkedTiles, Pass::kStages, Proxy::kAsync, Proxy::kAsync> walked_;
 };
 
 template <class Pass>

@@ -41,38 +41,37 @@ class WgmmaDq {
     HIPKILN_INLINE void init() { RingBarriers<kStages>::init(Pass::kWaves, Pass::kWaves); }
   };
 
-  HIPKILN_INLINE WgmmaDq(const Args& args, const Work<Pass>& work, Tiles& tiles, Barriers& barriers)
-      : tiles_(tiles),
+  HIPKILN_INLINE WgmmaDq(const Args& args, Tiles& tiles, Barriers& barriers)
+      : args_(args),
+        tiles_(tiles),
         writing_(tiles.gradients, barriers),
-        reading_(tiles.gradients, barriers),
-        records_(args, work.sequence.index) {}
+        reading_(tiles.gradients, barriers) {}
 
-  HIPKILN_INLINE void share(const Weights<First<Pass>>& gradients) {
-    writing_.fill([&](Gradients& tile, Mbarrier& written) {
+  // For the earliest step whose gradients were shared, and whose sums have not been added.
+  HIPKILN_INLINE void start(Sums& sums, const auto& all_keys) {
+    const auto& gradients = reading_.acquire().from(0, first_query());
+    const auto& keys = all_keys.from(0, first_dim());
+    start_multiplies<Pass::kOwn / kWgmmaDepth<Element>>(sums, [&](int s) {
+      wgmma<Element, true, true>(sums.block, gradients.rows(s), keys.rows(s), s > 0);
+    });
+  }
+
+  // Shares a step's gradients. Its one fence also serves what `meanwhile` writes.
+  HIPKILN_INLINE void share(const Weights<First<Pass>>& gradients, auto meanwhile) {
+    writing_.fill([&](Gradients& tile, Mbarrier& written) HIPKILN_INLINE_LAMBDA {
+      auto& own = tile.from(wave_ * kWaveRows, 0);
       HIPKILN_UNROLL
-      for (int s = 0; s < gradients.kSteps; ++s) {
-        tile.store_columns(s, wave_ * kWaveRows, gradients.step[s]);
-      }
-      async_proxy_fence();
-      __syncwarp();
+      for (int s = 0; s < gradients.kSteps; ++s) own.store_columns(s, 0, gradients.step[s]);
+      meanwhile();
+      publish();
       if (is_elected()) written.arrive();
     });
   }
 
-  // For the earliest step that was shared and has not been added.
-  HIPKILN_INLINE void start(Sums& sums, const auto& keys) {
-    const Gradients& gradients = reading_.acquire();
-    start_multiplies<Pass::kOwn / kWgmmaDepth<Element>>(sums, [&](int s) {
-      wgmma<Element, true, true>(sums.block, gradients.rows(s, first_query()),
-                                 keys.rows(s, first_dim()), s > 0);
-    });
-  }
-
-  // Pending batches of multiplies have started since.
+  // Pending batches of multiplies have started since these. Then come `publish` and `add`.
   template <int Pending>
-  HIPKILN_INLINE void add(Sums& sums, Step step) {
-    float* const part = tiles_.parts[wave_];
-    if (is_elected()) wait_for_bulk_reads();
+  HIPKILN_INLINE void write(Sums& sums) {
+    wait_for_bulk_reads();
     __syncwarp();
     wait_for_multiplies<Pending>(sums);
     reading_.release();
@@ -80,29 +79,39 @@ class WgmmaDq {
     for (int b = 0; b < Sums::kRowBlocks; ++b) {
       HIPKILN_UNROLL
       for (int c = 0; c < Sums::kColumns; ++c) {
-        store_lds(part + Pass::Sums::place(c * Mma::kLines, b * Mma::kLines) + 2 * lane_index(),
-                  sums.block[b][c]);
+        const u32 place = Pass::Sums::place(c * Mma::kLines, b * Mma::kLines);
+        store_lds(tiles_.parts[wave_] + place + 2 * lane_index(), sums.block[b][c]);
       }
     }
-    async_proxy_fence();
-    __syncwarp();
-    const u32 row = first_query() + wave_ % kWarpgroupWaves * kWaveRows;
-    float* const target = records_.sums(records_.tile(step.head, step.first));
-    if (is_elected()) add_bulk(target + Pass::Sums::place(row, first_dim()), part, sizeof(tiles_.parts[0]));
   }
 
-  // LDS must outlast the copies.
-  HIPKILN_INLINE void finish() {
-    if (is_elected()) wait_for_bulk_reads();
+  HIPKILN_INLINE static void publish() {
+    async_proxy_fence();
+    __syncwarp();
+  }
+
+  HIPKILN_INLINE void add(u32 tile) const {
+    const u32 row = first_query() + wave_ % kWarpgroupWaves * kWaveRows;
+    float* const own = sums_of<Pass>(args_.sums, tile) + Pass::Sums::place(row, first_dim());
+    if (is_elected()) add_bulk(own, tiles_.parts[wave_], sizeof(tiles_.parts[0]));
+  }
+
+  // For the last step. The kernel must then `wait_for_bulk_reads`, before it gives up LDS.
+  HIPKILN_INLINE void finish(const auto& keys, u32 tile) {
+    Sums sums;
+    start(sums, keys);
+    write<0>(sums);
+    publish();
+    add(tile);
   }
 
  private:
   HIPKILN_INLINE u32 first_query() const { return kByQueries ? wave_ / kWarpgroupWaves * kSide : 0; }
   HIPKILN_INLINE u32 first_dim() const { return kByQueries ? 0 : wave_ / kWarpgroupWaves * kSide; }
 
+  const Args& args_;
   Tiles& tiles_;
   Ring<Gradients, kStages, Proxy::kAsync, Proxy::kAsync> writing_, reading_;  // `share` fences.
-  QueryRecords<Pass> records_;
   u32 wave_ = uniform(wave_index());
 };
 
@@ -115,10 +124,12 @@ struct NoWgmmaDq {
   };
 
   HIPKILN_INLINE NoWgmmaDq(const auto&...) {}
-  HIPKILN_INLINE void share(const auto&) {}
-  HIPKILN_INLINE void start(Sums&, const auto&) {}
+  HIPKILN_INLINE void start(const auto&...) {}
+  HIPKILN_INLINE void share(const auto&...) {}
   template <int Pending>
-  HIPKILN_INLINE void add(Sums&, Step) {}
+  HIPKILN_INLINE void write(Sums&) {}
+  HIPKILN_INLINE void add(u32) {}
+  HIPKILN_INLINE void finish(const auto&...) {}
 };
 
 }  // namespace hipkiln::attention::backward

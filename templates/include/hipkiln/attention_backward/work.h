@@ -71,6 +71,7 @@ struct Work {
   int split, steps;
   Step first_step;
 
+  Work() = default;
   HIPKILN_INLINE explicit Work(const Args& args) {
     const u32 splits = Pass::kOwnsKeys ? args.splits : 1;
     const Place place(args, splits);

@@ -9,7 +9,7 @@ namespace hipkiln::attention::backward {
 // What the passes need to know of each query, a word each.
 enum Note {
   kOffset,  // Added to a score, this gives its weight's exponent. It is -inf for no weights.
-  kDelta,   // The query's sum of P dP, less the gradient of its LSE.
+  kShift,   // Added to dP: the gradient of the query's LSE, less its sum of P dP.
   kStride,  // With dropout, its RowCounter.
   kStart,
 };
@@ -34,6 +34,12 @@ struct NoteTile {
   }
 };
 
+// A tile's sums of dQ, in fp32, for a fused pass. `Config::Sums::place(row, dim)` gives their order.
+template <class Config>
+HIPKILN_INLINE float* sums_of(float* all, u32 tile) {
+  return all + u64(tile) * (Config::kTileQueries * Config::Sums::kDims);
+}
+
 // The tiles of one sequence's queries.
 template <class Config>
 class QueryRecords {
@@ -55,11 +61,7 @@ class QueryRecords {
   }
 
   HIPKILN_INLINE NoteTile<Config>* notes(u32 tile) const { return notes_ + tile; }
-
-  // Of dQ, in fp32, for a fused pass. `Config::Sums::place(row, dim)` gives their order.
-  HIPKILN_INLINE float* sums(u32 tile) const {
-    return sums_ + u64(tile) * (kRows * Config::Sums::kDims);
-  }
+  HIPKILN_INLINE float* sums(u32 tile) const { return sums_of<Config>(sums_, tile); }
 
  private:
   NoteTile<Config>* notes_;

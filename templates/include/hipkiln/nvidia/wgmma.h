@@ -32,6 +32,11 @@ struct alignas(1024) SwizzledTile {
     return panel[index / 8] + row * kRowBytes + (index ^ row) % 8 * kChunkBytes;
   }
 
+  // The part from a row that is a multiple of 8, and a column that starts a panel.
+  HIPKILN_INLINE SwizzledTile& from(u32 row, u32 column) const {
+    return *(SwizzledTile*)(panel[column / kPanelColumns] + row * kRowBytes);
+  }
+
   // The operand that is the step-th 32 bytes of the rows from `first_row` on.
   HIPKILN_INLINE u64 columns(int step, int first_row = 0) const {
     return descriptor(first_row * kRowBytes + step / 4 * sizeof(panel[0]) + step % 4 * 32);
