@@ -1,4 +1,4 @@
-"""Attention and FP8 GEMM as torch custom ops, which work under `torch.compile` and graph capture.
+"""Attention and FP8 GEMM as torch custom ops, for autograd, `torch.compile` and graph capture.
 
 They take the arguments of a library's methods, except for `stream` and `workspace`: they run on the
 current stream, and take their workspace from torch's allocator.
@@ -10,17 +10,22 @@ import torch
 from torch import Tensor
 
 from hipkiln.errors import InputError
+from hipkiln.integrations import autograd, flash_backend, sdpa
 from hipkiln.integrations.torch_ops import TorchOp
-from hipkiln.ops.attention import ATTENTION
 from hipkiln.ops.gemm_fp8 import GEMM_FP8
 from hipkiln.ops.gemm_fp8.signature import out_dtype_name
-from hipkiln.ops.merge_attention import MERGE_ATTENTION
 
-__all__ = ["attention", "gemm_fp8", "merge_attention"]
+__all__ = [
+    "attention",
+    "attention_backward",
+    "gemm_fp8",
+    "merge_attention",
+    "scaled_dot_product_attention",
+]
 
-_ATTENTION = TorchOp(ATTENTION)
 _GEMM_FP8 = TorchOp(GEMM_FP8)
-_MERGE_ATTENTION = TorchOp(MERGE_ATTENTION)
+
+flash_backend.register()
 
 
 def attention(
@@ -50,8 +55,20 @@ def attention(
     num_splits: int | None = None,
     batch_invariant: bool = False,
     out_scale: Tensor | float | None = None,
+    dropout_p: float | None = None,
+    rng_state: Tensor | None = None,
+    deterministic: bool = False,
 ) -> Any:
-    """Computes attention. `hipkiln.Library.attention` describes the arguments and the result."""
+    """Computes attention. `hipkiln.Library.attention` describes the arguments and the result.
+
+    The result and the LSE have gradients for `q`, `k`, `v`, `bias` and `sinks`. Under autocast,
+    `q`, `k` and `v` are cast if any of them is fp32.
+
+    Args:
+        rng_state: With dropout, the default is drawn from torch's generator.
+        deterministic: Whether the gradients must have the same bits each time, as they also do
+            after `torch.use_deterministic_algorithms(True)`.
+    """
     arguments = {
         "q": q,
         "k": k,
@@ -65,8 +82,8 @@ def attention(
         "sinks": sinks,
         "cu_seqlens_q": cu_seqlens_q,
         "cu_seqlens_k": cu_seqlens_k,
-        "max_seqlen_q": _bound(max_seqlen_q, bias, -2),
-        "max_seqlen_k": _bound(max_seqlen_k, bias, -1),
+        "max_seqlen_q": max_seqlen_q,
+        "max_seqlen_k": max_seqlen_k,
         "seqlens_k": seqlens_k,
         "block_table": block_table,
         "q_descale": q_descale,
@@ -78,8 +95,110 @@ def attention(
         "num_splits": num_splits,
         "batch_invariant": batch_invariant,
         "out_scale": out_scale,
+        "dropout_p": dropout_p,
+        "rng_state": rng_state,
     }
-    return _ATTENTION.call(arguments)
+    return autograd.attention(arguments, deterministic)
+
+
+def attention_backward(
+    dout: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    window: tuple[int, int] | None = None,
+    softcap: float | None = None,
+    bias: Tensor | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    max_seqlen_q: int | Tensor | None = None,
+    max_seqlen_k: int | Tensor | None = None,
+    seqlens_k: Tensor | None = None,
+    return_lse: bool = False,
+    dropout_p: float | None = None,
+    rng_state: Tensor | None = None,
+    dlse: Tensor | None = None,
+    deterministic: bool = False,
+    bias_grad: bool = False,
+    num_splits: int | None = None,
+    instance: str | None = None,
+    dq: Tensor | None = None,
+    dk: Tensor | None = None,
+    dv: Tensor | None = None,
+) -> Any:
+    """Computes attention's gradients, as `hipkiln.Library.attention_backward` describes.
+
+    Autograd calls it for you. Pass all of `dq`, `dk` and `dv`, or none of them.
+    """
+    arguments = {
+        "dout": dout,
+        "q": q,
+        "k": k,
+        "v": v,
+        "out": out,
+        "lse": lse,
+        "scale": scale,
+        "causal": causal,
+        "window": window,
+        "softcap": softcap,
+        "bias": bias,
+        "alibi_slopes": alibi_slopes,
+        "sinks": sinks,
+        "cu_seqlens_q": cu_seqlens_q,
+        "cu_seqlens_k": cu_seqlens_k,
+        "max_seqlen_q": max_seqlen_q,
+        "max_seqlen_k": max_seqlen_k,
+        "seqlens_k": seqlens_k,
+        "return_lse": bool(return_lse),
+        "dropout_p": dropout_p,
+        "rng_state": rng_state,
+        "dlse": dlse,
+        "deterministic": deterministic,
+        "bias_grad": bool(bias_grad),
+        "num_splits": num_splits,
+        "instance": instance,
+        "dq": dq,
+        "dk": dk,
+        "dv": dv,
+    }
+    return autograd.attention_backward(arguments)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Stands in for the function of this name in `torch.nn.functional`, in fp16 and bf16.
+
+    Args:
+        query: `[..., heads, sq, dim]`. The axes before the last two broadcast, and may be absent.
+        key: `[..., heads, sk, dim]`.
+        value: `[..., heads, sk, dim_v]`.
+        attn_mask: Broadcasts to `[..., heads, sq, sk]`. A bool mask is True where a key is seen,
+            and a float mask is added to the scores. A query that sees no key gets zeros.
+        dropout_p: The share of the weights to drop, whether or not grad mode is on.
+        is_causal: Whether to hide later keys. The first query lines up with the first key.
+        scale: The factor of each dot product. The default is `dim ** -0.5`.
+        enable_gqa: Whether `key` and `value` may have fewer heads, each shared by a group.
+
+    Returns:
+        The result, `[..., heads, sq, dim_v]`.
+    """
+    return sdpa.attend(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 
 def merge_attention(
@@ -88,7 +207,7 @@ def merge_attention(
     """Joins results over disjoint keys, as `hipkiln.Library.merge_attention` describes."""
     if not isinstance(outs, Tensor) or not isinstance(lses, Tensor):
         raise InputError("outs and lses must each be one tensor; join the parts with torch.stack")
-    return _MERGE_ATTENTION.call({"outs": outs, "lses": lses, "out": out, "instance": instance})
+    return autograd.merge_attention({"outs": outs, "lses": lses, "out": out, "instance": instance})
 
 
 def gemm_fp8(
@@ -116,12 +235,3 @@ def gemm_fp8(
         "split_k": split_k,
     }
     return _GEMM_FP8.call(arguments)
-
-
-def _bound(bound: Any, bias: Tensor | None, axis: int) -> Any:
-    """A graph cannot read a tensor's value, so it takes a looser bound: any bias must reach it."""
-    if bound is None or not isinstance(bound, Tensor) or not torch.compiler.is_compiling():
-        return bound
-    if bias is None or bias.ndim < -axis or bias.shape[axis] == 1:
-        return None
-    return bias.shape[axis]

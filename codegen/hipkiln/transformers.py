@@ -15,7 +15,7 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from hipkiln.errors import InputError
-from hipkiln.integrations import continuous_batching, lenient, masks
+from hipkiln.integrations import autograd, continuous_batching, lenient, masks
 from hipkiln.integrations.lazy_mask import LazyMask, make_mask
 
 __all__: list[str] = []
@@ -49,14 +49,14 @@ def _attention(
 
     As in eager attention, only the mask says what is causal and how wide a window is.
     """
-    if getattr(module, "training", True):
-        lenient.refuse_dropout("dropout", dropout)
     _refuse_others(module, others, s_aux)
     batch = key.shape[0] if query.shape[0] == 1 else query.shape[0]
     q, k, v = (_operand(tensor, batch) for tensor in (query, key, value))
     shape = (batch, 1, q.shape[1], k.shape[1])
     sinks = None if s_aux is None else s_aux.float()  # Which a library of any release takes.
     scores = {"scale": scaling, "softcap": softcap, "sinks": sinks}
+    if is_training := getattr(module, "training", True):
+        scores["dropout_p"] = dropout
 
     if continuous_batching.is_step(others):
         if attention_mask is not None or position_bias is not None:
@@ -67,10 +67,19 @@ def _attention(
         visibility = _unmasked(module, is_causal, *shape[2:])
     elif isinstance(attention_mask, LazyMask) and attention_mask.shape == shape:
         visibility = attention_mask.visibility
-    if others.get("cu_seq_lens_q") is not None:
+        if is_training and not torch.compiler.is_compiling():
+            visibility = attention_mask.visibility_at_first_run(module)
+    bounds = others.get("cu_seq_lens_q")
+    if visibility and visibility.sequences:
+        # Keeping them apart takes no bias, unless something else needs one.
+        sequences = visibility.sequences
+        if position_bias is None and sequences.agree_with(bounds, others.get("cu_seq_lens_k")):
+            return sequences.attend(q, k, v, window=visibility.window, **scores), None
+        position_bias = masks.summed(position_bias, masks.apart(sequences.starts, shape))
+    if bounds is not None:
         if visibility and visibility.bias is None and position_bias is None:
             return _attend_packed(q, k, v, visibility, others, scores), None
-        position_bias = masks.summed(position_bias, _apart(shape, others))
+        position_bias = masks.summed(position_bias, masks.apart(bounds, shape))
     if visibility:
         return visibility.attend(q, k, v, position_bias, **scores), None
     bias = masks.summed(_as_bias(attention_mask), position_bias)
@@ -108,17 +117,6 @@ def _attend_packed(
     return out.unflatten(0, q.shape[:2])
 
 
-def _apart(shape: tuple[int, ...], given: Any) -> Tensor:
-    """A bias that hides packed sequences from each other."""
-    batch, _, queries, keys = shape
-    if queries != keys:
-        raise InputError("cu_seq_lens_q with this mask needs as many keys as queries")
-    bounds = given["cu_seq_lens_q"]
-    tokens = torch.arange(batch * queries, device=bounds.device).view(batch, 1, queries)
-    sequence = torch.bucketize(tokens, bounds, right=True)
-    return masks.as_bias(sequence[..., None] == sequence[..., None, :])
-
-
 def _as_bias(mask: Any) -> Tensor:
     mask = mask.computed() if isinstance(mask, LazyMask) else mask
     if mask.dtype == torch.bool:
@@ -127,8 +125,7 @@ def _as_bias(mask: Any) -> Tensor:
 
 
 def _operand(tensor: Tensor, batch: int) -> Tensor:
-    if torch.is_autocast_enabled(tensor.device.type):
-        tensor = tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    tensor = autograd.autocast(tensor)
     if tensor.dtype not in (torch.float16, torch.bfloat16):
         raise InputError(
             f"the model computes attention in {tensor.dtype}, and hipkiln does so in 16 bits; "

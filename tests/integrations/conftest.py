@@ -34,12 +34,18 @@ def emulator(environment):
 
 @pytest.fixture(scope="session")
 def gpu_library(tmp_path_factory):
-    """Built ahead, since all of it compiles side by side in the time of one first use."""
+    """Built ahead, since all of it compiles side by side in the time of one first use.
+
+    HIPKILN_TEST_LIBRARY may name one that has the sets `default` and `training` already.
+    """
+    if built := os.environ.get("HIPKILN_TEST_LIBRARY"):
+        return built
     known = [device for device in gpus() if device.arch in ARCHES]
     if not known:
         pytest.skip("needs a GPU")
     instances = default_instances(known[0].arch).values()
-    wanted = [i for i in instances if fnmatchcase(i.name, "attn_bf16*_d64_*")]
+    patterns = "attn_bf16*_d64_*", "attn_bwd_bf16_d64_*", "attn*_bf16_d[12]*_narrow_*"
+    wanted = [i for i in instances if any(fnmatchcase(i.name, each) for each in patterns)]
     wanted += [i for i in instances if i.name.startswith("merge_attention_bf16")]
     wanted += [i for i in instances if i.axes.get("scales") == "row" and i.axes["tile"]["m"] == 16]
     folder = tmp_path_factory.mktemp("integrations") / "lib"

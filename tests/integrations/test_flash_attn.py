@@ -229,12 +229,10 @@ def test_int64_lengths_and_rows(emulator):
 
 
 def test_refusals(emulator):
-    with pytest.raises(InputError, match=r"dropout_p is 0\.1"):
-        flash.flash_attn_func(NEW, NEW, NEW, 0.1)
+    with pytest.raises(InputError, match="dropout_p"):
+        flash.flash_attn_func(NEW, NEW, NEW, 1.5)
     with pytest.raises(InputError, match="k must be a torch tensor, not ndarray"):
         flash.flash_attn_func(NEW, NEW.float().numpy(), NEW)
-    with pytest.raises(InputError, match="v requires grad"):
-        flash.flash_attn_func(NEW, NEW, NEW.clone().requires_grad_())
     with pytest.raises(InputError, match=r"qkv is .* must be \[\.\.\., 3, heads, dim\]"):
         flash.flash_attn_qkvpacked_func(NEW[:, :, None])
 

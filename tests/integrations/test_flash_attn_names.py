@@ -24,6 +24,11 @@ OPTIONS_3 = (
     "window_size=(-1, -1) attention_chunk=0 softcap=0.0 num_splits=1 pack_gqa=None "
     "deterministic=False sm_margin=0 return_attn_probs=False"
 )
+OF_BACKWARD = "dout q k v out softmax_lse dq dk dv"
+OPTIONS_OF_BACKWARD = (
+    "dropout_p softmax_scale causal window_size_left window_size_right softcap alibi_slopes "
+    "deterministic rng_state=None"
+)
 # Those of flash-attn 2.8, and of the FlashAttention-3 beside it.
 SIGNATURES = {
     interface._flash_attn_forward: "q k v dropout_p softmax_scale causal window_size_left "
@@ -31,6 +36,12 @@ SIGNATURES = {
     interface._flash_attn_varlen_forward: f"q k v {LENGTHS} dropout_p softmax_scale causal "
     "window_size_left=-1 window_size_right=-1 softcap=0.0 alibi_slopes=None return_softmax=False "
     "block_table=None leftpad_k=None seqused_k=None zero_tensors=False",
+    interface._flash_attn_backward: f"{OF_BACKWARD} {OPTIONS_OF_BACKWARD}",
+    interface._flash_attn_varlen_backward: f"{OF_BACKWARD} {LENGTHS} {OPTIONS_OF_BACKWARD} "
+    "zero_tensors=False",
+    flash_3.flash_attn_qkvpacked_func: "qkv softmax_scale=None causal=False q_descale=None "
+    "k_descale=None v_descale=None window_size=(-1, -1) attention_chunk=0 softcap=0.0 "
+    "deterministic=False num_heads_q=None sm_margin=0 return_attn_probs=False",
     padding.index_first_axis: "input indices",
     padding.unpad_input: "hidden_states attention_mask unused_mask=None",
     padding.pad_input: "hidden_states indices batch seqlen",
@@ -105,16 +116,12 @@ def test_what_is_not_computed_is_refused_by_name():
     [q] = normal("cpu", (4, 2, 64))
     starts = ints("cpu", [0, 4])
     packed = q, q, q, starts, starts, 4, 4
-    for name, value in [("return_softmax", True), ("leftpad_k", starts), ("zero_tensors", True)]:
+    for name, value in [("leftpad_k", starts), ("zero_tensors", True)]:
         with pytest.raises(UnsupportedError, match=name):
             interface._flash_attn_varlen_forward(*packed, 0.0, 1.0, False, **{name: value})
     for name, value in [("seqused_q", starts), ("qv", q), ("attention_chunk", 2)]:
         with pytest.raises(UnsupportedError, match=name):
             flash_3.flash_attn_varlen_func(*packed, **{name: value})
-    with pytest.raises(InputError, match="dropout_p"):
-        interface._flash_attn_forward(q, q, q, 0.1, 1.0, False, -1, -1, 0.0, None, False)
-    with pytest.raises(InputError, match="no gradients"):
-        interface._wrapped_flash_attn_varlen_backward(q, dq=q)
     with pytest.raises(InputError, match="must be 2 or 3"):
         flash.install(4)
 

@@ -46,7 +46,8 @@ def test_every_argument_of_the_signature_reaches_the_library(emulator, monkeypat
         for n, each in enumerate((*signature.operands, *signature.keywords.values()))
         if each.name not in ("stream", "workspace")
     }
-    assert inspect.signature(function).parameters.keys() == given.keys()
+    for_autograd = {"deterministic"} if op.name == "attention" else set()
+    assert inspect.signature(function).parameters.keys() == given.keys() | for_autograd
     numbers = {each.name: 0.5 for each in signature.parameters if isinstance(each, Scale)}
     for operands, keywords in map(signature.split, (given, given | numbers)):
         with pytest.raises(Reached) as reached:
@@ -172,13 +173,10 @@ def test_one_compiled_graph_serves_every_length(device):
     assert len(graphs) == 1
 
 
-def test_gradients_are_refused_by_name(emulator):
-    q, k, v = qkv(emulator)
-    for call in (ops.attention, torch.ops.hipkiln.attention):
-        with pytest.raises(InputError, match="k requires grad"):
-            call(q, k.requires_grad_(), v)
-    with torch.no_grad():
-        assert_right(ops.attention(q, k, v), q, k.detach(), v)
+def test_the_gemm_refuses_gradients_by_name(emulator):
+    a, b = fp8(emulator, (5, 128), (48, 128))
+    with pytest.raises(InputError, match="bias requires grad, and gemm_fp8 has no gradients"):
+        ops.gemm_fp8(a, b, 1.0, 1.0, bias=torch.ones(48, requires_grad=True))
 
 
 def test_the_cpu_is_never_a_silent_fallback(environment):

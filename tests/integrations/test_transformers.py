@@ -9,27 +9,14 @@ from hipkiln import InputError, Plan
 from integrations.helpers import assert_right, framework, ints, normal, run_example
 
 torch, transformers = framework("torch"), framework("transformers")
-ops = import_module("hipkiln.torch")
+lenient = import_module("hipkiln.integrations.lenient")
 masks = import_module("hipkiln.integrations.masks")
-import_module("hipkiln.transformers")
+models = import_module("integrations.small_models")
+SMALL, VOCABULARY, batch, small = models.SMALL, models.VOCABULARY, models.batch, models.small
 TorchDispatchMode = import_module("torch.utils._python_dispatch").TorchDispatchMode
 
 ATTENTION = transformers.AttentionInterface()["hipkiln"]
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-VOCABULARY = 96
-SMALL = {
-    "vocab_size": VOCABULARY,
-    "hidden_size": 128,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-    "head_dim": 64,
-    "initializer_range": 0.1,  # At the usual 0.02, attention hardly moves the logits.
-    "pad_token_id": 0,
-    "bos_token_id": None,
-    "eos_token_id": None,
-}
 
 
 @pytest.fixture(autouse=True)
@@ -40,19 +27,6 @@ def inference():
     backends = [attention.SDPBackend.FLASH_ATTENTION, attention.SDPBackend.MATH]
     with torch.no_grad(), attention.sdpa_kernel(backends):
         yield
-
-
-def small(kind, device, **changes):
-    config = transformers.AutoConfig.for_model(kind, **SMALL | changes)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="hipkiln")
-    return model.to(device, torch.bfloat16).eval()
-
-
-def batch(device, padding=(0, 0), side="left", tokens=24):
-    mask = torch.arange(tokens) >= torch.tensor(padding)[:, None]
-    mask = mask.long() if side == "left" else mask.long().flip(1)
-    ids = torch.randint(1, VOCABULARY, mask.shape) * mask
-    return {"input_ids": ids.to(device), "attention_mask": mask.to(device)}
 
 
 def assert_as_good_as(peer, model, logits_of):
@@ -174,7 +148,7 @@ def test_ordinary_decoders_take_the_fast_kernels_and_compute_no_mask(
     emulator, monkeypatch, kind, changes, padding, side
 ):
     """Only planned, since the prompt is as long as a real one."""
-    kernels, biases, attention = [], [], ops.attention
+    kernels, biases, attention = [], [], lenient.attention
 
     def listed(*operands, bias=None, **keywords):
         biases.append(bias)
@@ -182,7 +156,7 @@ def test_ordinary_decoders_take_the_fast_kernels_and_compute_no_mask(
 
     model = small(kind, emulator, num_hidden_layers=1, num_attention_heads=32, **changes)
     inputs = batch(emulator, padding, side, tokens=2048)
-    monkeypatch.setattr(ops, "attention", listed)
+    monkeypatch.setattr(lenient, "attention", listed)
     monkeypatch.setattr(
         Plan, "run", lambda plan: kernels.append(plan.launches[0].kernel) or plan.out
     )
@@ -363,13 +337,9 @@ def test_a_mask_that_is_a_window_needs_no_bias(queries, keys, left, right):
 
 
 def test_refusals(emulator):
-    model, inputs = small("llama", emulator, attention_dropout=0.1), batch(emulator)
+    model, inputs = small("llama", emulator), batch(emulator)
     with pytest.raises(InputError, match="output_attentions"):
         model(**inputs, output_attentions=True)
-    with pytest.raises(InputError, match=r"dropout is 0\.1"):
-        model.train()(**inputs)
-    with torch.enable_grad(), pytest.raises(InputError, match=r"requires grad.*torch\.no_grad"):
-        model.eval()(**inputs)
     with pytest.raises(InputError, match=r"torch\.float32.*dtype=torch\.bfloat16"):
         model.float()(**inputs)
     with torch.autocast("cpu", torch.bfloat16):

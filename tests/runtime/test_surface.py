@@ -4,7 +4,7 @@ import inspect
 from dataclasses import fields
 
 import hipkiln
-from hipkiln.runtime.keywords import AttentionKeywords, GemmKeywords
+from hipkiln.runtime.keywords import AttentionKeywords, BackwardKeywords, GemmKeywords
 from runtime.helpers import qkv
 
 
@@ -40,6 +40,8 @@ def test_a_library_and_its_plans(lib):
     methods = dict.fromkeys(["attention", "plan_attention"], "q, k, v, **keywords")
     methods |= dict.fromkeys(["gemm_fp8", "plan_gemm_fp8"], "a, b, a_scale, b_scale, **keywords")
     methods |= dict.fromkeys(["merge_attention", "plan_merge_attention"], "outs, lses, **keywords")
+    backward = "dout, q, k, v, out, lse, **keywords"
+    methods |= dict.fromkeys(["attention_backward", "plan_attention_backward"], backward)
     assert public(lib) == {*methods, "device", "folder"}
     assert {name: parameters(getattr(lib, name)) for name in methods} == methods
     assert public(lib.device) == {"kind", "index", "arch", "product", "compute_units"}
@@ -57,5 +59,11 @@ def test_the_keywords():
         *("scale", "causal", "window", "softcap", "alibi_slopes", "sinks", "return_lse"),
         *("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "seqlens_k"),
         *("block_table", "q_descale", "k_descale", "v_descale", "num_splits"),
-        *("batch_invariant", "out_scale"),
+        *("batch_invariant", "out_scale", "dropout_p", "rng_state"),
+    }
+    assert BackwardKeywords.__annotations__.keys() == (shared - {"out"}) | {
+        *("scale", "causal", "window", "softcap", "alibi_slopes", "sinks", "return_lse"),
+        *("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "seqlens_k"),
+        *("num_splits", "dropout_p", "rng_state", "dlse", "deterministic", "bias_grad"),
+        *("dq", "dk", "dv"),
     }

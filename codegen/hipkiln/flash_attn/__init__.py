@@ -1,7 +1,4 @@
-"""flash-attn 2's forward functions, with its argument names, order, defaults and results.
-
-Dropout and gradients are refused. Every call is deterministic, whatever `deterministic` says.
-"""
+"""flash-attn 2's functions, with its argument names, order, defaults, results and gradients."""
 
 import sys
 

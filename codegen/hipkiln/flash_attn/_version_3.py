@@ -1,7 +1,7 @@
-"""FlashAttention-3's three main functions, which `hipkiln.flash_attn.install(3)` offers.
+"""FlashAttention-3's main functions, which `hipkiln.flash_attn.install(3)` offers.
 
-`num_splits`, `pack_gqa`, `deterministic`, `sm_margin` and `scheduler_metadata` only tune its
-kernels, and have no effect.
+`num_splits`, `pack_gqa`, `sm_margin` and `scheduler_metadata` only tune its kernels, and have no
+effect.
 """
 
 import math
@@ -10,10 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hipkiln.errors import InputError
 from hipkiln.flash_attn import flash_attn_interface as version_2
 from hipkiln.integrations import lenient
 
-__all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
+__all__ = [
+    "flash_attn_func",
+    "flash_attn_qkvpacked_func",
+    "flash_attn_varlen_func",
+    "flash_attn_with_kvcache",
+]
 
 
 def flash_attn_func(
@@ -38,9 +44,40 @@ def flash_attn_func(
     lenient.refuse(qv=qv, attention_chunk=attention_chunk or None)
     descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
     scores = lenient.flash_scores(causal, window_size, softcap)
-    return lenient.attention(
-        q, k, v, softmax_scale, return_lse=return_attn_probs, **scores, **descales
-    )
+    keywords = scores | descales | {"return_lse": return_attn_probs}
+    return lenient.attention(q, k, v, softmax_scale, deterministic=deterministic, **keywords)
+
+
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    window_size: tuple[int, int] = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    deterministic: bool = False,
+    num_heads_q: int | None = None,
+    sm_margin: int = 0,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`qkv` is `[batch, seq, 3, heads, dim]`, or has all the heads of q, k and v on one axis."""
+    lenient.refuse(attention_chunk=attention_chunk or None)
+    keywords = lenient.flash_scores(causal, window_size, softcap)
+    keywords.update(q_descale=q_descale, k_descale=k_descale, v_descale=v_descale)
+    if qkv.ndim == 5 and qkv.shape[2] == 3:
+        (q, k, v), keywords["stacked"] = qkv.unbind(2), qkv
+    elif qkv.ndim == 4 and num_heads_q and qkv.shape[2] - num_heads_q in range(2, qkv.shape[2], 2):
+        q, k, v = qkv.split([num_heads_q, *[(qkv.shape[2] - num_heads_q) // 2] * 2], 2)
+    else:
+        raise InputError(
+            f"qkv is {list(qkv.shape)} and num_heads_q is {num_heads_q}; qkv must be "
+            "[batch, seq, 3, heads, dim], or [batch, seq, num_heads_q + 2 * kv_heads, dim]"
+        )
+    keywords["return_lse"] = return_attn_probs
+    return lenient.attention(q, k, v, softmax_scale, deterministic=deterministic, **keywords)
 
 
 def flash_attn_varlen_func(
@@ -78,9 +115,8 @@ def flash_attn_varlen_func(
     }
     descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
     scores = lenient.flash_scores(causal, window_size, softcap)
-    return lenient.attention(
-        q, k, v, softmax_scale, return_lse=return_attn_probs, **scores, **layout, **descales
-    )
+    keywords = scores | layout | descales | {"return_lse": return_attn_probs}
+    return lenient.attention(q, k, v, softmax_scale, deterministic=deterministic, **keywords)
 
 
 def flash_attn_with_kvcache(

@@ -1,13 +1,14 @@
 """The functions of flash-attn's module of this name."""
 
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from hipkiln.errors import InputError
-from hipkiln.integrations import lenient
+from hipkiln.flash_attn import _dropout_mask
+from hipkiln.integrations import autograd, lenient
 from hipkiln.integrations.kv_cache import KvCache, positions_from, require_below, rotate
 from hipkiln.integrations.torch_ops import refuse_gradients
 
@@ -38,10 +39,8 @@ def flash_attn_func(
     return_attn_probs: bool = False,
 ) -> Any:
     """Computes attention on tensors of `[batch, seq, heads, dim]`. k and v may have fewer heads."""
-    lenient.refuse_dropout("dropout_p", dropout_p)
-    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
-    result = _attend(q, k, v, *scores, return_attn_probs)
-    return (*result, q.new_empty(0)) if return_attn_probs else result
+    scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    return _attend(q, k, v, dropout_p, return_attn_probs, deterministic=deterministic, **scores)
 
 
 def flash_attn_kvpacked_func(
@@ -58,8 +57,9 @@ def flash_attn_kvpacked_func(
 ) -> Any:
     """Like `flash_attn_func`, with k and v in one tensor of `[batch, seq, 2, kv_heads, dim]`."""
     k, v = _unpack("kv", kv, rank=5)
-    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
-    return flash_attn_func(q, k, v, dropout_p, *scores, deterministic, return_attn_probs)
+    scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    backward = {"deterministic": deterministic, "stacked": kv}
+    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **backward)
 
 
 def flash_attn_qkvpacked_func(
@@ -75,8 +75,9 @@ def flash_attn_qkvpacked_func(
 ) -> Any:
     """Like `flash_attn_func`, with q, k and v in one tensor of `[batch, seq, 3, heads, dim]`."""
     q, k, v = _unpack("qkv", qkv, rank=5)
-    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
-    return flash_attn_func(q, k, v, dropout_p, *scores, deterministic, return_attn_probs)
+    scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    backward = {"deterministic": deterministic, "stacked": qkv}
+    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **backward)
 
 
 def flash_attn_varlen_func(
@@ -101,11 +102,10 @@ def flash_attn_varlen_func(
 
     With `block_table`, k and v are instead `[pages, page_size, kv_heads, dim]`.
     """
-    lenient.refuse_dropout("dropout_p", dropout_p)
     layout = _varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
-    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
-    result = _attend(q, k, v, *scores, return_attn_probs, **layout)
-    return (*result, q.new_empty(0)) if return_attn_probs else result
+    scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    backward = {"deterministic": deterministic}
+    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **layout, **backward)
 
 
 def flash_attn_varlen_kvpacked_func(
@@ -126,9 +126,10 @@ def flash_attn_varlen_kvpacked_func(
 ) -> Any:
     """Like `flash_attn_varlen_func`, with k and v in one tensor of `[tokens, 2, kv_heads, dim]`."""
     k, v = _unpack("kv", kv, rank=4)
-    packed = (q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
-    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
-    return flash_attn_varlen_func(*packed, dropout_p, *scores, deterministic, return_attn_probs)
+    layout = _varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+    scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    backward = {"deterministic": deterministic, "stacked": kv}
+    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **layout, **backward)
 
 
 def flash_attn_varlen_qkvpacked_func(
@@ -146,9 +147,10 @@ def flash_attn_varlen_qkvpacked_func(
 ) -> Any:
     """Like `flash_attn_varlen_func`, with q, k and v in one tensor of `[tokens, 3, heads, dim]`."""
     q, k, v = _unpack("qkv", qkv, rank=4)
-    packed = (q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen)
-    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
-    return flash_attn_varlen_func(*packed, dropout_p, *scores, deterministic, return_attn_probs)
+    layout = _varlen(cu_seqlens, cu_seqlens, max_seqlen, max_seqlen)
+    scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    backward = {"deterministic": deterministic, "stacked": qkv}
+    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **layout, **backward)
 
 
 def flash_attn_with_kvcache(
@@ -178,7 +180,8 @@ def flash_attn_with_kvcache(
     all of a sequence's queries are rotated as its first one is. If sequences have more than 16
     queries, any `num_splits` other than 1 lets hipkiln choose.
     """
-    refuse_gradients({"q": q, "k_cache": k_cache, "v_cache": v_cache, "k": k, "v": v})
+    operands = {"q": q, "k_cache": k_cache, "v_cache": v_cache, "k": k, "v": v}
+    refuse_gradients("flash_attn_with_kvcache", operands)
     _require_with("k", k, v=v, cache_seqlens=cache_seqlens)
     _require_with("v", v, k=k)
     _require_with("rotary_cos", rotary_cos, rotary_sin=rotary_sin, k=k)
@@ -207,13 +210,16 @@ def flash_attn_with_kvcache(
         require_below("cache_seqlens", ends, cache.capacity + 1)
         cache, ends = cache.from_positions(cache_leftpad), ends - cache_leftpad
 
-    scores = (softmax_scale, causal, window_size, softcap, alibi_slopes)
-    layout: dict[str, Any] = {"seqlens_k": ends, "block_table": cache.table}
-    splits = _splits(num_splits, q.shape[1])
-    return _attend(q, cache.k, cache.v, *scores, return_softmax_lse, num_splits=splits, **layout)
+    keywords = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    keywords.update(seqlens_k=ends, block_table=cache.table)
+    keywords["num_splits"] = _splits(num_splits, q.shape[1])
+    if return_softmax_lse:
+        return _with_lse(q, cache.k, cache.v, **keywords)
+    return lenient.attention(q, cache.k, cache.v, **keywords)
 
 
-# Despite their underscores, projects import the forms from here to `_attend`, for the LSE.
+# Despite their underscores, projects import the forms from here to `_scores`, as ring
+# attention does.
 
 
 def _flash_attn_forward(
@@ -229,10 +235,9 @@ def _flash_attn_forward(
     alibi_slopes: Tensor | None,
     return_softmax: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    lenient.refuse_dropout("dropout_p", dropout_p)
-    lenient.refuse(return_softmax=return_softmax or None)
-    scores = (softmax_scale, causal, (window_size_left, window_size_right), softcap, alibi_slopes)
-    return _with_dropouts_results(*_attend(q, k, v, *scores, True))
+    window_size = window_size_left, window_size_right
+    scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    return _forward(q, k, v, dropout_p, return_softmax, **scores)
 
 
 def _flash_attn_varlen_forward(
@@ -256,62 +261,142 @@ def _flash_attn_varlen_forward(
     seqused_k: Tensor | None = None,
     zero_tensors: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    lenient.refuse_dropout("dropout_p", dropout_p)
-    lenient.refuse(return_softmax=return_softmax or None)
     lenient.refuse(leftpad_k=leftpad_k, zero_tensors=zero_tensors or None)
     layout = _varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
     if seqused_k is not None:
         layout["seqlens_k"] = seqused_k
-    scores = (softmax_scale, causal, (window_size_left, window_size_right), softcap, alibi_slopes)
-    return _with_dropouts_results(*_attend(q, k, v, *scores, True, **layout))
+    window_size = window_size_left, window_size_right
+    scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    return _forward(q, k, v, dropout_p, return_softmax, **scores, **layout)
 
 
-def _flash_attn_backward(*arguments: Any, **keywords: Any) -> NoReturn:
-    """Projects import it beside the forward forms, even if they will only infer."""
-    raise InputError("flash-attn's backward pass was called, and hipkiln computes no gradients")
-
-
-_flash_attn_varlen_backward = _flash_attn_backward
-_wrapped_flash_attn_forward = _flash_attn_forward
-_wrapped_flash_attn_varlen_forward = _flash_attn_varlen_forward
-_wrapped_flash_attn_backward = _wrapped_flash_attn_varlen_backward = _flash_attn_backward
-
-
-def _attend(
+def _flash_attn_backward(
+    dout: Tensor,
     q: Tensor,
     k: Tensor,
     v: Tensor,
+    out: Tensor,
+    softmax_lse: Tensor,
+    dq: Tensor | None,
+    dk: Tensor | None,
+    dv: Tensor | None,
+    dropout_p: float,
+    softmax_scale: float,
+    causal: bool,
+    window_size_left: int,
+    window_size_right: int,
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    deterministic: bool,
+    rng_state: Tensor | None = None,
+) -> Tensor:
+    window_size = window_size_left, window_size_right
+    keywords = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    keywords.update(_dropout(dropout_p, rng_state), deterministic=deterministic)
+    lenient.flash_backward(dout, q, k, v, out, softmax_lse, (dq, dk, dv), **keywords)
+    return _row_products(dout, out)
+
+
+def _flash_attn_varlen_backward(
+    dout: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    softmax_lse: Tensor,
+    dq: Tensor | None,
+    dk: Tensor | None,
+    dv: Tensor | None,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float,
+    softmax_scale: float,
+    causal: bool,
+    window_size_left: int,
+    window_size_right: int,
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    deterministic: bool,
+    rng_state: Tensor | None = None,
+    zero_tensors: bool = False,
+) -> Tensor:
+    for gradient in (dq, dk, dv):
+        if zero_tensors and gradient is not None:
+            gradient.zero_()
+    window_size = window_size_left, window_size_right
+    keywords = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    keywords.update(_varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k))
+    keywords.update(_dropout(dropout_p, rng_state), deterministic=deterministic)
+    lenient.flash_backward(dout, q, k, v, out, softmax_lse, (dq, dk, dv), **keywords)
+    return _row_products(dout, out)
+
+
+_wrapped_flash_attn_forward = _flash_attn_forward
+_wrapped_flash_attn_varlen_forward = _flash_attn_varlen_forward
+_wrapped_flash_attn_backward = _flash_attn_backward
+_wrapped_flash_attn_varlen_backward = _flash_attn_varlen_backward
+
+
+def _scores(
     softmax_scale: float | None,
     causal: bool,
     window_size: tuple[int, int],
     softcap: float,
     alibi_slopes: Tensor | None,
-    return_lse: bool,
-    **layout: Any,
+) -> dict[str, Any]:
+    scores = lenient.flash_scores(causal, window_size, softcap)
+    scores.update(scale=softmax_scale, alibi_slopes=alibi_slopes)
+    return scores
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, dropout_p: float, return_attn_probs: bool, **keywords: Any
 ) -> Any:
-    result = lenient.attention(
-        q,
-        k,
-        v,
-        softmax_scale,
-        **lenient.flash_scores(causal, window_size, softcap),
-        alibi_slopes=alibi_slopes,
-        return_lse=return_lse,
-        **layout,
-    )
-    if not return_lse:
-        return result
-    out, lse = result
+    if return_attn_probs:
+        return _forward(q, k, v, dropout_p, True, **keywords)[:3]
+    return lenient.attention(q, k, v, dropout_p=dropout_p, **keywords)
+
+
+def _forward(
+    q: Tensor, k: Tensor, v: Tensor, dropout_p: float, return_mask: bool, **keywords: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The result, the LSE, dropout's mask, and the state that gives that mask again."""
+    state = autograd.new_rng_state(q) if dropout_p else None
+    out, lse = _with_lse(q, k, v, **keywords, **_dropout(dropout_p, state))
+    if state is None:
+        return out, lse, out.new_empty(0), out.new_zeros(2, dtype=torch.int64)
+    if not return_mask:
+        return out, lse, out.new_empty(0), state
+    if (starts := keywords.get("cu_seqlens_q")) is None:
+        shape = *lse.shape, k.shape[1]
+    else:
+        longest = int(keywords["max_seqlen_q"]), int(keywords["max_seqlen_k"])
+        shape = len(starts) - 1, q.shape[1], *longest
+    return out, lse, _dropout_mask.signs(shape, dropout_p, state, out), state
+
+
+def _with_lse(q: Tensor, k: Tensor, v: Tensor, **keywords: Any) -> tuple[Tensor, Tensor]:
+    out, lse = lenient.attention(q, k, v, return_lse=True, **keywords)
     return out, lse.masked_fill(lse == -math.inf, math.inf)  # flash-attn's mark of no keys.
 
 
-def _with_dropouts_results(out: Tensor, lse: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """They are its mask, and the state of its random numbers."""
-    return out, lse, out.new_empty(0), out.new_zeros(2, dtype=torch.int64)
+def _dropout(dropout_p: float, rng_state: Tensor | None) -> dict[str, Any]:
+    return {"dropout_p": dropout_p, "rng_state": rng_state} if dropout_p else {}
+
+
+def _row_products(dout: Tensor, out: Tensor) -> Tensor:
+    """What flash-attn's backward forms return, with the shape of the LSE."""
+    return (dout.detach().float() * out.detach()).sum(-1).mT
 
 
 def _varlen(
-    starts_q: Tensor, starts_k: Tensor, longest_q: int, longest_k: int, block_table: Tensor | None
+    starts_q: Tensor,
+    starts_k: Tensor,
+    longest_q: int,
+    longest_k: int,
+    block_table: Tensor | None = None,
 ) -> dict[str, Any]:
     layout = {"cu_seqlens_q": starts_q, "max_seqlen_q": longest_q, "max_seqlen_k": longest_k}
     if block_table is None:

@@ -4,7 +4,8 @@ A model may edit its mask in any way, and sees exactly what it would under eager
 mask reaches attention untouched, it still means what it was made to mean, and needs no memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from inspect import getclosurevars, isfunction
 from typing import Any
@@ -18,12 +19,15 @@ from transformers.utils.import_utils import is_tracing
 from hipkiln.integrations.masks import (
     UNBOUNDED,
     Visibility,
+    sequences_of,
     visibility_of_band,
     visibility_of_values,
 )
 
 _SAYS_NOTHING_OF_VALUES = (
     *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")),
+    *(getattr(Tensor, name).__get__ for name in ("requires_grad", "is_cpu", "is_meta")),
+    *(Tensor.get_device, Tensor.requires_grad.__set__),
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__),
     *(Tensor.is_floating_point, torch.is_floating_point),
 )
@@ -33,6 +37,14 @@ class LazyMask(Tensor):  # type: ignore[misc]
     # None once the values are out, since they may then be changed in place.
     visibility: Visibility | None
     _values: Tensor | Callable[[], Tensor]
+    _at_first_run: dict[int, Visibility | None]
+
+    def visibility_at_first_run(self, layer: object) -> Visibility | None:
+        """A checkpointed layer runs again in the backward pass, and must then make the same calls,
+        even if a later layer has looked at the values since."""
+        if torch._C._current_graph_task_id() < 0:
+            self._at_first_run[id(layer)] = self.visibility
+        return self._at_first_run.get(id(layer), self.visibility)
 
     def computed(self) -> Tensor:
         if not isinstance(self._values, Tensor):
@@ -47,6 +59,8 @@ class LazyMask(Tensor):  # type: ignore[misc]
         if function in _SAYS_NOTHING_OF_VALUES:
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*arguments, **keywords)
+        if function is Tensor.detach:  # Checkpointing does this to a layer's arguments.
+            return arguments[0]
         if function is Tensor.to and isinstance(mask := arguments[0], cls):
             alike = torch.empty(0, dtype=mask.dtype, device=mask.device)
             if alike.to(*arguments[1:], **keywords) is alike:
@@ -98,6 +112,8 @@ def make_mask(
         lowest, highest = (side + q_offset - kv_offset for side in band)
         unpadded = None if padding is None else padding[:, kv_offset:]
         visibility = visibility_of_band(q_length, kv_length, lowest, highest, unpadded)
+    elif padding is None and q_offset == kv_offset == 0 and q_length == kv_length:
+        visibility = _packed(mask_function, batch_size, q_length)
     if visibility is None:
         computed = values()
         if q_length == 1:  # Then there is too little to gain by waiting for the device.
@@ -105,8 +121,32 @@ def make_mask(
         visibility, values = visibility_of_values(computed == 0), partial(Tensor.detach, computed)
     device = torch.empty(0, device=device).device
     mask = Tensor._make_wrapper_subclass(LazyMask, shape, dtype=dtype, device=device)
-    mask.visibility, mask._values = visibility, values
+    mask.visibility, mask._values, mask._at_first_run = visibility, values, {}
     return mask
+
+
+def _packed(function: Any, batch: int, tokens: int) -> Visibility | None:
+    """For a band within each of the sequences that transformers found in `position_ids`."""
+    parts = _held(function, stock.and_masks()).get("mask_functions", ())
+    if len(parts) != 2:
+        return None
+    inner, positions = parts[0], None
+    if remap := getattr(stock, "remap_positions_for_packed_sequence", None):
+        held = _held(inner, remap(None, None))
+        inner, positions = held.get("mask_function", inner), held.get("position_ids")
+    numbers = _held(parts[1], stock.packed_sequence_mask_function(None)).get("packed_sequence_mask")
+    band = _band(inner)
+    if not band or numbers is None or numbers.shape != (batch, tokens):
+        return None
+    visibility = visibility_of_band(tokens, tokens, *band, None)
+    sequences = sequences_of(numbers, positions)
+    return replace(visibility, sequences=sequences) if visibility and sequences else None
+
+
+def _held(function: Any, example: Any) -> Mapping[str, Any]:
+    """The variables of a closure, if it has the example's code."""
+    is_alike = isfunction(function) and function.__code__ is example.__code__
+    return getclosurevars(function).nonlocals if is_alike else {}
 
 
 def _band(function: Any) -> tuple[int, int] | None:
@@ -115,17 +155,13 @@ def _band(function: Any) -> tuple[int, int] | None:
         return -UNBOUNDED, 0
     if function is stock.bidirectional_mask_function:
         return -UNBOUNDED, UNBOUNDED
-    if not isfunction(function):
-        return None
-    code, held = function.__code__, getclosurevars(function).nonlocals
-    width = held.get("sliding_window")
-    if code is stock.sliding_window_overlay(1).__code__ and type(width) is int:
+    if type(width := _held(function, stock.sliding_window_overlay(1)).get("sliding_window")) is int:
         return 1 - width, UNBOUNDED
-    if code is stock.sliding_window_bidirectional_overlay(1).__code__ and type(width) is int:
+    both_ways = stock.sliding_window_bidirectional_overlay(1)
+    if type(width := _held(function, both_ways).get("sliding_window")) is int:
         return -width, width
-    if code is stock.and_masks().__code__:
-        parts = [_band(part) for part in held["mask_functions"]]
-        bands = [band for band in parts if band]
-        if parts and bands == parts:
-            return max(band[0] for band in bands), min(band[1] for band in bands)
+    parts = [_band(part) for part in _held(function, stock.and_masks()).get("mask_functions", ())]
+    bands = [band for band in parts if band]
+    if parts and bands == parts:
+        return max(band[0] for band in bands), min(band[1] for band in bands)
     return None

@@ -1,22 +1,16 @@
 """Attention for callers that expect any tensor to do. What the kernels cannot read is copied."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import hipkiln.torch
 from hipkiln.errors import InputError, UnsupportedError
+from hipkiln.integrations import autograd
 
 _HEAD_DIM_STEP = 8
-
-
-def refuse_dropout(name: str, probability: float) -> None:
-    if probability:
-        raise InputError(
-            f"{name} is {probability}, but hipkiln is for inference and has no dropout; "
-            "pass 0, or put the model in eval mode"
-        )
 
 
 def refuse(**arguments: Any) -> None:
@@ -33,7 +27,8 @@ def flash_scores(causal: bool, window_size: tuple[int, int], softcap: float) -> 
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None, **keywords: Any) -> Any:
-    """`hipkiln.torch.attention`, at any head dim and any last stride."""
+    """`hipkiln.torch.attention`, at any head dim and any last stride. It also takes `stacked`."""
+    deterministic, stacked = keywords.pop("deterministic", False), keywords.pop("stacked", None)
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         if not isinstance(tensor, Tensor):
             raise InputError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
@@ -42,12 +37,42 @@ def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None, **keywords: 
         raise InputError(f"q has head dim {head_dim} but k has {k.shape[-1]}")
     if scale is None and head_dim % _HEAD_DIM_STEP:
         scale = head_dim**-0.5
-    result = hipkiln.torch.attention(*map(_readable, (q, k, v)), scale=scale, **keywords)
+    if stacked is not None and not is_readable(stacked):
+        stacked = None
+    keywords.update(q=_readable(q), k=_readable(k), v=_readable(v), scale=scale)
+    result = autograd.attention(keywords, deterministic, stacked)
     if head_dim_v % _HEAD_DIM_STEP == 0:
         return result
     if keywords.get("return_lse"):
         return result[0][..., :head_dim_v].contiguous(), result[1]
     return result[..., :head_dim_v].contiguous()
+
+
+def flash_backward(
+    dout: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    gradients: Sequence[Tensor | None],
+    **keywords: Any,
+) -> None:
+    """Writes dq, dk and dv to those of `gradients` that are given. An LSE of +inf means no keys."""
+    if keywords.get("scale") is None:
+        keywords["scale"] = q.shape[-1] ** -0.5
+    with torch.no_grad():
+        keywords["lse"] = lse.nan_to_num(math.nan, -math.inf, -math.inf)
+        for name, tensor in (("dout", dout), ("q", q), ("k", k), ("v", v), ("out", out)):
+            keywords[name] = _readable(tensor)
+        if all(each is not None and is_readable(each) for each in gradients):
+            keywords["dq"], keywords["dk"], keywords["dv"] = gradients
+            autograd.attention_backward(keywords)
+            return
+        computed = autograd.attention_backward(keywords)
+        for gradient, padded, operand in zip(gradients, computed, (q, k, v), strict=False):
+            if gradient is not None:
+                gradient.copy_(padded[..., : operand.shape[-1]])
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -58,4 +83,4 @@ def is_readable(tensor: Tensor) -> bool:
 def _readable(tensor: Tensor) -> Tensor:
     if padding := -tensor.shape[-1] % _HEAD_DIM_STEP:
         tensor = torch.nn.functional.pad(tensor, (0, padding))
-    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+    return autograd.with_last_stride_of_1(tensor)

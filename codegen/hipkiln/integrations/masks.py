@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hipkiln.errors import InputError
 from hipkiln.integrations import lenient
 
 UNBOUNDED = 1 << 40
@@ -48,6 +49,54 @@ def _pitch(x: Tensor) -> int:
     return between // step if is_regular and lenient.is_readable(x) else 0
 
 
+def apart(starts: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A bias that hides packed sequences from each other."""
+    batch, _, queries, keys = shape
+    if queries != keys:
+        raise InputError("cu_seq_lens_q with this mask needs as many keys as queries")
+    tokens = torch.arange(batch * queries, device=starts.device).view(batch, 1, queries)
+    sequence = torch.bucketize(tokens, starts, right=True)
+    return as_bias(sequence[..., None] == sequence[..., None, :])
+
+
+class Sequences:
+    """Sequences that lie end to end in the rows of a batch, and do not see each other."""
+
+    def __init__(self, starts: Tensor, longest: int) -> None:
+        self.starts, self._longest = starts, longest
+        self._compared: dict[int, tuple[Tensor, bool]] = {}  # By id, for the next layer.
+
+    def agree_with(self, *bounds: Tensor | None) -> bool:
+        """Whether each is None, or says the same. A new tensor waits for the device."""
+        given = [each for each in bounds if each is not None]
+        if torch.compiler.is_compiling():
+            return not given
+        for each in given:
+            if id(each) not in self._compared:
+                self._compared[id(each)] = each, torch.equal(each.to(self.starts), self.starts)
+        return all(self._compared[id(each)][1] for each in given)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, **keywords: Any) -> Tensor:
+        keywords.update(cu_seqlens_q=self.starts, max_seqlen_q=self._longest)
+        keywords.update(cu_seqlens_k=self.starts, max_seqlen_k=self._longest)
+        out = lenient.attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), **keywords)
+        return out.unflatten(0, q.shape[:2])
+
+
+def sequences_of(numbers: Tensor, positions: Tensor | None) -> Sequences | None:
+    """From the number of each token's sequence in its row. It waits for the device.
+
+    None unless the numbers only go up, and any positions go up by one within each sequence.
+    """
+    steps = numbers.diff(prepend=numbers[:, :1] - 1)
+    is_regular = (steps >= 0).all()
+    if positions is not None:
+        is_regular &= ((positions.diff() == 1) | (steps[:, 1:] > 0)).all()
+    starts = torch.nn.functional.pad(steps.flatten().nonzero()[:, 0], (0, 1), value=steps.numel())
+    is_regular, longest = torch.stack([is_regular, starts.diff().max()]).tolist()
+    return Sequences(starts.int(), longest) if is_regular else None
+
+
 @dataclass(frozen=True)
 class Visibility:
     """Which keys each query sees: of the first `keys`, those that the window and the bias leave."""
@@ -57,6 +106,7 @@ class Visibility:
     bias: Tensor | None = None
     runs: Runs | None = None  # Says the same as the bias, in a way that the fastest kernels take.
     blind: Tensor | None = None  # `[batch, queries]`: those that see no key, if any do.
+    sequences: Sequences | None = None  # The caller of `attend` must keep these apart.
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, **scores: Any) -> Tensor:
         """What adding the mask to the scores would give. `bias` is added as well."""
@@ -85,6 +135,7 @@ class Visibility:
             is_past = (
                 torch.arange(self.keys - tail, self.keys, device=q.device) >= runs.ends[:, None]
             )
+            out = out.clone() if out.requires_grad else out  # The backward pass reads it.
             out[:, -tail:] = torch.where(is_past[..., None, None], past, out[:, -tail:])
         return out
 

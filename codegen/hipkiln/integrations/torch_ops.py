@@ -6,7 +6,7 @@ A schema's results are fixed too, so one that does not exist is an empty tensor.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from string import ascii_lowercase
 from typing import Any
@@ -26,21 +26,31 @@ from hipkiln.runtime.tensors.base import DTYPES
 _OUR_DTYPES = {theirs: ours for ours, theirs in DTYPES.items()}
 _REGISTRY = torch.library.Library("hipkiln", "DEF")
 
+Composite = Callable[[dict[str, Any], bool], Any]
 
-def refuse_gradients(arguments: dict[str, Any]) -> None:
+
+def requiring_grad(arguments: dict[str, Any]) -> str | None:
+    """The name of the first argument that autograd would follow."""
     if torch.is_grad_enabled():
         for name, tensor in arguments.items():
             if tensor is not None and isinstance(tensor, Tensor) and tensor.requires_grad:
-                raise InputError(
-                    f"{name} requires grad, and hipkiln computes no gradients; "
-                    "call it under torch.no_grad() or torch.inference_mode()"
-                )
+                return name
+    return None
+
+
+def refuse_gradients(function: str, arguments: dict[str, Any]) -> None:
+    if name := requiring_grad(arguments):
+        raise InputError(
+            f"{name} requires grad, and {function} has no gradients; "
+            "call it under torch.no_grad() or torch.inference_mode()"
+        )
 
 
 class TorchOp:
     """Making one registers the op and its twin."""
 
     def __init__(self, op: Op) -> None:
+        self._name = op.name
         self._signature = signature = op.signature
         self._passable = [each.name for each in signature.results if each.keyword]
         self._scales = [
@@ -50,25 +60,25 @@ class TorchOp:
         self._into = _Overload(op, f"{op.name}_into", self._passable) if self._passable else None
 
     def call(self, given: dict[str, Any]) -> Any:
-        """Takes every argument, and returns what the library's method does. It changes `given`.
+        """Takes the arguments by name, and returns what the library's method does."""
+        refuse_gradients(self._name, given)
+        return self.run(given)
+
+    def run(self, given: dict[str, Any]) -> Any:
+        """`call`, for a caller that has seen to gradients. It changes `given`.
 
         torch.compile traces this. An eager call pays for it each time, hence the plain loops.
         """
-        refuse_gradients(given)
-        for name, number_name in self._scales:
-            if (scale := given[name]) is not None and not isinstance(scale, Tensor):
-                if not (is_number(scale) or isinstance(scale, (torch.SymFloat, torch.SymInt))):
-                    raise wrong_type(name, "a number or a torch tensor", scale)
-                given[name], given[number_name] = None, scale
+        self._move_numbers(given)
         overload = self._allocating
         for name in self._passable:
-            if given[name] is not None and self._into is not None:
+            if given.get(name) is not None and self._into is not None:
                 overload = self._into
         for name in overload.passed:
-            if given[name] is None:
+            if given.get(name) is None:
                 raise InputError(f"pass all of {', '.join(self._passable)}, or none of them")
 
-        returned = overload.function(*map(given.get, overload.names))
+        returned = overload.function(*map(given.get, overload.names, overload.defaults))
         rest = [*returned] if isinstance(returned, (tuple, list)) else [returned]
         results = {}
         for each in self._signature.results:
@@ -76,6 +86,34 @@ class TorchOp:
             if each.exists(given):
                 results[each.name] = result
         return self._signature.returned(results)
+
+    def composite(self, name: str, function: Composite, flag: str) -> Composite:
+        """Makes an op of `function`, which takes this op's arguments and one more flag.
+
+        torch.compile keeps such an op whole while it reads Python, and then runs `function` to
+        record the ops that it and its gradient call.
+        """
+        like = self._allocating
+
+        def kernel(is_set: bool, *values: Any) -> Any:
+            return function(like.given(values), is_set)
+
+        _REGISTRY.define(f"{name}(bool {flag}, {like.schema}", tags=torch.Tag.pt2_compliant_tag)
+        _REGISTRY.impl(name, kernel, "CompositeImplicitAutograd")
+        op = getattr(torch.ops.hipkiln, name).default
+
+        def call(given: dict[str, Any], is_set: bool) -> Any:
+            self._move_numbers(given)
+            return op(is_set, *map(given.get, like.names, like.defaults))
+
+        return call
+
+    def _move_numbers(self, given: dict[str, Any]) -> None:
+        for name, number_name in self._scales:
+            if (scale := given.get(name)) is not None and not isinstance(scale, Tensor):
+                if not (is_number(scale) or isinstance(scale, (torch.SymFloat, torch.SymInt))):
+                    raise wrong_type(name, "a number or a torch tensor", scale)
+                given[name], given[number_name] = None, scale
 
 
 class _Overload:
@@ -87,22 +125,24 @@ class _Overload:
         self._returned = [each for each in op.signature.results if each.name not in passed]
         arguments = _arguments(op.signature, passed)
         self.names, self._parameters, declarations = zip(*arguments, strict=True)
+        self.defaults = [False if each.endswith("=False") else None for each in declarations]
 
         # `torch.library.custom_op` would do, but wraps each call in more layers of Python.
         declared, returned = ", ".join(declarations), ", ".join("Tensor" for _ in self._returned)
         tags = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order)
-        _REGISTRY.define(f"{name}({declared}) -> ({returned})", tags=tags)
+        self.schema = f"{declared}) -> ({returned})"  # From its first argument on.
+        _REGISTRY.define(f"{name}({self.schema}", tags=tags)
         _REGISTRY.impl(name, self._real, "CompositeExplicitAutograd")
         torch.library.register_fake(f"hipkiln::{name}", self._fake, lib=_REGISTRY)
         self.function = getattr(torch.ops.hipkiln, name).default
 
-    def _given(self, values: Sequence[Any]) -> dict[str, Any]:
+    def given(self, values: Sequence[Any]) -> dict[str, Any]:
         """torch leaves out trailing arguments that have their defaults."""
         pairs = zip(self._parameters, values, strict=False)
         return {name: value for name, value in pairs if value is not None}
 
     def _real(self, *values: Any) -> Any:
-        given, signature = self._given(values), self._op.signature
+        given, signature = self.given(values), self._op.signature
         first = given[self._first]
         returned = run_op(_library_for(self._first, first), self._op, given)
         rest, results = list(returned) if isinstance(returned, tuple) else [returned], []
@@ -113,7 +153,7 @@ class _Overload:
         return _one_or_tuple(results)
 
     def _fake(self, *values: Any) -> Any:
-        given = self._given(values)
+        given = self.given(values)
         first, fields = given[self._first], {name: _described(v) for name, v in given.items()}
 
         def new(result: Out) -> Tensor:

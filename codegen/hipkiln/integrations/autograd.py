@@ -1,0 +1,230 @@
+"""Gradients and dropout for the torch ops. A call that needs neither goes straight to its op."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function, forward_ad
+
+from hipkiln.errors import InputError, UnsupportedError
+from hipkiln.integrations.torch_ops import TorchOp, requiring_grad
+from hipkiln.ops.attention import ATTENTION
+from hipkiln.ops.attention_backward import ATTENTION_BACKWARD
+from hipkiln.ops.merge_attention import MERGE_ATTENTION
+
+_FORWARD = TorchOp(ATTENTION)
+_BACKWARD = TorchOp(ATTENTION_BACKWARD)
+_MERGE = TorchOp(MERGE_ATTENTION)
+
+_OPERANDS = ("q", "k", "v", "kv", "qkv")
+_DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "kv", "qkv")  # First as the op returns them.
+_NO_GRADIENT_WITH = ("block_table", "q_descale", "k_descale", "v_descale", "out_scale")
+_ONLY_FORWARD = ("return_lse", "instance", "num_splits", "batch_invariant")
+
+
+def attention(given: dict[str, Any], deterministic: bool, stacked: Tensor | None = None) -> Any:
+    """Takes the arguments of `hipkiln.torch.attention`, and changes them. Any may be left out.
+
+    `stacked` is `[..., 3, heads, dim]` and holds q, k and v, or `[..., 2, heads, dim]` and holds k
+    and v. Its gradient is then written in place, instead of being joined from the parts'.
+    """
+    if torch.compiler.is_compiling():
+        _loosen_bounds(given)
+    q, k, v = given["q"], given["k"], given["v"]
+    if _is_fp32(q) or _is_fp32(k) or _is_fp32(v):
+        given["q"], given["k"], given["v"], stacked = map(autocast, (q, k, v, stacked))
+    if not given.get("dropout_p"):
+        given["dropout_p"] = None
+    elif given.get("rng_state") is None:
+        given["rng_state"] = new_rng_state(q)
+    if not _is_differentiated(given):
+        return _FORWARD.run(given)
+
+    if torch.compiler.is_compiling():
+        out, lse = _recorded_as_one_op(given, deterministic)
+    else:
+        out, lse = _recorded(given, deterministic, stacked)
+    return (out, lse) if given.get("return_lse") else out
+
+
+def attention_backward(given: dict[str, Any]) -> Any:
+    """Takes the arguments of `hipkiln.torch.attention_backward`, and changes them likewise."""
+    if torch.compiler.is_compiling():
+        _loosen_bounds(given)
+    if torch.are_deterministic_algorithms_enabled():
+        given["deterministic"] = True
+    return _BACKWARD.call(given)
+
+
+def merge_attention(given: dict[str, Any]) -> Any:
+    if not _is_differentiated(given):
+        return _MERGE.run(given)
+    return _Merge.apply(given["outs"], given["lses"], given["instance"])
+
+
+def new_rng_state(like: Tensor) -> Tensor:
+    """A seed and an offset, drawn on the device from torch's generator.
+
+    Whatever torch does for its own random ops then holds for dropout: checkpointing draws the same
+    state again, and each replay of a graph draws a new one.
+    """
+    return torch.randint(1 << 62, (2,), dtype=torch.int64, device=like.device)
+
+
+def autocast(tensor: Any) -> Any:
+    """Casts it as autocast does the operands of torch's own attention."""
+    if isinstance(tensor, Tensor) and tensor.dtype in (
+        torch.float32,
+        torch.float16,
+        torch.bfloat16,
+    ):
+        kind = tensor.device.type
+        if kind != "meta" and torch.is_autocast_enabled(kind):
+            return tensor.to(torch.get_autocast_dtype(kind))
+    return tensor
+
+
+def _is_fp32(value: Any) -> bool:
+    return getattr(value, "dtype", None) is torch.float32
+
+
+def _loosen_bounds(given: dict[str, Any]) -> None:
+    """A graph cannot read a tensor's value, so it takes a looser bound: any bias must reach it."""
+    bias = given.get("bias")
+    for name, axis in (("max_seqlen_q", -2), ("max_seqlen_k", -1)):
+        if isinstance(given.get(name), Tensor):
+            is_free = bias is None or bias.ndim < -axis or bias.shape[axis] == 1
+            given[name] = None if bias is None or is_free else bias.shape[axis]
+
+
+def _is_differentiated(given: dict[str, Any]) -> bool:
+    """In forward mode, torch would drop a tangent that reached an op, but refuses a Function."""
+    name = requiring_grad(given)
+    if name is None and forward_ad._current_level < 0:
+        return False
+    if given.get("out") is not None:
+        cause = "forward-mode differentiation is on" if name is None else f"{name} requires grad"
+        raise InputError(
+            f"{cause}, and a call with out= has no gradient; "
+            "leave out= out, or call it under torch.no_grad()"
+        )
+    return True
+
+
+def _recorded(given: dict[str, Any], deterministic: bool, stacked: Tensor | None = None) -> Any:
+    """The result and the LSE, with their place in autograd's graph."""
+    tensors, others = {}, {}
+    for name, value in given.items():
+        if isinstance(value, Tensor):
+            tensors[name] = value
+        elif value is not None:
+            others[name] = value
+    if stacked is not None:
+        parts = "qkv"[-stacked.shape[-3] :]
+        tensors = {name: x for name, x in tensors.items() if name not in (*parts,)}
+        tensors[parts] = stacked
+    return _Attention.apply(others, deterministic, (*tensors,), *tensors.values())
+
+
+# torch.compile cannot trace a Function that is given one tensor twice, as self-attention is.
+_recorded_as_one_op = _FORWARD.composite("attention_with_gradients", _recorded, "deterministic")
+
+
+class _Attention(Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(
+        ctx: Any, others: dict[str, Any], deterministic: bool, names: Sequence[str], *tensors: Any
+    ) -> Any:
+        out, lse = _FORWARD.run(_unstacked(names, tensors) | others | {"return_lse": True})
+        ctx.others, ctx.deterministic, ctx.names = others, deterministic, names
+        ctx.save_for_backward(out, lse, *tensors)
+        ctx.set_materialize_grads(False)
+        return out, lse
+
+    @staticmethod
+    def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> Any:
+        out, lse, *tensors = ctx.saved_tensors
+        wanted = [n for n, is_on in zip(ctx.names, ctx.needs_input_grad[3:], strict=True) if is_on]
+        given = _unstacked(ctx.names, tensors) | ctx.others
+        _refuse_what_has_no_gradient(given, wanted)
+        for name in _ONLY_FORWARD:
+            given.pop(name, None)
+        given |= {"out": out, "lse": lse, "dlse": dlse, "deterministic": ctx.deterministic}
+        given["dout"] = torch.zeros_like(out) if dout is None else with_last_stride_of_1(dout)
+        given["bias_grad"] = "bias" in wanted
+
+        with torch.no_grad():
+            found = _gradients(given, dict(zip(ctx.names, tensors, strict=True)))
+        if torch.is_grad_enabled():
+            sources = (dout, dlse, *tensors)
+            found = {name: _Final.apply(found[name], *sources) for name in wanted}
+        return None, None, None, *(found[n] if n in wanted else None for n in ctx.names)
+
+
+def with_last_stride_of_1(tensor: Tensor) -> Tensor:
+    return tensor if tensor.stride(-1) == 1 else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _unstacked(names: Sequence[str], tensors: Sequence[Tensor]) -> dict[str, Any]:
+    given = dict(zip(names, tensors, strict=True))
+    if names[-1] in ("kv", "qkv"):
+        given.update(zip(names[-1], given.pop(names[-1]).unbind(-3), strict=True))
+    return given
+
+
+def _gradients(given: dict[str, Any], inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The op leaves alone any packed rows that are in no sequence, and those need zeros."""
+    is_packed = "cu_seqlens_q" in given or "cu_seqlens_k" in given
+    if is_packed or "k" not in inputs:
+        new = Tensor.new_zeros if is_packed else Tensor.new_empty
+        found = {name: new(x, x.shape) for name, x in inputs.items() if name in _OPERANDS}
+        for name, buffer in found.items():
+            parts = buffer.unbind(-3) if len(name) > 1 else [buffer]
+            given.update(zip((f"d{x}" for x in name), parts, strict=True))
+    else:
+        found = {}
+    return dict(zip(_DIFFERENTIABLE, attention_backward(given), strict=False)) | found
+
+
+def _refuse_what_has_no_gradient(given: dict[str, Any], wanted: list[str]) -> None:
+    """Only now, since the forward call is of use without it."""
+    for name in wanted:
+        if name not in _DIFFERENTIABLE:
+            raise UnsupportedError(f"hipkiln has no gradient for {name}; pass {name}.detach()")
+    for name in "qkv":
+        if given[name].element_size() == 1:
+            raise UnsupportedError(f"attention has no gradients with FP8, and {name} is FP8")
+    for name in _NO_GRADIENT_WITH:
+        if name in given:
+            raise UnsupportedError(f"attention has no gradients with {name}")
+
+
+class _Final(Function):  # type: ignore[misc]
+    """Ties a gradient to all that it depends on, so that differentiating it is an error."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, *sources: Tensor | None) -> Tensor:
+        return gradient.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> Any:
+        raise UnsupportedError("hipkiln's attention has no second derivative (double backward)")
+
+
+class _Merge(Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, outs: Tensor, lses: Tensor, instance: str | None) -> Any:
+        out, lse = _MERGE.run({"outs": outs, "lses": lses, "instance": instance})
+        ctx.save_for_backward(outs, lses, out, lse)
+        return out, lse
+
+    @staticmethod
+    def backward(ctx: Any, dout: Tensor, dlse: Tensor) -> Any:
+        outs, lses, out, lse = ctx.saved_tensors
+        is_empty = lses == -math.inf  # Such a part's result may hold anything.
+        shares = (lses - lse).masked_fill(is_empty, -math.inf).exp()
+        along_dout = ((outs.float() - out) * dout).sum(-1).mT
+        dlses = (shares * (dlse + along_dout)).masked_fill(is_empty, 0)
+        return (shares.mT[..., None] * dout).to(outs.dtype), dlses, None

@@ -1,0 +1,140 @@
+"""The meaning of torch's `scaled_dot_product_attention`, as a call of ours."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hipkiln.errors import InputError, UnsupportedError
+from hipkiln.integrations import lenient, masks
+from hipkiln.integrations.autograd import autocast
+
+Shape = tuple[int, ...]
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Any,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Tensor:
+    q, k, v = _operand("query", query), _operand("key", key), _operand("value", value)
+    _require_alike(q, k, v)
+    batch, (heads, kv_heads) = _batch(q, k, v), _heads(q, k, v, enable_gqa)
+    queries, keys = q.shape[-2], k.shape[-2]
+    rows = (*batch, heads, queries) if max(q.ndim, k.ndim, v.ndim) > 2 else (queries,)
+
+    reach = 0 if is_causal else None  # Query i sees the keys up to i + reach.
+    if type(mask).__name__ == "CausalBias":  # Of torch.nn.attention.bias. It holds no values.
+        if is_causal:
+            raise InputError("attn_mask is a CausalBias, so is_causal must be False")
+        reach, mask = keys - queries if mask.variant.name == "LOWER_RIGHT" else 0, None
+    bias = None if mask is None else _bias(mask, (*rows, keys), batch)
+    if reach is not None and queries + reach < keys:
+        keys = queries + reach
+        k, v, bias = k[..., :keys, :], v[..., :keys, :], None if bias is None else bias[..., :keys]
+    window = None if reach is None else (-1, queries + reach - keys)
+
+    q, k, v = _ours(q, batch, heads), _ours(k, batch, kv_heads), _ours(v, batch, kv_heads)
+    out = lenient.attention(q, k, v, scale, window=window, bias=bias, dropout_p=dropout_p)
+    out = out.transpose(1, 2)
+    return out if len(batch) == 1 else out.view(*rows, out.shape[-1])
+
+
+def _operand(name: str, tensor: Any) -> Tensor:
+    _require_plain(name, tensor)
+    tensor = autocast(tensor)
+    if tensor.dtype not in (torch.float16, torch.bfloat16):
+        raise UnsupportedError(
+            f"{name} is {tensor.dtype}, and hipkiln computes attention in 16 bits; "
+            "pass torch.bfloat16 or torch.float16, or use torch.autocast"
+        )
+    if tensor.ndim < 2:
+        raise InputError(f"{name} has rank {tensor.ndim}; it must be [..., length, dim]")
+    return tensor
+
+
+def _require_plain(name: str, tensor: Any) -> None:
+    if not isinstance(tensor, Tensor):
+        raise InputError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
+    if tensor.is_nested:
+        raise UnsupportedError(
+            f"{name} is a nested tensor; pass its values and offsets to hipkiln.torch.attention"
+        )
+
+
+def _require_alike(q: Tensor, k: Tensor, v: Tensor) -> None:
+    if not q.dtype == k.dtype == v.dtype:
+        raise InputError(f"query, key and value are {q.dtype}, {k.dtype} and {v.dtype}")
+    if k.shape[-2] != v.shape[-2]:
+        raise InputError(f"key has length {k.shape[-2]} but value has {v.shape[-2]}")
+
+
+def _batch(q: Tensor, k: Tensor, v: Tensor) -> Shape:
+    """The axes before the heads, broadcast."""
+    if (batch := _broadcast(q.shape[:-3], k.shape[:-3], v.shape[:-3])) is None:
+        raise InputError(f"{_shapes(q, k, v)}, whose first axes do not broadcast")
+    return batch
+
+
+def _heads(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[int, int]:
+    """Those of our q, and of our k and v. One head that is broadcast is a group like any other."""
+    of_q, of_k, of_v = (x.shape[-3] if x.ndim > 2 else 1 for x in (q, k, v))
+    if enable_gqa:
+        if not of_k or not of_v or of_q % of_k or of_q % of_v:
+            raise InputError(f"{_shapes(q, k, v)}; the heads of the last two must divide query's")
+        return of_q, of_k if of_k == of_v else of_q
+    if (heads := _broadcast((of_q,), (of_k,), (of_v,))) is None:
+        raise InputError(f"{_shapes(q, k, v)}; for grouped heads, pass enable_gqa=True")
+    return heads[0], of_k if of_k == of_v else heads[0]
+
+
+def _shapes(q: Tensor, k: Tensor, v: Tensor) -> str:
+    return f"query, key and value are {list(q.shape)}, {list(k.shape)} and {list(v.shape)}"
+
+
+def _broadcast(first: Shape, *others: Shape) -> Shape | None:
+    """None if they do not. torch's own function takes longer than a small call of attention."""
+    sizes = [*first]
+    for shape in others:
+        sizes = [*shape[: max(len(shape) - len(sizes), 0)], *sizes]
+        for axis in range(-len(shape), 0):
+            if sizes[axis] == 1:
+                sizes[axis] = shape[axis]
+            elif shape[axis] != 1 and shape[axis] != sizes[axis]:
+                return None
+    return (*sizes,)
+
+
+def _ours(tensor: Tensor, batch: Shape, heads: int) -> Tensor:
+    """As `[batch, length, heads, dim]`. Only several axes of batch, or odd heads, need a copy."""
+    if tensor.ndim > 2 and tensor.shape[-3] != 1 and tensor.shape[-3] != heads:
+        tensor = tensor.repeat_interleave(heads // tensor.shape[-3], -3)
+    if tensor.shape[:-2] != (*batch, heads):
+        tensor = tensor.expand(*batch, heads, -1, -1)
+    if len(batch) != 1:
+        tensor = tensor.reshape(math.prod(batch), *tensor.shape[-3:])
+    return tensor.transpose(1, 2)
+
+
+def _bias(mask: Any, scores: Shape, batch: Shape) -> Tensor:
+    """Its broadcast axes stay of size 1, so that neither it nor its gradient grows."""
+    _require_plain("attn_mask", mask)
+    if _broadcast(scores, mask.shape) != scores:
+        raise InputError(
+            f"attn_mask is {list(mask.shape)}, which does not broadcast to {list(scores)}"
+        )
+    if not mask.requires_grad:
+        mask = mask[tuple(slice(None if step else 1) for step in mask.stride())]
+    bias = masks.as_bias(mask) if mask.dtype == torch.bool else autocast(mask)
+    if bias.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+        raise InputError(f"attn_mask is {mask.dtype}; it must be bool, fp16, bf16 or fp32")
+    last = (1, 1, 1, *bias.shape)[-3:]
+    if math.prod(bias.shape[:-3]) == 1:
+        return bias.reshape(1, *last)
+    return bias.expand(*batch, *last).reshape(math.prod(batch), *last)

@@ -1,0 +1,263 @@
+import math
+from functools import partial
+from importlib import import_module
+
+import pytest
+
+from hipkiln import InputError
+from hipkiln.runtime.repeats import Repeats
+from integrations.helpers import framework, ints, normal
+
+torch = framework("torch")
+ours = import_module("hipkiln.torch").scaled_dot_product_attention
+backend = import_module("hipkiln.integrations.flash_backend")
+plain = import_module("integrations.gradients")
+attention, stock = torch.nn.attention, torch.nn.functional.scaled_dot_product_attention
+
+
+def theirs(*operands, **keywords):
+    """torch's definition, with its roundings in the operands' dtype."""
+    was_allowed = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
+    try:
+        with attention.sdpa_kernel(attention.SDPBackend.MATH):
+            return stock(*operands, **keywords)
+    finally:
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(was_allowed)
+
+
+def assert_as_torch(*inputs, **keywords):
+    plain.assert_gradients(partial(ours, **keywords), partial(theirs, **keywords), *inputs)
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """The names of the ops that reach the library."""
+    names, run = [], Repeats.run
+    monkeypatch.setattr(Repeats, "run", lambda s, op, *a: names.append(op.name) or run(s, op, *a))
+    return names
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(20, 20), (20, 33), (33, 20), (1, 20)])
+def test_is_causal_is_aligned_top_left(device, queries, keys):
+    q, k, v = normal(device, (2, 2, queries, 64), *[(2, 2, keys, 64)] * 2)
+    if queries == 1:  # It sees one key, so the gradients of q and k are nothing but rounding.
+        assert torch.equal(ours(q, k, v, is_causal=True), v[:, :, :1])
+    else:
+        assert_as_torch(q, k, v, is_causal=True, scale=0.2)
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "v", "enable_gqa"),
+    [
+        ((), (), (), False),
+        ((3,), (3,), (3,), False),
+        ((2, 2, 2), (2, 2, 2), (2, 2, 2), False),
+        ((2, 4), (1, 1), (), False),
+        ((1, 1), (2, 3), (2, 3), False),
+        ((2,), (2, 1, 2), (3, 1), False),
+        ((2, 4), (2, 2), (2, 2), True),
+        ((1, 6), (1, 2), (1, 3), True),
+    ],
+)
+def test_any_rank_and_broadcasting(device, q, k, v, enable_gqa):
+    inputs = normal(device, (*q, 20, 64), (*k, 24, 64), (*v, 24, 64))
+    assert_as_torch(*inputs, enable_gqa=enable_gqa)
+
+
+def test_any_strides_and_head_dims(device):
+    q, k, v = normal(device, (1, 2, 59, 20), (1, 24, 2, 118), (1, 2, 24, 37))
+    assert_as_torch(q.mT, k[..., ::2].transpose(1, 2), v)
+    q, k, v = normal(device, *[(1, 2, 20, 67)] * 3)
+    assert_as_torch(q[..., 1:65], k[..., 3:], v[..., :64])
+
+
+@pytest.mark.parametrize("shape", [(24,), (20, 24), (20, 1), (3, 1, 1, 24), (2, 1, 2, 20, 24)])
+def test_masks(device, shape):
+    *inputs, bias = normal(device, (2, 3, 2, 20, 64), *[(2, 3, 2, 24, 64)] * 2, shape)
+    if shape[-1] > 1:  # Else the softmax does not depend on it.
+        assert_as_torch(*inputs, bias)
+    assert_as_torch(*inputs, attn_mask=(bias > -0.5).expand(2, 3, 2, 20, 24))
+
+
+def test_a_query_that_sees_no_key_gets_zeros(device):
+    q, k, v, bias = normal(device, *[(1, 2, 20, 64)] * 3, (20, 20))
+    bias[3] = -math.inf
+    assert_as_torch(q, k, v, bias.mT.contiguous().mT)
+    assert not ours(q, k, v, bias.float())[:, :, 3].any()
+    for queries, keys in [(20, 0), (0, 20)]:
+        inputs = q[:, :, :queries], k[:, :, :keys], v[:, :, :keys]
+        found = plain.results_and_gradients(ours, inputs)
+        assert [x.shape for x in found] == [x.shape for x in (inputs[0], *inputs)]
+        assert not any(x.any() for x in found)
+
+
+def test_a_row_that_the_least_finite_number_hides_spoils_no_gradient(device):
+    inputs = normal(device, *[(1, 2, 20, 64)] * 3)
+    bias = torch.zeros(20, 20, dtype=torch.bfloat16, device=device)
+    bias[:, :3] = bias[:3] = torch.finfo(bias.dtype).min
+    plain.assert_gradients(
+        lambda *x: ours(*x, bias)[:, :, 3:], lambda *x: theirs(*x, bias.to(x[0]))[:, :, 3:], *inputs
+    )
+
+
+def test_a_mask_with_is_causal_and_torchs_causal_biases(emulator):
+    biases = import_module("torch.nn.attention.bias")
+    q, k, v, bias = normal(emulator, (1, 2, 20, 64), *[(1, 2, 24, 64)] * 2, (20, 24))
+    everything = torch.ones(20, 24, dtype=torch.bool)
+    for keywords, visible in [
+        ({"attn_mask": bias > -1, "is_causal": True}, (bias > -1).tril()),
+        ({"attn_mask": biases.causal_upper_left(20, 24)}, everything.tril()),
+        ({"attn_mask": biases.causal_lower_right(20, 24)}, everything.tril(4)),
+    ]:
+        plain.assert_gradients(
+            partial(ours, **keywords), partial(theirs, attn_mask=visible), q, k, v
+        )
+
+
+def test_dropout(device):
+    q, k = normal(device, *[(1, 2, 64, 64)] * 2)
+    v = torch.eye(64).to(q)
+    with torch.no_grad():
+        dropped, weights = ours(q, k, v, None, 0.25), theirs(q, k, v)
+    assert 0.22 < (dropped == 0).float().mean() < 0.28
+    assert (0.75 * dropped - weights * (dropped != 0)).norm() < 0.02 * weights.norm()
+
+
+def test_it_compiles_whole_under_autocast(device):
+    def attend(function, q, k, v, bias):
+        with torch.autocast(device, torch.bfloat16, enabled=q.dtype == torch.float32):
+            return function(q, k, v, bias, enable_gqa=True) + function(q, q, q, is_causal=True)
+
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(partial(attend, ours), fullgraph=True, backend=backend, dynamic=True)
+    inputs = [x.float() for x in normal(device, (2, 4, 20, 64), *[(2, 2, 24, 64)] * 2, (20, 24))]
+    plain.assert_gradients(compiled, partial(attend, theirs), *inputs)
+
+
+X = normal("cpu", (2, 4, 5, 64))[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"query": X.float()}, r"query is torch.float32.*torch\.autocast"),
+        ({"key": X.half()}, "torch.bfloat16, torch.float16 and torch.bfloat16"),
+        ({"key": X[0, 0, 0]}, "key has rank 1"),
+        ({"key": X[:, :2], "value": X[:, :2]}, "pass enable_gqa=True"),
+        ({"key": X[:, :3], "enable_gqa": True}, "must divide"),
+        ({"value": X[:, :, :4]}, "key has length 5 but value has 4"),
+        ({"value": X[[0, 1, 1]]}, "do not broadcast"),
+        ({"attn_mask": torch.ones(5, 6)}, r"attn_mask is \[5, 6\].*\[2, 4, 5, 5\]"),
+        ({"attn_mask": torch.ones(5, 5).long()}, "attn_mask is torch.int64"),
+        ({"dropout_p": -0.1}, "dropout_p"),
+        ({"query": torch.nested.as_nested_tensor(X, layout=torch.jagged)}, "nested"),
+    ],
+)
+def test_refusals(emulator, changes, message):
+    with pytest.raises(InputError, match=message):
+        ours(**{"query": X, "key": X, "value": X} | changes)
+
+
+def test_a_diffusers_model(emulator, monkeypatch, ran):
+    """It attends to itself, and through a mask to a text, at a head dim that is not ours."""
+    torch.manual_seed(0)
+    model = framework("diffusers").PixArtTransformer2DModel(
+        num_attention_heads=2,
+        attention_head_dim=36,
+        num_layers=2,
+        cross_attention_dim=72,
+        caption_channels=16,
+        sample_size=12,
+    )
+    keywords = {"timestep": torch.tensor([10, 700])}
+    keywords["encoder_attention_mask"] = (torch.arange(20) < torch.tensor([[20], [7]])).long()
+
+    def denoise(function, image, text):
+        monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", function)
+        return model.to(image.dtype)(image, text, **keywords).sample
+
+    model.bfloat16().requires_grad_(False)
+    inputs = normal(emulator, (2, 4, 12, 12), (2, 20, 16))
+    plain.assert_gradients(partial(denoise, ours), partial(denoise, theirs), *inputs)
+    assert ran == ["attention"] * 4 + ["attention_backward"] * 4
+
+
+needs_the_registry = pytest.mark.skipif(
+    not hasattr(attention, "register_flash_attention_impl"), reason="needs a newer torch"
+)
+
+
+@pytest.fixture
+def activated(device):
+    """On the CPU, torch gives no calls to these ops, but they can be called directly."""
+    if device == "cuda":
+        attention.activate_flash_attention_impl("hipkiln")
+        yield device
+        attention.restore_flash_attention_impl()
+    else:
+        activation = backend.Activation("CPU")
+        yield device
+        activation.remove()
+
+
+@needs_the_registry
+def test_importing_registers_but_does_not_activate():
+    assert "hipkiln" in attention.list_flash_attention_impls()
+    assert attention.current_flash_attention_impl() is None
+
+
+@needs_the_registry
+def test_atens_flash_op_and_its_autograd_run_our_kernels(activated, ran):
+    def flash(q, k, v):
+        op = torch.ops.aten._scaled_dot_product_flash_attention
+        out = op(q, k, v, 0.5, True)[0]
+        assert out.stride() == q.stride()
+        return out
+
+    q, k = normal(activated, (1, 2, 40, 64), (1, 2, 64, 64))
+    inputs = q, k, torch.eye(64).repeat(1, 2, 1, 1).to(q)
+    found = plain.results_and_gradients(flash, inputs)
+    assert ran == ["attention", "attention_backward"]
+    kept = found[0] != 0  # The result is the weights.
+    assert 0.45 < kept[..., :24].float().mean() < 0.55
+
+    def expected(*inputs):
+        heads_last = (x.transpose(1, 2) for x in inputs)
+        return plain.textbook(*heads_last, causal=True, kept=2 * kept)[0].transpose(1, 2)
+
+    plain.assert_close_to(expected, inputs, found)
+
+
+@needs_the_registry
+def test_atens_op_for_packed_sequences(activated, ran):
+    starts = ints(activated, [0, 7, 30])
+
+    def flash(q, k, v):
+        arguments = starts, starts, 23, 23, 0.0, False, False
+        window = {"window_size_left": 5, "window_size_right": 1}
+        return torch.ops.aten._flash_attention_forward(q, k, v, *arguments, **window)[0]
+
+    expected = partial(plain.one_by_one, starts_q=starts, starts_k=starts, window=(5, 1))
+    plain.assert_gradients(flash, expected, *normal(activated, *[(30, 2, 64)] * 3))
+    assert ran == ["attention", "attention_backward"]
+
+
+@needs_the_registry
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_torchs_own_function_runs_ours_only_while_it_is_active(gpu, ran, is_compiled):
+    def flash(*inputs):
+        with attention.sdpa_kernel(attention.SDPBackend.FLASH_ATTENTION):
+            return stock(*inputs, is_causal=True, enable_gqa=True)
+
+    inputs = normal(gpu, (2, 4, 100, 59), *[(2, 2, 100, 59)] * 2)
+    expected = partial(theirs, is_causal=True, enable_gqa=True)
+    attention.activate_flash_attention_impl("hipkiln")
+    try:
+        function = torch.compile(flash, fullgraph=True) if is_compiled else flash
+        plain.assert_gradients(function, expected, *inputs)
+    finally:
+        attention.restore_flash_attention_impl()
+    plain.assert_gradients(flash, expected, *inputs)
+    assert ran == ["attention", "attention_backward"]
