@@ -18,7 +18,7 @@ CUDA_EXTRAS = cuda$(if $(shell command -v nvcc),,$(comma)nvcc)
 
 ARCHES ?= cdna rdna3 rdna4 cdna5 $(if $(HOPPER),hopper)
 
-.PHONY: help demo test verify lint docs snapshot check-snapshot kill-builds mutate models vllm
+.PHONY: help demo test verify lint docs snapshot check-snapshot kill-builds mutate models finetune vllm
 
 help: ## List these targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -62,6 +62,9 @@ mutate: .venv/has-hipkiln ## Break sources and listings on purpose, and see that
 
 models: .venv/has-tests ## Compare every type of transformers model with eager attention. Resumes.
 	PYTHONPATH=tests $(BIN)/python -m models.sweep
+
+finetune: .venv/has-tests ## Fine-tune SmolLM2 for a few steps on the emulator, and compare with sdpa.
+	CUDA_VISIBLE_DEVICES= HIPKILN_DEVICE=emulator:gfx942 $(BIN)/python examples/finetune.py
 
 vllm: .venv/has-vllm ## Serve SmolLM2 and tiny models with vLLM on the emulator, and check them.
 	.venv/vllm/bin/python -m pytest -m vllm -rP --show-capture=stdout $(VLLM_TESTS)
