@@ -192,7 +192,8 @@ sets:
     - &hopper_backward {<<: *fast_backward, arches: hopper, pipeline: warp_specialized}
     - {<<: *hopper_backward, head_dim: 96, passes: 1}
     - {<<: *hopper_backward, dropout: with, passes: 1}
-    - {<<: *hopper_backward, scores: computed, passes: 1}
+    - {<<: *hopper_backward, scores: computed, head_dim: 128, passes: 1}
+    - {<<: *hopper_backward, scores: computed, head_dim: [64, 256], passes: 2}
     - {<<: *hopper_backward, head_dim: 192, head_dim_v: 128, passes: 2}
     - {<<: *hopper_backward, head_dim: 256, passes: 2}
     - {<<: *hopper_backward, head_dim: [64, 128, 256], scores: general, dropout: with, passes: 2}

@@ -143,6 +143,7 @@ static hipkiln_status add_finish(const launches* l) {
   const hipkiln_attention_backward_problem* p = &l->call->problem;
   hipkiln_backward_finish_args all = {
       .args = l->args,
+      .key_tokens = length(&p->k, -3),
       .sinks = {p->sinks.data, stride_bytes(&p->sinks, -1)},
       .dsinks = p->dsinks.data,
       .dsinks_stride = stride_bytes(&p->dsinks, -1),
@@ -151,9 +152,13 @@ static hipkiln_status add_finish(const launches* l) {
   const count sinks = is_present(&p->dsinks) ? l->args.heads : 0, bias = share_out_bias(l, &all);
   const count keys = l->args.splits > 1 ? key_rows(l) / HIPKILN_EDGE_ROWS : 0;
   const count queries = l->row->sum_dims ? query_rows(l) / HIPKILN_EDGE_ROWS : 0;
-  all.sink_workgroups = sinks, all.bias_workgroups = bias, all.key_workgroups = keys;
-  return add_edge(l, l->row->finish, HIPKILN_EDGE_LDS_BYTES, sinks + bias + keys + queries, &all,
-                  sizeof all);
+  const count packed_tokens = most(is_present(&p->cu_seqlens_q) * length(&p->q, -3),
+                                   is_present(&p->cu_seqlens_k) * length(&p->k, -3));
+  const count clearing = least(ceil_div(packed_tokens, 16), 2 * l->call->on.compute_units);
+  all.sink_workgroups = sinks, all.clearing_workgroups = clearing;
+  all.bias_workgroups = bias, all.key_workgroups = keys;
+  return add_edge(l, l->row->finish, HIPKILN_EDGE_LDS_BYTES,
+                  sinks + clearing + bias + keys + queries, &all, sizeof all);
 }
 
 static hipkiln_status plan_call(hipkiln_plan* plan, attention_backward_call* call, request asked) {

@@ -59,8 +59,7 @@ def attention(
     heads, kv_heads = q.shape[-2], k.shape[-2]
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     q_descale, k_descale, v_descale = (
-        np.broadcast_to(wide(each), (batch, kv_heads))
-        for each in (q_descale, k_descale, v_descale)
+        np.broadcast_to(wide(each), (batch, kv_heads)) for each in (q_descale, k_descale, v_descale)
     )
     slopes = np.broadcast_to(wide(0 if alibi_slopes is None else alibi_slopes), (batch, heads))
     sinks = np.full(heads, -np.inf) if sinks is None else wide(sinks)
@@ -96,7 +95,9 @@ def attention(
                     continue
                 weights, total, lse[rows][i, h] = _softmax(scores, sinks[h])
                 gains = dropout_gains(dropout_p, rng_state, b, h, i, j)
-                out[rows][i, h] = (round_weights(weights) * gains) @ values[g] * v_descale[b, g] / total
+                out[rows][i, h] = (
+                    (round_weights(weights) * gains) @ values[g] * v_descale[b, g] / total
+                )
     return out, np.swapaxes(lse, -1, -2)
 
 

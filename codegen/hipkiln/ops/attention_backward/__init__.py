@@ -11,9 +11,9 @@ from hipkiln.ops.parts import Given, Peer, Trial
 
 
 def _trial() -> Trial[BackwardProblem]:
-    from hipkiln.ops.attention_backward.trial import arguments, judge, written
+    from hipkiln.ops.attention_backward.trial import arguments, judge
 
-    return Trial(arguments, judge, written)
+    return Trial(arguments, judge)
 
 
 def _peers(given: Given) -> dict[str, Peer]:

@@ -23,11 +23,12 @@ from hipkiln.ops.layout import (
 )
 
 _WAVES = 4
-_REGISTERS = 256  # CDNA's upper 256 suit only accumulators. This loop spills if it needs them.
 
 
 def smallest_instruction(arch: Arch) -> MatrixInstruction:
-    return min((each for each in arch.instructions if each.element_bytes == 2), key=lambda i: i.rows)
+    return min(
+        (each for each in arch.instructions if each.element_bytes == 2), key=lambda i: i.rows
+    )
 
 
 def slice_words(arch: Arch) -> int:
@@ -44,8 +45,11 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
     if requested.passes == 1:
         raise Unworkable("baseline has two passes")
     dims = round_up(variant.head_dim, 32), round_up(variant.head_dim_v, 32)
-    keys = first_that_fits(arch, _passes(arch, variant, dims, True), _REGISTERS, requested)
-    queries = first_that_fits(arch, _passes(arch, variant, dims, False), _REGISTERS)
+    budget = arch.registers_at(2)
+    if budget > 256:  # They then come in banks, and not every value may go in each.
+        budget = budget * 7 // 8
+    keys = first_that_fits(arch, _passes(arch, variant, dims, True), budget, requested)
+    queries = first_that_fits(arch, _passes(arch, variant, dims, False), budget)
     return BackwardInstance(
         arch,
         variant,
@@ -55,7 +59,9 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
         padded_head_dim=dims[0],
         padded_head_dim_v=dims[1],
         waves=_WAVES,
-        waves_per_eu=min(2, arch.waves_per_simd_for_lds(_WAVES, max(keys.lds_bytes, queries.lds_bytes))),
+        waves_per_eu=min(
+            2, arch.waves_per_simd_for_lds(_WAVES, max(keys.lds_bytes, queries.lds_bytes))
+        ),
         speed=2 / (1 + keys.parts),
     )
 
@@ -70,10 +76,11 @@ def _passes(
     bundle = 1 if transposed_rows else 2
     summed = dims if owns_keys else dims[:1]
 
-    for parts, held, wave_rows, step in product((1, 2, 4), (4, 3, 2, 1, 0), (32, 16), (32, 16)):
+    choices = product((1, 2, 4), (True, False), (4, 3, 2, 1, 0), (32, 16), (32, 16))
+    for parts, ahead, held, wave_rows, step in choices:
         if step % max(instruction.depth, transposed_rows) or any(d % (16 * parts) for d in summed):
             continue
-        if held < 4 and wave_rows > 16:
+        if wave_rows > 16 and (held < 4 or not ahead):
             continue
         layouts = tuple(
             Layout(
@@ -92,14 +99,17 @@ def _passes(
 
         columns, length = wave_rows // instruction.rows, step // groups
         sums = columns * sum(summed) // parts // groups
-        own_slices = sum(each.held_slices for each in layouts) + 3 * (held < 4)
+        held_words = columns * sum(each.held_slices for each in layouts) * slice_words(arch)
         threads = _WAVES * arch.wave_size
         loads = sum(bundle * ceil_div(step // bundle * 2 * d // CHUNK_BYTES, threads) for d in dims)
         notes = variant.notes * (length if owns_keys else columns)
-        rule = {"plain": 0, "computed": 16 + length, "general": 24 + 3 * length}[variant.scores]
-        narrow = (32 + 4 * loads) * (variant.loads == "narrow")
-        registers = sums + (columns * own_slices + 4) * slice_words(arch) + 2 * columns * length
-        registers += 5 * loads + notes + rule + narrow + 4 * columns + 28
+        rule = {"plain": 0, "computed": 16 + length, "general": 24 + 4 * length}[variant.scores]
+        narrow = 32 * (variant.loads == "narrow")
+        fetched = 4 * loads * ahead * (2 if narrow else 1)
+        operands = (4 + 3 * (held < 4)) * slice_words(arch)
+        busiest = max(operands, fetched + max(notes + rule, 5 * slice_words(arch)))
+        registers = sums + held_words + 2 * columns * length + busiest + narrow
+        registers += 2 * loads + 4 * columns + 24
         own = _WAVES * wave_rows // parts
         yield (
             Pass(
@@ -109,7 +119,7 @@ def _passes(
                 parts=parts,
                 lds_bytes=lds_bytes,
                 layouts=layouts,
-                constants=(("kBundle", bundle),),
+                constants=(("kBundle", bundle), ("kFetchesAhead", int(ahead))),
             ),
             registers,
         )

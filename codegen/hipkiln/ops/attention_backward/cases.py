@@ -53,7 +53,7 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[BackwardProblem]:
     yield case(heads=4, kv_heads=2, seqlen_q=(step + 2, 1), seqlen_k=(19, 3), num_splits=3)
     yield case(seqlen_q=2, seqlen_k=9, causal=True, scale=0.0, num_splits=2)
     if axes["scores"] != "plain":  # Only the peak comes near the first cap.
-        few = {"seqlen_q": step + 1, "seqlen_k": step + 3}
+        few: dict[str, Any] = {"seqlen_q": step + 1, "seqlen_k": step + 3}
         yield case(**few, softcap=16.0, late_peak=True, dropout_p=None)
         yield case(**few, batch=2, heads=2, kv_heads=1, softcap=1.5, alibi=True, causal=True)
     if axes["scores"] == "general":

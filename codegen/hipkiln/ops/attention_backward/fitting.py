@@ -13,7 +13,7 @@ def first_that_fits(
     arch: Arch, candidates: Iterable[tuple[Pass, int]], budget: int, asked: Requested = ANY
 ) -> Pass:
     """Each candidate comes with an estimate of its registers."""
-    obstacle, tiles = "", {}
+    obstacle, tiles = "", dict[str, None]()
     for each, registers in candidates:
         tiles[f"{each.step}x{each.own}"] = None
         if asked.tile_q not in (None, each.step) or asked.tile_kv not in (None, each.own):

@@ -119,7 +119,11 @@ class BackwardInstance(Instance):
 
     @property
     def threads(self) -> int:
-        return 4 * self.waves_per_eu * 32 if self.uses_tensor_maps else self.waves * self.arch.wave_size
+        return (
+            4 * self.waves_per_eu * 32
+            if self.uses_tensor_maps
+            else self.waves * self.arch.wave_size
+        )
 
     @property
     def launch_bound(self) -> int:

@@ -50,7 +50,9 @@ def _passes(
 ) -> Iterator[tuple[Pass, int]]:
     """The more rows a wave owns, the fewer reads of LDS and atomic additions a product takes."""
     instruction = smallest_instruction(arch)
-    layouts = tuple(Layout(slices(arch, d), line_pitch_bytes(arch, instruction, 2 * d)) for d in dims)
+    layouts = tuple(
+        Layout(slices(arch, d), line_pitch_bytes(arch, instruction, 2 * d)) for d in dims
+    )
     for columns, step in product((4, 3, 2, 1), (32, 16)):
         if step % instruction.depth:
             continue
@@ -59,7 +61,9 @@ def _passes(
             pitch, rows = transposed_pitch_bytes(instruction, 2 * step), own
         else:
             pitch, rows = line_pitch_bytes(arch, instruction, 2 * own), step
-        buffer_bytes = sum(step * each.row_pitch_bytes for each in layouts) + is_fused * rows * pitch
+        buffer_bytes = (
+            sum(step * each.row_pitch_bytes for each in layouts) + is_fused * rows * pitch
+        )
 
         scores = columns * step // 4
         sums = columns * (sum(dims) if owns_keys else dims[0]) // 4

@@ -52,9 +52,10 @@ class Backward:
     dot_error: float = 0
 
     def gradients(self, sampled: bool = False) -> Gradients:
-        """Packed rows of no sequence are NaN. If `sampled`, so are most others, and all `dbias`."""
-        dq, dk, dv = (np.full(each.shape, np.nan) for each in (self.q, self.k, self.v))
-        dbias = np.full(self.bias.shape, np.nan if sampled else 0.0) if self.bias_grad else None
+        """If `sampled`, most rows are left NaN, and so is all of `dbias`."""
+        start = np.nan if sampled else 0.0
+        dq, dk, dv = (np.full(each.shape, start) for each in (self.q, self.k, self.v))
+        dbias = np.full(self.bias.shape, start) if self.bias_grad else None
         batch = len(self.q) if self.cu_seqlens_q is None else len(self.cu_seqlens_q) - 1
         for b in spread(batch, _SAMPLED_SEQUENCES if sampled else batch):
             rows, keys = _part(self.cu_seqlens_q, b), _part(self.cu_seqlens_k, b)

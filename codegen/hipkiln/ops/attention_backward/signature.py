@@ -40,10 +40,7 @@ SIGNATURE = Signature(
     In("dlse", optional=True),
     Flag("deterministic"),
     Flag("bias_grad", in_struct=False),
-    # Packed rows that belong to no sequence are never written.
-    _gradient("q", keyword=True, partly_written_with="cu_seqlens_q"),
-    _gradient("k", keyword=True, partly_written_with="cu_seqlens_k"),
-    _gradient("v", keyword=True, partly_written_with="cu_seqlens_k"),
+    *(_gradient(name, keyword=True) for name in "qkv"),
     _gradient("bias", when="bias_grad"),
     _gradient("sinks", when="sinks"),
     check_indices=forward.check_indices,

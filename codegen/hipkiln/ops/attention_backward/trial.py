@@ -45,16 +45,6 @@ def arguments(problem: BackwardProblem, arrays: Arrays) -> dict[str, Any]:
     return {"dout": dout, **given, "out": out, "lse": lse, "bias_grad": wants_dbias, **results}
 
 
-def written(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Packed rows that belong to no sequence are left alone."""
-    masks = {}
-    for name, side in ("qq", "kk", "vk"):
-        if (boundaries := given.get(f"cu_seqlens_{side}")) is not None:
-            tokens = np.arange(len(given[name]))[:, None, None]
-            masks[f"d{name}"] = (boundaries[0] <= tokens) & (tokens < boundaries[-1])
-    return masks
-
-
 def judge(
     given: Mapping[str, Any], result: Any, sampled: bool = False, arch: Arch | None = None
 ) -> list[Comparison]:
@@ -73,12 +63,9 @@ def judge(
         if each[1] is None:
             continue
         own, truth, rough, moved = map(np.atleast_1d, each)
-        # Rows of no sequence must stay NaN in a caller's tensor. Elsewhere they are zeros.
         if sampled:
             rows = ~np.isnan(truth[..., 0])
             own, truth, rough, moved = own[rows], truth[rows], rough[rows], moved[rows]
-        elif name not in given and name in (masks := written(given)):
-            truth = np.where(masks[name], truth, 0)
         narrowest = own.dtype if own.dtype.name == "bfloat16" else dtype
         with np.errstate(over="ignore", invalid="ignore"):
             allowed = tolerance(truth, rough.astype(own.dtype).astype(float), narrowest)

@@ -54,7 +54,7 @@ def _passes(
         lds_bytes += 4 * variant.notes * step * stages * owns_keys + _BARRIER_BYTES
         lds_bytes += is_fused * (2 * tile_bytes(own, step, variant.dtype) + 4 * _DQ_BLOCKS)
         summed = (sum(dims) if parts == 1 else max(dims)) if owns_keys else dims[0]
-        rule = {"plain": 0, "computed": step // 4, "general": step // 2}[variant.scores]
+        rule = {"plain": 0, "computed": step // 4, "general": step * 3 // 4}[variant.scores]
         yield (
             Pass(
                 owns_keys=owns_keys,

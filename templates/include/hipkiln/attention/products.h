@@ -40,6 +40,7 @@ struct Products {
       for (int block = 0; block < kBlocks; ++block) {
         operands.take(s * kBlocks + block, [&](auto key) {
           Mma::accumulate(scores.block[n * kBlocks + block], key, query);
+          keep_order(scores.block[n * kBlocks + block]);
         });
       }
       end_slice();
@@ -76,6 +77,7 @@ struct Products {
       for (int block = 0; block < Output::kRowBlocks; ++block) {
         operands.take(s * Output::kRowBlocks + block, [&](auto value) {
           Mma::accumulate(output.block[block], value, weights.slice[s]);
+          keep_order(output.block[block]);
         });
       }
       end_slice();
@@ -92,6 +94,12 @@ struct Products {
   template <class Tile, int Blocks>
   using InOrder =
       Operands<Tile, Blocks, false, (Blocks * Tile::Depth::kCount > 4 ? kAhead : kAheadAsCompiled)>;
+
+  // Or clang may leave matrix instructions for later, and keep all their operands meanwhile.
+  HIPKILN_INLINE static void keep_order(const auto& blocks) {
+    HIPKILN_UNROLL
+    for (int c = 0; requires { Config::kKeepsOrder; } && c < kColumns; ++c) hold(blocks[c][0]);
+  }
 
   // Replicated operands are twice the size, and clang reads so many ahead that it spills.
   HIPKILN_INLINE static void end_slice() {

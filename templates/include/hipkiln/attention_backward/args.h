@@ -59,7 +59,9 @@ typedef struct hipkiln_backward_prepare_args {
 
 typedef struct hipkiln_backward_finish_args {
   hipkiln_backward_args args;
-  unsigned sink_workgroups, bias_workgroups, key_workgroups; /* In this order, and then dQ's. */
+  /* In this order, and then dQ's. */
+  unsigned sink_workgroups, clearing_workgroups, bias_workgroups, key_workgroups;
+  unsigned key_tokens; /* Of packed keys. */
 
   hipkiln_list sinks;
   unsigned char* dsinks;

@@ -1,5 +1,5 @@
 // The baseline pipeline, which runs everywhere, in two passes. A step's walked rows lie in LDS, and
-// the next step's are on their way into registers.
+// if there are registers to spare, the next step's are on their way into those.
 #pragma once
 
 #include "hipkiln/attention/products.h"
@@ -31,8 +31,15 @@ class StagedPair {
                             const Step& next, Lds& lds)
       : lds_(lds), walked_(Source(all, work, next), 0), own_(all, work) {}
 
-  HIPKILN_INLINE void fetch() { walked_.fetch(); }
-  HIPKILN_INLINE void store() const { walked_.store(lds_); }
+  HIPKILN_INLINE void fetch() {
+    if constexpr (Pass::kFetchesAhead) walked_.fetch();
+  }
+
+  HIPKILN_INLINE void store() {
+    if constexpr (!Pass::kFetchesAhead) walked_.fetch();
+    walked_.store(lds_);
+    end_phase();
+  }
 
   HIPKILN_INLINE ScoreTile<Pass> dot_products() const { return Product::scores(lds_, own_); }
 
@@ -83,15 +90,17 @@ HIPKILN_INLINE void baseline(const hipkiln_backward_pass_args& all) {
 
     for (int left = work.steps; left > 0; --left) {
       const Step step = next;
-      next = work.after(step);
       first.store(), second.store();
+      next = work.after(step);
+      __syncthreads();
+      auto weights = first.dot_products();
+      auto gradients = second.dot_products();
+
+      // Loads return in order, so these would hold up any that bring the own rows again.
+      end_phase();
       notes.load(step);
       first.fetch(), second.fetch();
-      __syncthreads();
-
-      auto weights = first.dot_products();
       rule.weigh(weights, step, notes);
-      auto gradients = second.dot_products();
       rule.differentiate(weights, gradients, step, notes);
       if constexpr (Pass::kOwnsKeys) second.add(second_gradient, rule.finished(weights));
       first.add(first_gradient, gradients);

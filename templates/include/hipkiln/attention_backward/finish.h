@@ -23,6 +23,8 @@ class Finish {
     u32 index = workgroup_index();
     if (index < all.sink_workgroups) return sum_sink(all, index, lds);
     index -= all.sink_workgroups;
+    if (index < all.clearing_workgroups) return clear_unused(all, index);
+    index -= all.clearing_workgroups;
     if constexpr (Config::kRule == Rule::kGeneral) {
       if (index < all.bias_workgroups) return sum_bias(all, index, lds);
       index -= all.bias_workgroups;
@@ -77,32 +79,71 @@ class Finish {
     };
     const Span sequences = added_to(batch, all.bias_batch, args.batch);
     const Span heads = added_to(head, all.bias_heads, args.heads);
+    const u32 first_key = index % all.bias_row_sections * rounds * width + thread_index() % width;
 
-    for (u32 round = 0; round < rounds; ++round) {
-      const u32 key = (index % all.bias_row_sections * rounds + round) * width + thread_index() % width;
-      const Span own_keys = added_to(key, all.bias_keys, args.max_seqlen_k);
-      float sum = 0;
-      for (int b = sequences.begin; key < all.bias_keys && b < sequences.end; ++b) {
-        const Sequence sequence = Sequence::at(args, b);
-        const int count = least(sequence.queries.size(), args.max_seqlen_q);
-        const Span queries = added_to(query, all.bias_queries, count);
-        const u32 terms = queries.begin < count ? queries.size() * heads.size() : 0;
-        for (u32 term = thread_index() / width; term < terms; term += all.bias_slices) {
-          const u32 i = queries.begin + term / heads.size(), h = heads.begin + term % heads.size();
-          const float* const gradients = score_gradients(args, b, h, i);
-          const Span keys = sequence.visible_keys(args, i);
-          const int end = least(least(keys.end, own_keys.end), args.max_seqlen_k);
-          for (int j = most(keys.begin, own_keys.begin); j < end; ++j) {
-            sum += load_global<float>(gradients + j);
-          }
-        }
-      }
-      if (all.bias_slices > 1) sum = sum_across(sum, width, lds);
-      if (thread_index() < width && key < all.bias_keys) {
-        u8* const element = row_of(all.dbias, batch, query, head) + key * all.dbias_key_stride;
-        store_float(args.bias_kind, element, sum);
+    float sums[HIPKILN_BIAS_ROUNDS] = {};
+    for (int b = sequences.begin; b < sequences.end; ++b) {
+      const Sequence sequence = Sequence::at(args, b);
+      const int count = least(sequence.queries.size(), args.max_seqlen_q);
+      const Span queries = added_to(query, all.bias_queries, count);
+      const u32 terms = queries.begin < count ? queries.size() * heads.size() : 0;
+      for (u32 term = thread_index() / width; term < terms; term += all.bias_slices) {
+        const u32 i = queries.begin + term / heads.size(), h = heads.begin + term % heads.size();
+        const Span visible = sequence.visible_keys(args, i);
+        add_row(sums, score_gradients(args, b, h, i), all.bias_keys == 1, first_key, width, rounds,
+                {visible.begin, least(visible.end, args.max_seqlen_k)});
       }
     }
+    if (all.bias_slices > 1) sums[0] = sum_across(sums[0], width, lds);
+    HIPKILN_UNROLL
+    for (u32 round = 0; round < HIPKILN_BIAS_ROUNDS; ++round) {
+      const u32 key = first_key + round * width;
+      if (round >= rounds || thread_index() >= width || key >= all.bias_keys) continue;
+      u8* const element = row_of(all.dbias, batch, query, head) + key * all.dbias_key_stride;
+      store_float(args.bias_kind, element, sums[round]);
+    }
+  }
+
+  // To each sum, its key's gradient; or to the first thread's first, those of all the keys.
+  HIPKILN_INLINE static void add_row(float (&sums)[HIPKILN_BIAS_ROUNDS], const float* row, bool all,
+                                     int first_key, int width, int rounds, Span keys) {
+    if (all) {
+      for (int j = keys.begin; first_key == 0 && j < keys.end; ++j) {
+        sums[0] += load_global<float>(row + j);
+      }
+    } else if (keys.size() > 0) {
+      HIPKILN_UNROLL
+      for (int round = 0; round < HIPKILN_BIAS_ROUNDS; ++round) {
+        const int key = first_key + least(round, rounds - 1) * width;
+        const float term = load_global<float>(row + least(most(key, keys.begin), keys.end - 1));
+        sums[round] += keys.begin <= key && key < keys.end ? term : 0;  // Loads need no branch.
+      }
+    }
+  }
+
+  // The rows of a packed tensor that lie before its first sequence, or after its last.
+  HIPKILN_INLINE static void clear_unused(const AllArgs& all, u32 index, const hipkiln_rows& rows,
+                                          const hipkiln_list& cu_seqlens, u32 tokens, u32 heads,
+                                          int length) {
+    using Row = EdgeRow<HIPKILN_EDGE_ROWS>;
+    if (!cu_seqlens.data) return;
+    const u32 begin = lookup<u32>(cu_seqlens, 0);
+    const u32 used = lookup<u32>(cu_seqlens, all.args.batch) - begin;
+    for (u32 n = index; n < tokens - least(used, tokens); n += all.clearing_workgroups) {
+      for (u32 head = thread_index() / Row::kLanes; head < heads; head += HIPKILN_EDGE_ROWS) {
+        u8* const row = row_of(rows, 0, n < begin ? n : n + used, head);
+        for (int dim = Row::first_dim(); dim < length; dim += Row::kDimsAtOnce) {
+          store_to_row<Config::kNarrowLoads>(row + 2 * dim, Chunk{});
+        }
+      }
+    }
+  }
+
+  HIPKILN_INLINE static void clear_unused(const AllArgs& all, u32 index) {
+    const Args& a = all.args;
+    clear_unused(all, index, a.dq, a.cu_seqlens_q, a.seqlen_q, a.heads, a.head_dim);
+    clear_unused(all, index, a.dk, a.cu_seqlens_k, all.key_tokens, a.kv_heads, a.head_dim);
+    clear_unused(all, index, a.dv, a.cu_seqlens_k, all.key_tokens, a.kv_heads, a.head_dim_v);
   }
 
   // Stores the thread's chunks of a row of at most Dims. `load(dim)` gives four of its floats.

@@ -111,8 +111,12 @@ class OwnRows {
 
  private:
   HIPKILN_INLINE void load(int column, int s, int group) const {
+    auto row = own_[column];
+    if constexpr (!Pair::kNarrowLoads) {  // Or the loop would keep each piece's offset.
+      if (s >= Held) row.offset = opaque(row.offset);
+    }
     slices_[column][s] = gather<Depth::kWords>(
-        s, [&](int piece) { return rows_.load(own_[column], Depth::offset(piece, group)); });
+        s, [&](int piece) { return rows_.load(row, Depth::offset(piece, group)); });
   }
 
   Rows rows_;

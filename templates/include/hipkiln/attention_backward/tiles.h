@@ -32,6 +32,9 @@ struct Pair {
   static constexpr int kTileQ = Pass::kOwn, kTileKv = Pass::kStep;
   static constexpr int kWaves = Pass::kWaves * Parts / Pass::kParts, kWavesV = Parts;
   static constexpr bool kPartsByWarpgroup = true;  // Neighbouring waves have different rows.
+#if !HIPKILN_FAMILY_CDNA5
+  static constexpr bool kKeepsOrder = true;  // See products.h. On CDNA5 it would crowd registers.
+#endif
 
   HIPKILN_INLINE static int head_dim(const Args& args) {
     return Index == 0 ? args.head_dim : args.head_dim_v;
