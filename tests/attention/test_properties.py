@@ -1,26 +1,15 @@
-"""Shapes, strides, layouts and features, drawn together. A failure prints the command to rerun."""
-
-import random
-import shlex
+"""Shapes, strides, layouts and features, drawn together."""
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from hipkiln.ops.attention.problem import AttentionProblem
-from hipkiln.tools.trial import attempt
 from support.arches import AMD_ARCHES
-from support.devices import GPU, arch_of, library_on
+from support.devices import GPU, library_on
+from support.properties import check_kind, rarely
 
 HEAD_DIMS = [(dim, dim) for dim in range(8, 257, 8)] + [(512, 512), (192, 128), (576, 512)]
-# Compiling is what costs time, so each pair of types and dims is used for several problems.
-KINDS_PER_ARCH, KINDS_ON_A_GPU, PROBLEMS_PER_KIND = 3, 12, 8
-
-
-def rarely(strategy):
-    return st.sampled_from([False, False, False, True]).flatmap(
-        lambda on: strategy if on else st.none()
-    )
+KINDS_PER_ARCH, KINDS_ON_A_GPU = 3, 12
 
 
 @st.composite
@@ -104,41 +93,16 @@ def batches(draw, dtypes, dims):
     )
 
 
-def check_kind(library, number, strategy=problems, head_dims=HEAD_DIMS):
-    arch = arch_of(library)
-    choose = random.Random(f"{arch} {number}").choice
-    dtypes = [("fp16", "fp16"), ("bf16", "bf16")]
-    dtypes += [(choose(["fp16", "bf16"]), "fp8"), ("fp8", "fp8")] if arch.fp8 else []
-
-    @seed(f"{arch} {number}")
-    @settings(
-        max_examples=PROBLEMS_PER_KIND,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(strategy(dtypes[-1 - number % len(dtypes)], choose(head_dims)))
-    def check(problem):
-        outcome = attempt(library, problem)
-        command = shlex.join(["hipkiln", "run", *problem.flags, f"--device={library.device}"])
-        assert outcome.passed, "\n".join(
-            [*map(str, outcome.comparisons), *outcome.kernels, command]
-        )
-
-    check()
-
-
 @pytest.mark.parametrize("number", range(KINDS_PER_ARCH))
 @pytest.mark.parametrize("arch", AMD_ARCHES)
 def test_results_match_float64(arch, number):
-    check_kind(library_on(arch), number)
+    check_kind(library_on(arch), number, problems, HEAD_DIMS)
 
 
 @pytest.mark.parametrize("number", range(KINDS_ON_A_GPU))
 @pytest.mark.parametrize("arch", [GPU])
 def test_results_match_float64_on_the_gpu(arch, number):
-    check_kind(library_on(arch), number)
+    check_kind(library_on(arch), number, problems, HEAD_DIMS)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_every_keyword_reaches_its_field_and_none_lingers(permissive):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"dropout_p": 0.1}, "dropout_p is refused"),
+        ({"dropout_p": "0.1"}, "dropout_p must be a number"),
         ({"casual": True}, "no keyword 'casual'; did you mean causal"),
         ({"casual": None}, "no keyword 'casual'"),
         ({"causal": "no"}, "causal must be True or False"),

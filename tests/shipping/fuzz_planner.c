@@ -21,7 +21,7 @@
 #define EXPECT(condition) \
   if (!(condition)) fprintf(stderr, "round %ld: not so: %s\n", round_number, #condition), exit(1)
 
-enum { OPS = 3 };
+enum { OPS = 4 };
 
 static uint64_t state, next_address;
 static long round_number, answers[OPS][HIPKILN_NEEDS_WORKSPACE + 1];
@@ -139,6 +139,7 @@ static hipkiln_attention_problem attention(int arch) {
   if (one_in(5)) p.max_seqlen_k = edge(one_in(2) ? 64 : 29);
   if (one_in(8)) p.num_splits = edge(one_in(4) ? 32 : 9);
   if (one_in(6)) p.batch_invariant = 1;
+  if (one_in(8)) p.rng_state = TENSOR(HIPKILN_INT64, 2), p.dropout_p = one_in(4) ? some_float() : .1;
   if (one_in(8)) {
     if (!one_in(8)) p.out.dtype = some_fp8(arch);
     if (one_in(2)) p.out_scale = TENSOR(HIPKILN_FP32, 1);
@@ -148,9 +149,34 @@ static hipkiln_attention_problem attention(int arch) {
 
   hipkiln_tensor* all[] = {&p.q, &p.k, &p.v, &p.out, &p.lse, &p.bias, &p.alibi_slopes, &p.sinks,
                            &p.cu_seqlens_q, &p.cu_seqlens_k, &p.seqlens_k, &p.block_table,
-                           &p.q_descale, &p.k_descale, &p.v_descale, &p.out_scale};
+                           &p.q_descale, &p.k_descale, &p.v_descale, &p.out_scale, &p.rng_state};
   for (size_t i = 0; i < COUNT(all); ++i) repeat_if_vast(all[i]);
   spoil(all, one_in(2) ? 4 : COUNT(all), &p.workspace);
+  return p;
+}
+
+/* A view like this one, elsewhere. */
+static hipkiln_tensor twin(hipkiln_tensor t) {
+  if (t.data) t.data = (void*)(next_address += 1ull << 56);
+  return t;
+}
+
+static hipkiln_attention_backward_problem backward(int arch) {
+  hipkiln_attention_problem f;
+  do next_address = 0, f = attention(arch);
+  while (f.block_table.dtype || (!f.lse.dtype && !one_in(30)));
+#define SAME(field) .field = f.field
+  hipkiln_attention_backward_problem p = {
+      sizeof p, SAME(causal), SAME(q), SAME(k), SAME(v), SAME(out), SAME(lse), SAME(has_scale),
+      SAME(scale), SAME(softcap), SAME(has_window), SAME(window_left), SAME(window_right),
+      SAME(bias), SAME(alibi_slopes), SAME(sinks), SAME(cu_seqlens_q), SAME(cu_seqlens_k),
+      SAME(seqlens_k), SAME(max_seqlen_q), SAME(max_seqlen_k), SAME(rng_state), SAME(dropout_p),
+      SAME(num_splits), .deterministic = one_in(2)};
+  p.dout = twin(p.out), p.dq = twin(p.q), p.dk = twin(p.k), p.dv = twin(p.v);
+  if (one_in(2)) p.dlse = twin(p.lse), p.dbias = twin(p.bias), p.dsinks = twin(p.sinks);
+  if (one_in(8)) p.instance = one_in(8) ? "" : instances[2][one_in(8) ? 0 : arch];
+  hipkiln_tensor* all[] = {&p.dout, &p.dq, &p.dk, &p.dv, &p.dlse, &p.dbias, &p.dsinks};
+  spoil(all, COUNT(all), &p.workspace);
   return p;
 }
 
@@ -194,7 +220,7 @@ static hipkiln_merge_attention_problem merge(int arch) {
   }
   p.outs_part_stride = edge(one_in(4) ? 64 : 40);
   p.lses_part_stride = edge(one_in(4) ? 64 : 40);
-  if (one_in(8)) p.instance = one_in(8) ? "" : instances[2][one_in(8) ? 0 : arch];
+  if (one_in(8)) p.instance = one_in(8) ? "" : instances[3][one_in(8) ? 0 : arch];
   spoil(all, COUNT(all), &p.workspace);
   return p;
 }
@@ -290,6 +316,11 @@ static void fuzz_once(void) {
     status = hipkiln_explain_gemm_fp8(device, problem, plan, verdict, &instances[op][arch]);
     EXPECT(status != HIPKILN_OK || (isfinite(p.a_scale_value) && isfinite(p.b_scale_value)));
     may_be_zeroed = p.counters_zeroed;
+  } else if (op == 2) {
+    hipkiln_attention_backward_problem p = backward(arch);
+    workspace = p.workspace;
+    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
+    status = hipkiln_explain_attention_backward(device, problem, plan, verdict, &instances[op][arch]);
   } else {
     hipkiln_merge_attention_problem p = merge(arch);
     workspace = p.workspace;

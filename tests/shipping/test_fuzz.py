@@ -11,13 +11,14 @@ from hipkiln.matrix.tables import Finding, Tuning
 from shipping.helpers import HERE, ROOT, needs_programs, run
 
 SEED = os.environ.get("FUZZ_SEED", "1")
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150000"))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "200000"))
 SANITIZERS = "address,undefined,float-cast-overflow,float-divide-by-zero"
 MEASURED = {
     "attention": [
         f"attention --batch=4 --heads=4 --seqlen-q={queries} --seqlen-k=6000"
         for queries in (1, 3, 3000)
     ],
+    "attention_backward": ["attention_backward --batch=4 --heads=4 --seqlen-q=3000"],
     "gemm_fp8": [f"gemm --m={m} --n=6000 --k=6000" for m in (16, 6000)],
 }
 
@@ -34,7 +35,7 @@ def made_up_table(instances):
 
 def test_the_planner_answers_anything_soundly(tmp_path):
     needs_programs("gcc")
-    instances = select(ROOT / "instances.yaml", ["default", "tuning"], ["all"]).instances
+    instances = select(ROOT / "instances.yaml", ["default", "training", "tuning"], ["all"]).instances
     sources = render.shipped_sources() | render.render(instances, made_up_table(instances))
     tree.sync(tmp_path, {p: text for p, text in sources.items() if p.endswith((".c", ".h"))})
     files = (*tmp_path.glob("dispatch/**/*.c"), HERE / "fuzz_planner.c")
@@ -42,4 +43,4 @@ def test_the_planner_answers_anything_soundly(tmp_path):
     run("gcc", *flags, "-Idispatch", "-Iinclude", *files, "-o", "fuzz", cwd=tmp_path)
     answers = list(map(int, run(tmp_path / "fuzz", SEED, str(ROUNDS)).split()))
     assert answers.pop() == 0  # The merge never needs a workspace.
-    assert len(answers) == 11 and min(answers) > ROUNDS / 750  # Each op gave each status often.
+    assert len(answers) == 15 and min(answers) > ROUNDS / 1000  # Each op gave each status often.

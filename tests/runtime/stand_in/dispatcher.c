@@ -19,6 +19,13 @@ hipkiln_status hipkiln_plan_attention(const hipkiln_device* device,
   return problem->workspace.bytes < plan->workspace_bytes ? HIPKILN_NEEDS_WORKSPACE : HIPKILN_OK;
 }
 
+hipkiln_status hipkiln_plan_attention_backward(const hipkiln_device* device,
+                                               const hipkiln_attention_backward_problem* problem,
+                                               hipkiln_plan* plan) {
+  plan->launch_count = 0;
+  return HIPKILN_OK;
+}
+
 hipkiln_status hipkiln_plan_gemm_fp8(const hipkiln_device* device,
                                      const hipkiln_gemm_fp8_problem* problem, hipkiln_plan* plan) {
   plan->launch_count = 0;

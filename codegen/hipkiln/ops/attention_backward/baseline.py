@@ -106,10 +106,10 @@ def _passes(
         rule = {"plain": 0, "computed": 16 + length, "general": 24 + 4 * length}[variant.scores]
         narrow = 32 * (variant.loads == "narrow")
         fetched = 4 * loads * ahead * (2 if narrow else 1)
-        operands = (4 + 3 * (held < 4)) * slice_words(arch)
+        operands = (4 + 3 * (held < 4)) * slice_words(arch) + narrow
         busiest = max(operands, fetched + max(notes + rule, 5 * slice_words(arch)))
-        registers = sums + held_words + 2 * columns * length + busiest + narrow
-        registers += 2 * loads + 4 * columns + 24
+        registers = sums + held_words + 2 * columns * length + busiest + narrow // 2
+        registers += (1 + ahead) * loads + 4 * columns + 24
         own = _WAVES * wave_rows // parts
         yield (
             Pass(

@@ -95,7 +95,8 @@ class Backward:
                 slope = slopes[forward.broadcast_index(slopes, b, h)]
                 scores = rounded(scores - slope * np.abs(distance))
                 lse, delta = self._of_queries(b, h, i)
-                weights = np.exp(np.where(visible & (lse > -np.inf), scores - lse, -np.inf))
+                seen = visible & (lse > -np.inf)
+                weights = np.exp(np.where(seen, np.minimum(scores - lse, 0), -np.inf))
 
                 gains = forward.dropout_gains(self.dropout_p, self.rng_state, b, h, i, j)
                 sizes = np.outer(*(np.linalg.norm(each, axis=1) for each in (dout, v)))
