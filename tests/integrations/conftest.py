@@ -44,7 +44,7 @@ def gpu_library(tmp_path_factory):
     if not known:
         pytest.skip("needs a GPU")
     instances = default_instances(known[0].arch).values()
-    patterns = "attn_bf16*_d64_*", "attn_bwd_bf16_d64_*", "attn*_bf16_d[12]*_narrow_*"
+    patterns = "attn_bf16*_d64_*", "attn_bwd_bf16_d64_*", "attn_bf16_d128_*_narrow_*"
     wanted = [i for i in instances if any(fnmatchcase(i.name, each) for each in patterns)]
     wanted += [i for i in instances if i.name.startswith("merge_attention_bf16")]
     wanted += [i for i in instances if i.axes.get("scales") == "row" and i.axes["tile"]["m"] == 16]

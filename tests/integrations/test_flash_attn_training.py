@@ -54,7 +54,8 @@ def test_gradients_with_the_mask_that_is_returned(device, is_packed, form, dim):
 def test_a_stacked_tensor_gets_its_gradient_without_a_copy_and_compiles(device):
     [qkv] = normal(device, (2, 20, 3, 2, 64))
     ours = partial(flash.flash_attn_qkvpacked_func, causal=True)
-    [(source, _)] = ours(qkv.requires_grad_()).grad_fn.next_functions
+    out = ours(qkv.requires_grad_())
+    [(source, _)] = out.grad_fn.next_functions
     assert source.variable is qkv
     plain.assert_gradients(
         torch.compile(ours, fullgraph=True, backend="aot_eager"),

@@ -90,6 +90,7 @@ def test_a_query_that_sees_no_key_gets_zeros(device):
         found = plain.results_and_gradients(ours, inputs)
         assert [x.shape for x in found] == [x.shape for x in (inputs[0], *inputs)]
         assert not any(x.any() for x in found)
+    assert ours(q[0, :0], k[0, :0], v[0, :0]).shape == (0, 20, 64)
 
 
 def test_a_row_that_the_least_finite_number_hides_spoils_no_gradient(device):

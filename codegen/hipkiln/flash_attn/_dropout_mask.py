@@ -9,6 +9,7 @@ from hipkiln.ops.attention import dropout
 _MOST_AT_ONCE = 1 << 24  # Each takes several int64 temporaries.
 
 
+@torch._disable_dynamo  # type: ignore[untyped-decorator]  # It would turn NumPy's calls into torch's.
 def signs(shape: tuple[int, ...], dropout_p: float, rng_state: Tensor, like: Tensor) -> Tensor:
     """`[batch, heads, sq, sk]`: 1 where a weight is kept, else -1. It waits for the GPU."""
     batch, heads, queries, keys = shape

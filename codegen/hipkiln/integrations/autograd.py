@@ -22,6 +22,8 @@ _OPERANDS = ("q", "k", "v", "kv", "qkv")
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "kv", "qkv")  # First as the op returns them.
 _NO_GRADIENT_WITH = ("block_table", "q_descale", "k_descale", "v_descale", "out_scale")
 _ONLY_FORWARD = ("return_lse", "instance", "num_splits", "batch_invariant")
+_AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_ALIGNED_ELEMENTS = 8  # 16 bytes.
 
 
 def attention(given: dict[str, Any], deterministic: bool, stacked: Tensor | None = None) -> Any:
@@ -32,13 +34,12 @@ def attention(given: dict[str, Any], deterministic: bool, stacked: Tensor | None
     """
     if torch.compiler.is_compiling():
         _loosen_bounds(given)
-    q, k, v = given["q"], given["k"], given["v"]
-    if _is_fp32(q) or _is_fp32(k) or _is_fp32(v):
-        given["q"], given["k"], given["v"], stacked = map(autocast, (q, k, v, stacked))
-    if not given.get("dropout_p"):
-        given["dropout_p"] = None
-    elif given.get("rng_state") is None:
-        given["rng_state"] = new_rng_state(q)
+    if torch._C._is_any_autocast_enabled():
+        operands = given["q"], given["k"], given["v"]
+        if any(getattr(each, "dtype", None) is torch.float32 for each in operands):
+            given["q"], given["k"], given["v"], stacked = map(autocast, (*operands, stacked))
+    if given.get("dropout_p") and given.get("rng_state") is None:
+        given["rng_state"] = new_rng_state(given["q"])
     if not _is_differentiated(given):
         return _FORWARD.run(given)
 
@@ -75,19 +76,11 @@ def new_rng_state(like: Tensor) -> Tensor:
 
 def autocast(tensor: Any) -> Any:
     """Casts it as autocast does the operands of torch's own attention."""
-    if isinstance(tensor, Tensor) and tensor.dtype in (
-        torch.float32,
-        torch.float16,
-        torch.bfloat16,
-    ):
+    if torch._C._is_any_autocast_enabled() and getattr(tensor, "dtype", None) in _AUTOCAST_DTYPES:
         kind = tensor.device.type
         if kind != "meta" and torch.is_autocast_enabled(kind):
             return tensor.to(torch.get_autocast_dtype(kind))
     return tensor
-
-
-def _is_fp32(value: Any) -> bool:
-    return getattr(value, "dtype", None) is torch.float32
 
 
 def _loosen_bounds(given: dict[str, Any]) -> None:
@@ -152,10 +145,11 @@ class _Attention(Function):  # type: ignore[misc]
         for name in _ONLY_FORWARD:
             given.pop(name, None)
         given |= {"out": out, "lse": lse, "dlse": dlse, "deterministic": ctx.deterministic}
-        given["dout"] = torch.zeros_like(out) if dout is None else with_last_stride_of_1(dout)
+        given["dout"] = torch.zeros_like(out) if dout is None else dout
         given["bias_grad"] = "bias" in wanted
 
         with torch.no_grad():
+            given |= {name: _aligned(given[name]) for name in ("dout", "q", "k", "v")}
             found = _gradients(given, dict(zip(ctx.names, tensors, strict=True)))
         if torch.is_grad_enabled():
             sources = (dout, dlse, *tensors)
@@ -163,8 +157,14 @@ class _Attention(Function):  # type: ignore[misc]
         return None, None, None, *(found[n] if n in wanted else None for n in ctx.names)
 
 
-def with_last_stride_of_1(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride(-1) == 1 else tensor.clone(memory_format=torch.contiguous_format)
+def _aligned(tensor: Tensor) -> Tensor:
+    """A copy takes far less time than the one kernel that reads unaligned rows."""
+    *steps, last = tensor.stride()
+    if last == 1 and not any(
+        each % _ALIGNED_ELEMENTS for each in (tensor.storage_offset(), *steps)
+    ):
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _unstacked(names: Sequence[str], tensors: Sequence[Tensor]) -> dict[str, Any]:

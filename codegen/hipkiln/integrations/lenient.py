@@ -83,4 +83,4 @@ def is_readable(tensor: Tensor) -> bool:
 def _readable(tensor: Tensor) -> Tensor:
     if padding := -tensor.shape[-1] % _HEAD_DIM_STEP:
         tensor = torch.nn.functional.pad(tensor, (0, padding))
-    return autograd.with_last_stride_of_1(tensor)
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()

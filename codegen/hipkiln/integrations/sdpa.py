@@ -28,6 +28,8 @@ def attend(
     batch, (heads, kv_heads) = _batch(q, k, v), _heads(q, k, v, enable_gqa)
     queries, keys = q.shape[-2], k.shape[-2]
     rows = (*batch, heads, queries) if max(q.ndim, k.ndim, v.ndim) > 2 else (queries,)
+    if heads == 0:  # At rank 3, that is an empty batch. The kernels need a head.
+        return q @ k.mT @ v
 
     reach = 0 if is_causal else None  # Query i sees the keys up to i + reach.
     if type(mask).__name__ == "CausalBias":  # Of torch.nn.attention.bias. It holds no values.

@@ -79,12 +79,12 @@ class TorchOp:
                 raise InputError(f"pass all of {', '.join(self._passable)}, or none of them")
 
         returned = overload.function(*map(given.get, overload.names, overload.defaults))
-        rest = [*returned] if isinstance(returned, (tuple, list)) else [returned]
+        if isinstance(returned, Tensor):
+            returned = (returned,)
         results = {}
-        for each in self._signature.results:
-            result = given[each.name] if each.name in overload.passed else rest.pop(0)
-            if each.exists(given):
-                results[each.name] = result
+        for each, place in overload.places:
+            if not each.when or each.exists(given):
+                results[each.name] = given[each.name] if place is None else returned[place]
         return self._signature.returned(results)
 
     def composite(self, name: str, function: Composite, flag: str) -> Composite:
@@ -123,6 +123,8 @@ class _Overload:
         self._op, self.passed = op, passed
         self._first = op.signature.operands[0].name
         self._returned = [each for each in op.signature.results if each.name not in passed]
+        places = {each.name: place for place, each in enumerate(self._returned)}
+        self.places = [(each, places.get(each.name)) for each in op.signature.results]
         arguments = _arguments(op.signature, passed)
         self.names, self._parameters, declarations = zip(*arguments, strict=True)
         self.defaults = [False if each.endswith("=False") else None for each in declarations]
@@ -138,17 +140,22 @@ class _Overload:
 
     def given(self, values: Sequence[Any]) -> dict[str, Any]:
         """torch leaves out trailing arguments that have their defaults."""
-        pairs = zip(self._parameters, values, strict=False)
-        return {name: value for name, value in pairs if value is not None}
+        given = {}
+        for name, value in zip(self._parameters, values):  # noqa: B905  A keyword slows each call.
+            if value is not None:
+                given[name] = value
+        return given
 
     def _real(self, *values: Any) -> Any:
         given, signature = self.given(values), self._op.signature
         first = given[self._first]
         returned = run_op(_library_for(self._first, first), self._op, given)
-        rest, results = list(returned) if isinstance(returned, tuple) else [returned], []
-        for each in signature.results:
-            result = rest.pop(0) if signature.returns or each.exists(given) else None
-            if each.name not in self.passed:
+        rest, results = iter(returned if isinstance(returned, tuple) else (returned,)), []
+        for each, place in self.places:
+            result = (
+                next(rest) if signature.returns or not each.when or each.exists(given) else None
+            )
+            if place is not None:
                 results.append(_nothing(first) if result is None else result)
         return _one_or_tuple(results)
 
