@@ -1,18 +1,20 @@
 """The shipped `default` set, compiled. `make verify` does every instance; this is CI's share."""
 
 import re
+from fnmatch import fnmatch
 
 import pytest
 
 from hipkiln.arches import ARCHES
 from hipkiln.errors import HipkilnError
+from hipkiln.matrix import select
 from hipkiln.runtime.drivers.base import CPU_KINDS
 from hipkiln.toolchain import build
 from hipkiln.toolchain.compilers import Compilers
 from hipkiln.tools.verify import verify
 from support.arches import MAIN_ARCHES
 from support.needs import needs
-from support.planning import default_instances
+from support.planning import SHIPPED, default_instances
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +76,25 @@ def test_it_compiles_without_spills_and_a_covering_sample_is_right(arch, tmp_pat
         simulated = [each.coverage for each in verdicts if each.coverage]
         assert len(simulated) == len(sample)
         assert sum(c.reached for c in simulated) >= 0.9 * sum(c.total for c in simulated)
+    else:
+        for each in manifest.instances:
+            assert_each_kernel_awaits_the_one_before(each.listing.read(tmp_path).decode())
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1250", "sm_90"])
+def test_a_backward_instance_of_each_pipeline_is_right(arch, tmp_path):
+    """Its machine code, that is. The other tests run the source."""
+    dtype = "fp16" if arch == "gfx90a" else "bf16"
+    patterns = [f"attn_bwd_{dtype}_d128_[iw]*_p1_*", f"attn_bwd_{dtype}_d128_baseline_*"]
+    if arch == "gfx942":
+        patterns += ["attn_bwd_fp16_d64_interleaved_p2_*", "attn_bwd_fp16_d64_general_*"]
+    training = select(SHIPPED, ["training"], [arch]).instances
+    sample = [each for each in training if any(fnmatch(each.name, p) for p in patterns)]
+    manifest = build(sample, tmp_path, toolchain="bundled").manifest
+    assert manifest.instances and spilling(manifest) == []
+    if ARCHES[arch].emulated:
+        placed = [(each, f"simulator:{arch}") for each in manifest.instances]
+        assert [f for each in verify(tmp_path, manifest, placed) for f in each.failures] == []
     else:
         for each in manifest.instances:
             assert_each_kernel_awaits_the_one_before(each.listing.read(tmp_path).decode())

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from hipkiln.tools.tune.candidates import Candidate
     from hipkiln.tools.tune.session import Result
 
-_SETS = ("default", "tuning")
+_SETS = ("default", "training", "tuning")
 
 
 def _tune(
@@ -83,7 +83,8 @@ def _tune(
     selection = select(matrix_path, sets, [device.arch], filters, with_tables=False)
     tuning = UNTUNED
     if "default" in sets:  # The heuristics are timed as the user's build will have them.
-        built_set = select(matrix_path, ["default"], [device.arch], with_tables=False)
+        usual = [name for name in sets if name in ("default", "training")]
+        built_set = select(matrix_path, usual, [device.arch], with_tables=False)
         others = selection.origins.keys() - built_set.origins.keys()
         tuning = Tuning(unranked=frozenset(others))
     candidates = _candidates(problems, selection.instances, tuning, device)

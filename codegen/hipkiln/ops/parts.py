@@ -46,6 +46,7 @@ class Workloads(Generic[P]):
     suites: Mapping[str, Mapping[str, P]]
     flops: Callable[[P], int]
     bytes_moved: Callable[[P], int]
+    are_standard: bool = True  # Whether the suite `standard` takes them in.
 
 
 class Tuner(Protocol[I_in, P_in]):

@@ -23,7 +23,8 @@ class Backward:
     """The fields up to `rounded` are the op's arguments.
 
     With `rounded`, it is the plain computation in a narrower type, whose error sets the tolerance.
-    Each dP is off by `dot_error` times the lengths of its two rows.
+    Each dP is off by `dot_error` times the lengths of its two rows, and weights under
+    `least_weight` are lost.
     """
 
     dout: Any
@@ -50,6 +51,7 @@ class Backward:
     bias_grad: bool = False
     rounded: Rounding = exactly
     dot_error: float = 0
+    least_weight: float = 0
 
     def gradients(self, sampled: bool = False) -> Gradients:
         """If `sampled`, most rows are left NaN, and so is all of `dbias`."""
@@ -97,6 +99,7 @@ class Backward:
                 lse, delta = self._of_queries(b, h, i)
                 seen = visible & (lse > -np.inf)
                 weights = np.exp(np.where(seen, np.minimum(scores - lse, 0), -np.inf))
+                weights[weights < self.least_weight] = 0
 
                 gains = forward.dropout_gains(self.dropout_p, self.rng_state, b, h, i, j)
                 sizes = np.outer(*(np.linalg.norm(each, axis=1) for each in (dout, v)))

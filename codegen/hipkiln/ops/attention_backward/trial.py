@@ -55,8 +55,8 @@ def judge(
     with np.errstate(over="ignore", invalid="ignore"):
         exact = call.gradients(sampled)
         plain = replace(call, rounded=lambda x: x.astype(dtype).astype(float)).gradients(sampled)
-        # Where dP and delta cancel, even fp32's error shows.
-        nudged = replace(call, dot_error=DOT_ERROR).gradients(sampled)
+        # Even fp32's error shows where terms cancel, or all of a key's weights underflow.
+        nudged = replace(call, dot_error=DOT_ERROR, least_weight=2.0**-126).gradients(sampled)
 
     comparisons = []
     for name, *each in zip(Gradients._fields, result, exact, plain, nudged, strict=True):

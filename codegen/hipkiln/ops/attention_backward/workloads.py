@@ -66,4 +66,4 @@ def bytes_moved(p: BackwardProblem) -> int:
     return 2 * forward.bytes_moved(p)
 
 
-WORKLOADS = Workloads(SUITES, flops, bytes_moved)
+WORKLOADS = Workloads(SUITES, flops, bytes_moved, are_standard=False)

@@ -16,20 +16,22 @@ HELD_OUT = "random"
 _HELD_OUT_COUNT = 10
 
 
-def standard_suites() -> dict[str, Suite]:
+def standard_suites(of_all_ops: bool = True) -> dict[str, Suite]:
     return {
         name: dict(suite)
         for op in OPS.values()
-        if op.workloads
+        if op.workloads and (of_all_ops or op.workloads.are_standard)
         for name, suite in op.workloads.suites.items()
     }
 
 
 def suites() -> dict[str, Suite]:
-    """`standard` is all but the last two, on which no table was tuned."""
-    each = standard_suites()
-    standard = {name: problem for suite in each.values() for name, problem in suite.items()}
-    return each | {"standard": standard, HELD_OUT: _held_out(), "traffic": {**traffic(0)}}
+    """No table was tuned on the last two."""
+    standard = {
+        n: p for suite in standard_suites(of_all_ops=False).values() for n, p in suite.items()
+    }
+    others = {"standard": standard, HELD_OUT: _held_out(), "traffic": {**traffic(0)}}
+    return standard_suites() | others
 
 
 def named(names: Sequence[str]) -> Suite:
