@@ -322,9 +322,7 @@ def _flash_attn_varlen_backward(
     rng_state: Tensor | None = None,
     zero_tensors: bool = False,
 ) -> Tensor:
-    for gradient in (dq, dk, dv):
-        if zero_tensors and gradient is not None:
-            gradient.zero_()
+    """Rows outside every sequence get zeros, whatever `zero_tensors` says."""
     window_size = window_size_left, window_size_right
     keywords = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
     keywords.update(_varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k))

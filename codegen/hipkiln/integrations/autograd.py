@@ -18,8 +18,8 @@ _FORWARD = TorchOp(ATTENTION)
 _BACKWARD = TorchOp(ATTENTION_BACKWARD)
 _MERGE = TorchOp(MERGE_ATTENTION)
 
-_OPERANDS = ("q", "k", "v", "kv", "qkv")
-_DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "kv", "qkv")  # First as the op returns them.
+_DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks")  # In the order of their gradients.
+_STACKED = ("kv", "qkv")
 _NO_GRADIENT_WITH = ("block_table", "q_descale", "k_descale", "v_descale", "out_scale")
 _ONLY_FORWARD = ("return_lse", "instance", "num_splits", "batch_invariant")
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -150,7 +150,7 @@ class _Attention(Function):  # type: ignore[misc]
 
         with torch.no_grad():
             given |= {name: _aligned(given[name]) for name in ("dout", "q", "k", "v")}
-            found = _gradients(given, dict(zip(ctx.names, tensors, strict=True)))
+            found = _gradients(given, ctx.names[-1], tensors[-1])
         if torch.is_grad_enabled():
             sources = (dout, dlse, *tensors)
             found = {name: _Final.apply(found[name], *sources) for name in wanted}
@@ -169,29 +169,26 @@ def _aligned(tensor: Tensor) -> Tensor:
 
 def _unstacked(names: Sequence[str], tensors: Sequence[Tensor]) -> dict[str, Any]:
     given = dict(zip(names, tensors, strict=True))
-    if names[-1] in ("kv", "qkv"):
+    if names[-1] in _STACKED:
         given.update(zip(names[-1], given.pop(names[-1]).unbind(-3), strict=True))
     return given
 
 
-def _gradients(given: dict[str, Any], inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The op leaves alone any packed rows that are in no sequence, and those need zeros."""
-    is_packed = "cu_seqlens_q" in given or "cu_seqlens_k" in given
-    if is_packed or "k" not in inputs:
-        new = Tensor.new_zeros if is_packed else Tensor.new_empty
-        found = {name: new(x, x.shape) for name, x in inputs.items() if name in _OPERANDS}
-        for name, buffer in found.items():
-            parts = buffer.unbind(-3) if len(name) > 1 else [buffer]
-            given.update(zip((f"d{x}" for x in name), parts, strict=True))
-    else:
-        found = {}
-    return dict(zip(_DIFFERENTIABLE, attention_backward(given), strict=False)) | found
+def _gradients(given: dict[str, Any], last_name: str, last: Tensor) -> dict[str, Tensor]:
+    """By the name of their inputs, of which only the last may be stacked."""
+    found = {}
+    if last_name in _STACKED:
+        found[last_name] = last.new_empty(last.shape)
+        given.update(zip((f"d{x}" for x in last_name), found[last_name].unbind(-3), strict=True))
+        if "dq" not in given:
+            given["dq"] = given["q"].new_empty(given["q"].shape)
+    return found | dict(zip(_DIFFERENTIABLE, attention_backward(given), strict=True))
 
 
 def _refuse_what_has_no_gradient(given: dict[str, Any], wanted: list[str]) -> None:
     """Only now, since the forward call is of use without it."""
     for name in wanted:
-        if name not in _DIFFERENTIABLE:
+        if name not in _DIFFERENTIABLE + _STACKED:
             raise UnsupportedError(f"hipkiln has no gradient for {name}; pass {name}.detach()")
     for name in "qkv":
         if given[name].element_size() == 1:
