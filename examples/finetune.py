@@ -64,7 +64,7 @@ def train(original, attention, batches, rate):
     if on_gpu := device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     losses, seconds = [], []
-    for batch in batches:
+    for step, batch in enumerate(batches, 1):
         start = time.perf_counter()
         with torch.autocast(device.type, torch.bfloat16):
             loss = model(**batch).loss
@@ -75,16 +75,17 @@ def train(original, attention, batches, rate):
         warm_up.step()
         losses.append(loss.item())
         seconds.append(time.perf_counter() - start)
+        if step == 1 or step % (len(batches) // 10 or 1) == 0:
+            print(
+                f"{attention}, step {step}: loss {losses[-1]:.4f}, {seconds[-1]:.3f} s", flush=True
+            )
     return losses, statistics.median(seconds), torch.cuda.max_memory_allocated() if on_gpu else None
 
 
 def compare(model, batches, rate):
-    """Prints both runs, and returns their losses."""
+    """Trains a copy with each attention function, and returns both runs' losses."""
     runs = {name: train(model, name, batches, rate) for name in ("hipkiln", "sdpa")}
     ours, theirs = (losses for losses, _, _ in runs.values())
-    print("step  hipkiln     sdpa")
-    for step in sorted({*range(0, len(ours), len(ours) // 10 or 1), len(ours) - 1}):
-        print(f"{step + 1:4} {ours[step]:8.4f} {theirs[step]:8.4f}")
     gaps = [abs(a - b) / b for a, b in zip(ours, theirs, strict=True)]
     print(
         f"The losses differ by {statistics.mean(gaps):.2%} on average, and {max(gaps):.2%} at most."
