@@ -15,7 +15,7 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from hipkiln.errors import InputError
-from hipkiln.integrations import autograd, continuous_batching, lenient, masks
+from hipkiln.integrations import autograd, continuous_batching, huge_bias, lenient, masks
 from hipkiln.integrations.lazy_mask import LazyMask, make_mask
 
 __all__: list[str] = []
@@ -83,6 +83,9 @@ def _attention(
     if visibility:
         return visibility.attend(q, k, v, position_bias, **scores), None
     bias = masks.summed(_as_bias(attention_mask), position_bias)
+    # With sinks, a row that is all hidden gives them all its weight, and the LSE is theirs.
+    if bias is not None and sinks is None and huge_bias.is_differentiated(q, k, v, bias):
+        q, bias = huge_bias.levelled(q, bias)
     return lenient.attention(q, k, v, bias=bias, **scores), None
 
 

@@ -133,3 +133,11 @@ def test_ring_attention_over_two_ranks_gives_one_ranks_result_and_gradients(emul
     plain.assert_close_to(lambda *x: plain.textbook(*x, causal=True)[0], inputs, found)
     for ring, single in zip(found, whole, strict=True):
         assert (ring - single).float().norm() < 2**-7 * single.float().norm()
+
+
+@pytest.mark.parametrize("return_attn_probs", [False, True])
+@pytest.mark.parametrize(("dropout_p", "message"), [(True, "pass causal by"), (1.0, "below 1")])
+def test_dropping_every_weight_is_refused(emulator, dropout_p, message, return_attn_probs):
+    [x] = normal(emulator, (1, 5, 2, 64))
+    with pytest.raises(InputError, match=message):
+        flash.flash_attn_func(x, x, x, dropout_p, return_attn_probs=return_attn_probs)

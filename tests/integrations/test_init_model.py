@@ -9,6 +9,8 @@ from hipkiln.cli import main
 from hipkiln.integrations.model_config import read_model
 from hipkiln.matrix import select
 from hipkiln.matrix.shipped import default_instances
+from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.attention_backward.problem import BackwardProblem
 from hipkiln.tools.explain import dispatcher_for, explain
 
 LLAMA = {
@@ -105,7 +107,11 @@ def test_the_instances_suffice_and_each_is_used(file, config, arches, count):
     file.write_text(json.dumps(config))
     init("--model", ".", *(f"--arch={arch}" for arch in arches))
     instances = select(None).instances
-    dispatcher = dispatcher_for(instances, file.parent / "planner")
+    both = select(None, ["default", "training"]).instances
+    dispatcher = dispatcher_for(both, file.parent / "planner")
+    prompt = read_model(file).calls[0].problem
+    trained = {name: getattr(prompt, name) for name in ("dtype", "head_dim", "head_dim_v")}
+    trained |= {"bias": "bf16", "dropout_p": 0.1}
     for arch in arches:
         used = set()
         for call in read_model(file).calls:
@@ -115,6 +121,8 @@ def test_the_instances_suffice_and_each_is_used(file, config, arches, count):
             used.add(name)
         own = {each.name for each in instances if each.arch.name == arch}
         assert used == own and len(own) == count
+        for problem in (AttentionProblem(**trained), BackwardProblem(**trained)):
+            assert explain(dispatcher, problem, ARCHES[arch]).planned
 
 
 def test_uncommented_it_also_has_what_default_would_pick(file):

@@ -102,6 +102,34 @@ def test_a_row_that_the_least_finite_number_hides_spoils_no_gradient(device):
     )
 
 
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("hidden", [torch.finfo(torch.bfloat16).min, -1e9, -1e6])
+def test_the_gradients_of_a_row_that_a_huge_number_hides(device, hidden, is_causal):
+    """They are those of the result. That is the mean of V if the number absorbs the scores."""
+    inputs = normal(device, *[(1, 2, 20, 64)] * 3)
+    place = torch.arange(20, device=device)
+    is_first = place[:, None] < 3
+    visible = (place >= 3) & (is_causal | ~is_first)
+    bias = torch.where(visible[:1] if is_causal else visible, 0, hidden).bfloat16()
+
+    def expected(q, k, v):
+        seen = (visible | is_first) & ((place <= place[:, None]) | (not is_causal))
+        return theirs(q * ~is_first if hidden < -1e8 else q, k, v, seen)
+
+    plain.assert_gradients(partial(ours, attn_mask=bias, is_causal=is_causal), expected, *inputs)
+    if hidden < -1e8:
+        plain_result = ours(*inputs, bias, is_causal=is_causal)
+        assert (plain_result - expected(*inputs)).abs().max() < 0.03
+
+
+@pytest.mark.parametrize("first", [(0, 2), (2, 0), (0,)])
+def test_an_empty_call_gives_its_mask_a_gradient(emulator, first):
+    inputs = normal(emulator, *[(*first, 5, 64)] * 3, (5, 5))
+    found, expected = (plain.results_and_gradients(each, inputs) for each in (ours, theirs))
+    assert found[0].dtype == torch.bfloat16 and found[0].shape == expected[0].shape
+    assert [x.shape for x in found[1:]] == [x.shape for x in inputs] and not found[-1].any()
+
+
 def test_a_mask_with_is_causal_and_torchs_causal_biases(emulator):
     biases = import_module("torch.nn.attention.bias")
     q, k, v, bias = normal(emulator, (1, 2, 20, 64), *[(1, 2, 24, 64)] * 2, (20, 24))
@@ -114,6 +142,8 @@ def test_a_mask_with_is_causal_and_torchs_causal_biases(emulator):
         plain.assert_gradients(
             partial(ours, **keywords), partial(theirs, attn_mask=visible), q, k, v
         )
+    with pytest.raises(InputError, match="for 5 queries and 9 keys, but there are 20 and 24"):
+        ours(q, k, v, biases.causal_lower_right(5, 9))
 
 
 def test_dropout(device):

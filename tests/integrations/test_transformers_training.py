@@ -3,10 +3,11 @@ from importlib import import_module
 
 import pytest
 
-from integrations.helpers import EXAMPLES, framework, ints
+from integrations.helpers import EXAMPLES, framework, ints, normal
 
 torch, transformers = framework("torch"), framework("transformers")
 lenient = import_module("hipkiln.integrations.lenient")
+plain = import_module("integrations.gradients")
 models = import_module("integrations.small_models")
 batch, small = models.batch, models.small
 
@@ -57,6 +58,21 @@ def assert_trains_as(peer, model, inputs, peers_inputs=None):
 )
 def test_padded_batches(device, kind, changes, padding, side):
     assert_trains_as("eager", small(kind, device, **changes), batch(device, padding, side))
+
+
+def test_the_gradients_of_padded_queries_under_a_float_mask(emulator):
+    """They see no key, so their result is the mean of V."""
+    visible = torch.ones(20, 20, dtype=torch.bool).tril() & (torch.arange(20) >= 3)
+    is_blind = ~visible.any(1, keepdim=True)
+    mask = torch.where(visible, 0, torch.finfo(torch.bfloat16).min).bfloat16()[None, None]
+
+    def ours(*inputs):
+        return transformers.AttentionInterface()["hipkiln"](None, *inputs, mask)[0].transpose(1, 2)
+
+    def expected(q, k, v):
+        return (q * ~is_blind @ k.mT / 8).masked_fill(~visible & ~is_blind, -1e4).softmax(-1) @ v
+
+    plain.assert_gradients(ours, expected, *normal(emulator, *[(1, 2, 20, 64)] * 3))
 
 
 def test_a_position_bias_learns(emulator):

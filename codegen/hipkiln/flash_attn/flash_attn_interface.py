@@ -354,7 +354,7 @@ def _attend(
 ) -> Any:
     if return_attn_probs:
         return _forward(q, k, v, dropout_p, True, **keywords)[:3]
-    return lenient.attention(q, k, v, dropout_p=dropout_p, **keywords)
+    return lenient.attention(q, k, v, **keywords, **_dropout(dropout_p, None))
 
 
 def _forward(
@@ -381,6 +381,9 @@ def _with_lse(q: Tensor, k: Tensor, v: Tensor, **keywords: Any) -> tuple[Tensor,
 
 
 def _dropout(dropout_p: float, rng_state: Tensor | None) -> dict[str, Any]:
+    if isinstance(dropout_p, (int, float)) and dropout_p >= 1:
+        hint = "; pass causal by its name" if dropout_p is True else ""
+        raise InputError(f"dropout_p is {dropout_p}, and must be a number below 1{hint}")
     return {"dropout_p": dropout_p, "rng_state": rng_state} if dropout_p else {}
 
 

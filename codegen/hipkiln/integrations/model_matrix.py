@@ -2,7 +2,7 @@
 
 A paged instance with general scores serves any call of its dtype, up to its head dims. Latent
 decode has one of its own, which would be slow for the others. The faster ones that `default`
-would pick follow as comments.
+would pick follow as comments. A second set adds the backward pass and dropout.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,12 @@ arches: [{arches}]
 sets:
   default:
 """
+_TRAINING = """
+  # The backward pass and dropout. To train, run `hipkiln build --set default --set training`.
+  training:
+"""
 _LINE_COLUMNS = 1000
+_BACKWARD_DIMS = (64, 128, 256)  # Those of the shipped set, which every arch builds.
 
 
 def warnings_for(model: Model, arches: Sequence[str]) -> Iterator[str]:
@@ -70,8 +75,25 @@ def matrix_for(calls: Sequence[Call], arches: Sequence[str]) -> str:
     for each, served in purposes.items():
         lines.append(f"# For {'; '.join(dict.fromkeys(served))}:")
         lines.append(f"# {_entry(each.op, _fewest_axes(each), [each.arch.name], arches)}")
-    body = "".join(f"    {line}".rstrip() + "\n" for line in lines)
-    return _HEAD.format(arches=", ".join(arches)) + body
+    text = _HEAD.format(arches=", ".join(arches)) + _indented(lines)
+    training = [_entry(op, axes, arches, arches) for op, axes in _training(calls)]
+    return text + _TRAINING + _indented(training) if training else text
+
+
+def _indented(lines: Sequence[str]) -> str:
+    return "".join(f"    {line}".rstrip() + "\n" for line in lines)
+
+
+def _training(calls: Sequence[Call]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """For the layers that have gradients: those in 16 bits, at head dims that are not too large."""
+    problems = [call.problem for call in calls if isinstance(call.problem, AttentionProblem)]
+    for dtype in dict.fromkeys(problem.dtype for problem in problems):
+        dims = [max(p.head_dim, p.head_dim_v or 0) for p in problems if p.dtype == dtype]
+        if largest := max((dim for dim in dims if dim <= _BACKWARD_DIMS[-1]), default=0):
+            head_dim = next(dim for dim in _BACKWARD_DIMS if dim >= largest)
+            axes = {"dtype": dtype, "head_dim": head_dim, "scores": "general", "dropout": "with"}
+            yield "attention_backward", axes
+            yield "attention", axes | {"kv_layout": "paged"}
 
 
 def _covering(

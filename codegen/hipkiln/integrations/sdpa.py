@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hipkiln.errors import InputError, UnsupportedError
-from hipkiln.integrations import lenient, masks
+from hipkiln.integrations import huge_bias, lenient, masks
 from hipkiln.integrations.autograd import autocast
 
 Shape = tuple[int, ...]
@@ -28,21 +28,32 @@ def attend(
     batch, (heads, kv_heads) = _batch(q, k, v), _heads(q, k, v, enable_gqa)
     queries, keys = q.shape[-2], k.shape[-2]
     rows = (*batch, heads, queries) if max(q.ndim, k.ndim, v.ndim) > 2 else (queries,)
-    if heads == 0:  # At rank 3, that is an empty batch. The kernels need a head.
-        return q @ k.mT @ v
 
     reach = 0 if is_causal else None  # Query i sees the keys up to i + reach.
     if type(mask).__name__ == "CausalBias":  # Of torch.nn.attention.bias. It holds no values.
         if is_causal:
             raise InputError("attn_mask is a CausalBias, so is_causal must be False")
+        if (sizes := (mask.seq_len_q, mask.seq_len_kv)) != (queries, keys):
+            raise InputError(
+                f"attn_mask is a CausalBias for {sizes[0]} queries and {sizes[1]} keys, "
+                f"but there are {queries} and {keys}"
+            )
         reach, mask = keys - queries if mask.variant.name == "LOWER_RIGHT" else 0, None
     bias = None if mask is None else _bias(mask, (*rows, keys), batch)
+    operands = (q, k, v) if bias is None else (q, k, v, bias)
+    if 0 in rows:  # The kernels need a head. The sum gives each operand a gradient of zeros.
+        return q.new_empty(*rows, v.shape[-1]) + sum(each.sum() for each in operands)
     if reach is not None and queries + reach < keys:
         keys = queries + reach
         k, v, bias = k[..., :keys, :], v[..., :keys, :], None if bias is None else bias[..., :keys]
     window = None if reach is None else (-1, queries + reach - keys)
 
     q, k, v = _ours(q, batch, heads), _ours(k, batch, kv_heads), _ours(v, batch, kv_heads)
+    if bias is not None and mask.is_floating_point() and huge_bias.is_differentiated(*operands):
+        if is_causal:
+            is_later = torch.ones(queries, keys, dtype=torch.bool, device=q.device).triu(1)
+            bias = torch.where(is_later, -math.inf, bias)
+        q, bias = huge_bias.levelled(q, bias)
     out = lenient.attention(q, k, v, scale, window=window, bias=bias, dropout_p=dropout_p)
     out = out.transpose(1, 2)
     return out if len(batch) == 1 else out.view(*rows, out.shape[-1])
