@@ -59,6 +59,8 @@ x-shared:
   - &invariant {kv_layout: paged, tile_order: invariant}
   - &amd_gemm {op: gemm_fp8, arches: [cdna, cdna5, rdna4], scales: [row, block]}
   - &hopper_gemm {op: gemm_fp8, arches: hopper, scales: [row, block], pipeline: warp_specialized}
+  - &amd_mx {op: gemm_mx, arches: [cdna, cdna5, rdna3, rdna4], b_dtype: [fp4, fp8]}
+  - &hopper_mx {<<: *amd_mx, arches: hopper, dtype: [bf16, fp16], pipeline: warp_specialized}
 
 sets:
   # Dense and packed attention at the two commonest head dims. Builds in seconds.
@@ -174,6 +176,24 @@ sets:
     - {<<: *hopper_gemm, tile: [{m: 64, n: 64}, {m: 128, n: 128}], buffers: 6}
     # For the views that a tensor map cannot describe.
     - {<<: *hopper_gemm, pipeline: baseline, tile: {m: 16, n: 32, k: 512}, buffers: 3, waves: 4}
+
+    # Grouped FP8 GEMM, for experts.
+    - {<<: *amd_gemm, groups: with, tile: {m: 32, n: 64}}
+    - {<<: *amd_gemm, groups: with, arches: [cdna5, rdna4], tile: {m: 128, n: 128}, buffers: 3}
+    - {<<: *staggered, groups: with, reduction: none}
+    - &experts {<<: *hopper_gemm, groups: with, tile: {m: 64, n: 128, k: 256}, buffers: 2, waves: 4}
+    - {<<: *hopper_gemm, groups: with, tile: {m: 128, n: 256}, reduction: none}
+    - {<<: *experts, pipeline: baseline, tile: {m: 32, n: 64, k: 256}, buffers: 3}
+
+    # MX weights, grouped or not. 16-bit activations, and then MX ones.
+    - {<<: *amd_mx, dtype: [bf16, fp16], tile: {m: 16, n: 64}}
+    - {<<: *amd_mx, dtype: bf16, tile: {m: 64, n: 128}, reduction: none}
+    - &scaled {<<: *amd_mx, arches: [gfx950, cdna5], dtype: [fp8, fp4], tile: {m: 32, n: 64}}
+    - {<<: *scaled, arches: cdna5, tile: {m: 128, n: 128}, reduction: none}
+    - {<<: *scaled, arches: gfx950, pipeline: staggered, tile: {m: 256, n: 256}, reduction: none}
+    - &widening {<<: *hopper_mx, tile: {m: 16, n: 128, k: 256}, buffers: 2, waves: 4}
+    - {<<: *widening, dtype: bf16, tile: {m: 32, n: 128, k: 256}, reduction: none}
+    - {<<: *hopper_mx, pipeline: baseline, tile: {m: 16, n: 64, k: 256}, buffers: 3, waves: 4}
 
   # The backward pass and dropout. The forward pass without dropout is in `default`.
   training:

@@ -1,4 +1,4 @@
-"""Attention and FP8 GEMM as torch custom ops, for autograd, `torch.compile` and graph capture.
+"""Attention and GEMMs as torch custom ops, for autograd, `torch.compile` and graph capture.
 
 They take the arguments of a library's methods, except for `stream` and `workspace`: they run on the
 current stream, and take their workspace from torch's allocator.
@@ -12,18 +12,21 @@ from torch import Tensor
 from hipkiln.errors import InputError
 from hipkiln.integrations import autograd, flash_backend, sdpa
 from hipkiln.integrations.torch_ops import TorchOp
+from hipkiln.ops.gemm.signature import out_dtype_name
 from hipkiln.ops.gemm_fp8 import GEMM_FP8
-from hipkiln.ops.gemm_fp8.signature import out_dtype_name
+from hipkiln.ops.gemm_mx import GEMM_MX
 
 __all__ = [
     "attention",
     "attention_backward",
     "gemm_fp8",
+    "gemm_mx",
     "merge_attention",
     "scaled_dot_product_attention",
 ]
 
 _GEMM_FP8 = TorchOp(GEMM_FP8)
+_GEMM_MX = TorchOp(GEMM_MX)
 
 flash_backend.register()
 
@@ -221,6 +224,8 @@ def gemm_fp8(
     out: Tensor | None = None,
     instance: str | None = None,
     split_k: int | None = None,
+    group_ends: Tensor | None = None,
+    a_rows: Tensor | None = None,
 ) -> Tensor:
     """Computes `a @ b.T` for FP8 matrices. `hipkiln.Library.gemm_fp8` describes the arguments."""
     arguments = {
@@ -233,5 +238,38 @@ def gemm_fp8(
         "out": out,
         "instance": instance,
         "split_k": split_k,
+        "group_ends": group_ends,
+        "a_rows": a_rows,
     }
     return _GEMM_FP8.call(arguments)
+
+
+def gemm_mx(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | None,
+    b_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    out_dtype: str | torch.dtype | None = None,
+    out: Tensor | None = None,
+    instance: str | None = None,
+    split_k: int | None = None,
+    group_ends: Tensor | None = None,
+    a_rows: Tensor | None = None,
+) -> Tensor:
+    """Computes `a @ b.T` for MX weights. `hipkiln.Library.gemm_mx` describes the arguments."""
+    arguments = {
+        "a": a,
+        "b": b,
+        "a_scale": a_scale,
+        "b_scale": b_scale,
+        "bias": bias,
+        "out_dtype": None if out_dtype is None else out_dtype_name("out_dtype", out_dtype),
+        "out": out,
+        "instance": instance,
+        "split_k": split_k,
+        "group_ends": group_ends,
+        "a_rows": a_rows,
+    }
+    return _GEMM_MX.call(arguments)

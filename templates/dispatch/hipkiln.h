@@ -50,6 +50,7 @@ typedef enum hipkiln_dtype {
   HIPKILN_FP8_E4M3FNUZ = 6, /* gfx942: the largest value is 240. */
   HIPKILN_INT64 = 7,
   HIPKILN_FP8_E8M0FNU = 8, /* For scales: the byte e stands for 2^(e - 127). */
+  HIPKILN_FP4_E2M1FN_X2 = 9, /* An element is a byte of two values, the first in its low bits. */
 } hipkiln_dtype;
 
 typedef struct hipkiln_device {
@@ -213,9 +214,9 @@ typedef struct hipkiln_gemm_fp8_problem {
   uint32_t size;
   int32_t split_k;     /* 0 lets the dispatcher choose. */
   hipkiln_tensor a;    /* FP8: [M, K] */
-  hipkiln_tensor b;    /* FP8: [N, K] */
+  hipkiln_tensor b;    /* FP8: [N, K], or with group_ends, [groups, N, K] */
   hipkiln_tensor out;  /* bf16, fp16 or fp32: [M, N] */
-  hipkiln_tensor bias; /* Optional; bf16, fp16 or fp32: [N] */
+  hipkiln_tensor bias; /* Optional; bf16, fp16 or fp32: [N] or [groups, N] */
 
   /* Each is a number, or a tensor of fp32, bf16, fp16 or e8m0. */
   int32_t has_a_scale_value;
@@ -231,7 +232,28 @@ typedef struct hipkiln_gemm_fp8_problem {
    * last_arriver instances split K. Those are at most HIPKILN_GEMM_COUNTER_BYTES, and every GEMM
    * leaves that many as it found them. */
   int32_t counters_zeroed;
+
+  hipkiln_tensor group_ends; /* Optional, int32: [groups], where each group's rows of out end */
+  hipkiln_tensor a_rows;     /* Optional, int32: for each row of out, the row of a that it takes */
 } hipkiln_gemm_fp8_problem;
+
+/* The same with MX weights: see docs/mx.md. A field that is not described is as above. */
+typedef struct hipkiln_gemm_mx_problem {
+  uint32_t size;
+  int32_t split_k;
+  hipkiln_tensor a;       /* bf16, fp16 or OCP FP8: [M, K]; or FP4: [M, K/2] */
+  hipkiln_tensor b;       /* OCP FP8: [N, K]; or FP4: [N, K/2]; or one of those for each group */
+  hipkiln_tensor a_scale; /* e8m0: [M, K/32]. Absent if a has 16 bits. */
+  hipkiln_tensor b_scale; /* e8m0: [N, K/32], or [groups, N, K/32] */
+  hipkiln_tensor out;
+  hipkiln_tensor bias;
+  hipkiln_tensor group_ends;
+  hipkiln_tensor a_rows;
+
+  hipkiln_workspace workspace;
+  const char* instance;
+  int32_t counters_zeroed;
+} hipkiln_gemm_mx_problem;
 
 /* Joins attention's results over disjoint keys: see docs/attention.md. */
 typedef struct hipkiln_merge_attention_problem {
@@ -278,6 +300,13 @@ hipkiln_status hipkiln_plan_gemm_fp8(const hipkiln_device* device,
 hipkiln_status hipkiln_explain_gemm_fp8(const hipkiln_device* device,
                                         const hipkiln_gemm_fp8_problem* problem, hipkiln_plan* plan,
                                         hipkiln_verdict verdict, void* context);
+
+hipkiln_status hipkiln_plan_gemm_mx(const hipkiln_device* device,
+                                    const hipkiln_gemm_mx_problem* problem, hipkiln_plan* plan);
+
+hipkiln_status hipkiln_explain_gemm_mx(const hipkiln_device* device,
+                                       const hipkiln_gemm_mx_problem* problem, hipkiln_plan* plan,
+                                       hipkiln_verdict verdict, void* context);
 
 hipkiln_status hipkiln_plan_merge_attention(const hipkiln_device* device,
                                             const hipkiln_merge_attention_problem* problem,

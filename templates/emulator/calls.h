@@ -24,7 +24,7 @@ struct Kernel {
   u32 wave_size;
 };
 
-enum class Format { kFp16, kBf16, kFp8Ocp, kFp8Fnuz };
+enum class Format { kFp16, kBf16, kFp8Ocp, kFp8Fnuz, kFp4 };
 
 // D[rows, rows] += A[rows, depth] @ B[depth, rows]. Lane l works on row l % rows of A and on that
 // column of B and D. Lanes that share it take turns along the other axis, a run of elements each.
@@ -35,6 +35,18 @@ struct MatrixInstruction {
   int operand_run;  // If this is `depth`, the lanes that share a row must all hold the whole of it.
   int accumulator_run;
   bool flushes_denormals = false;  // Of A and B.
+};
+
+// The same with MX scales: an e8m0 byte for each 32 of the depth, of each row of A and column of B.
+// Each operand has its own format, and its runs are 16 bytes.
+struct ScaledInstruction {
+  struct Side {
+    Format format;
+    int selector;  // Of the scale's byte on CDNA4, and of the half of the wave on CDNA5.
+  } a, b;
+  int rows;
+  int depth;
+  int accumulator_run;
 };
 
 [[noreturn, gnu::format(printf, 2, 3)]] void fault(Site, const char* format, ...);
@@ -62,6 +74,8 @@ u32 exchange(u32 value, u32 source_lane, Site);
 u64 vote(bool value, Site);
 void transpose(void* elements, u32 bytes, Site);
 void multiply(const MatrixInstruction&, const void* a, const void* b, void* accumulator, Site);
+void multiply(const ScaledInstruction&, const void* a, const void* b, void* accumulator,
+              u32 a_scales, u32 b_scales, Site);
 void wait_for_copies(u32 still_pending, Site);
 void wait_for_lds(Site);
 void barrier(Site);

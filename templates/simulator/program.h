@@ -18,7 +18,7 @@ struct Operand {
   u8 size;
   File file;
   u8 msb_shift;     // Where `s_set_vgpr_msb` has its high bits.
-  u8 shift, width;  // The bits of the register that are meant.
+  u8 shift, width;  // The bits of the register that are meant. But see `scaled_matrix`.
   bool sign_extended, negated, absolute;
   bool keeps_rest;  // A result leaves the other bits as they were.
   bool low_from_high, high_from_high, negated_high;  // Of a packed pair.
@@ -38,7 +38,7 @@ struct Instruction {
   bool scales_offset;
   bool writes_exec;
   bool clamps;  // A float result, to between 0 and 1.
-  Operand operands[5];
+  Operand operands[6];
 };
 
 // A row of the instruction tables.

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import ml_dtypes
@@ -63,18 +64,44 @@ def multiplies(arch):
         entry["builtin"].removeprefix("__builtin_amdgcn_"): (table, entry["operand"])
         for table in TABLES
         for entry in table["instructions"]
-        if table["kind"] == "mma" and arch in entry["arches"] and "bf8" not in entry["builtin"]
+        if table["kind"] == "mma" and table["element_bits"] >= 8
+        if arch in entry["arches"] and "bf8" not in entry["builtin"]
     }
 
 
-def kernel_text(name, table, operand):
+def kernel_text(name, table, operand, arguments=""):
     scalar, _, count = operand.partition(" x")
     return MULTIPLY.format(
         name=name,
         operand=f"Vec<{scalar}, {count}>" if count else scalar,
         sums=len(table["D"][0]),
-        arguments=next(text for start, text in ARGUMENTS.items() if name.startswith(start)),
+        arguments=arguments
+        or next(text for start, text in ARGUMENTS.items() if name.startswith(start)),
     )
+
+
+def scaled_kernels(arch):
+    """For each pair of formats: a kernel's name and text, the tables of A and B, and selectors."""
+    sides = [
+        (table, entry)
+        for table in TABLES
+        for entry in table["instructions"]
+        if "_scale_" in entry["name"] and arch in entry["arches"]
+    ]
+    for (of_a, entry), (of_b, other) in product(sides, repeat=2):
+        if of_a["shape"] != of_b["shape"]:
+            continue
+        fa, fb = entry.get("format", 0), other.get("format", 0)
+        sa, sb = {(0, 0): (0, 0), (0, 4): (1, 2), (4, 0): (2, 3), (4, 4): (3, 1)}[fa, fb]
+        scales = "own<Words<2>>(args.d)"
+        arguments = f"a, b, c, {fa}, {fb}, {sa}, u32({scales}[0]), {sb}, u32({scales}[1])"
+        if of_a["scale"]["selector"] == "lane_half":
+            sa, sb = sa % 2, sb % 2
+            arguments = f"{fa}, a, {fb}, b, 0, c, {sa}, 0, {scales}[0], {sb}, 0, {scales}[1], 0, 0"
+        builtin = entry["builtin"].removeprefix("__builtin_amdgcn_")
+        text = kernel_text(builtin, of_a, entry["operand"], arguments)
+        name = f"{builtin}_{fa}_{fb}"
+        yield name, text.replace(f"KERNEL({builtin}", f"KERNEL({name}"), (of_a, of_b), (sa, sb)
 
 
 @pytest.fixture(scope="module", params=[Kernels, CompiledKernels], ids=["emulated", "simulated"])
@@ -83,8 +110,8 @@ def kernels_of(request, tmp_path_factory):
     def load(arch):
         texts = {name: kernel_text(name, *facts) for name, facts in multiplies(arch).items()}
         names = [*texts, *["transposed"] * bool(ARCHES[arch].transposed_read_bytes)]
-        if request.param is CompiledKernels:  # The simulator has no scaled instruction yet.
-            names = [name for name in names if not name.startswith("wmma_scale")]
+        scaled = {name: text for name, text, *_ in scaled_kernels(arch)}
+        texts, names = texts | scaled, [*names, *scaled]
         return request.param(root, arch, COMMON + "".join(texts.values()), names)
 
     root = tmp_path_factory.mktemp("layouts")
@@ -118,6 +145,41 @@ def test_matrix_instructions_follow_the_tables(kernels_of, arch):
         np.testing.assert_array_equal(sums, in_lanes(a @ b + c, table["D"], np.float32), name)
         covered.add((table["element_bits"] // 8, m, k))
     assert covered >= {(i.element_bytes, i.rows, i.depth) for i in ARCHES[arch].instructions}
+
+
+def packed_in_lanes(matrix, table, side):
+    if table["element_bits"] == 8:
+        return in_lanes(matrix, table[side], ml_dtypes.float8_e4m3fn)
+    codes = in_lanes(matrix, table[side], ml_dtypes.float4_e2m1fn).view(np.uint8)
+    pairs = codes[:, ::2] | codes[:, 1::2] << 4
+    return aligned(np.hstack([pairs, np.full_like(pairs, 0x77)]))
+
+
+@pytest.mark.parametrize("arch", [a for a in AMD_ARCHES if ARCHES[a].has_scaled_multiply])
+def test_scaled_instructions_follow_the_tables(kernels_of, arch):
+    random, covered = np.random.default_rng(0), set()
+    for name, _, (of_a, of_b), selectors in scaled_kernels(arch):
+        m, n, k = (of_a["shape"][axis] for axis in "mnk")
+        values = [-6, -4, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 6]
+        a, b, c = (random.choice(values, shape) for shape in ((m, k), (k, n), (m, n)))
+        # Any byte that the tables do not name is NaN.
+        scales, factors = aligned(np.full((of_a["wave_size"], 2, 4), 255), np.uint8), []
+        for i, (table, side) in enumerate(((of_a, "A"), (of_b, "B"))):
+            lanes, places = np.moveaxis(np.array(table["scale"][side]), -1, 0)
+            by_halves = table["scale"]["selector"] == "lane_half"
+            lanes += 16 * selectors[i] * by_halves
+            places += selectors[i] * (not by_halves)
+            exponents = random.integers(-2, 3, lanes.shape)
+            scales[lanes, i, places] = exponents + 127
+            factors.append((2.0**exponents).repeat(32, axis=1))
+        sums = in_lanes(c, of_a["D"], np.float32)
+        operands = packed_in_lanes(a, of_a, "A"), packed_in_lanes(b, of_b, "B")
+        kernels_of(arch).run(name, *operands, sums, scales)
+        expected = (a * factors[0]) @ (b * factors[1].T) + c
+        np.testing.assert_array_equal(sums, in_lanes(expected, of_a["D"], np.float32), name)
+        covered.add((m, k, of_a["element_bits"], of_b["element_bits"]))
+    scaled = [i for i in ARCHES[arch].instructions if i.scaled]
+    assert covered == {(i.rows, i.depth, a, b) for i in scaled for a in (4, 8) for b in (4, 8)}
 
 
 @pytest.mark.parametrize("arch", [a for a in AMD_ARCHES if ARCHES[a].transposed_read_bytes])

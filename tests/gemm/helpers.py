@@ -7,7 +7,8 @@ from hipkiln.arches import ARCHES, find_arch
 from hipkiln.library.manifest import Manifest
 from hipkiln.matrix import make_instance, select
 from hipkiln.ops.arrays import numpy_dtype
-from hipkiln.ops.gemm_fp8.problem import OUT_DTYPES, SCALE_MODES, GemmProblem
+from hipkiln.ops.gemm.problem import OUT_DTYPES
+from hipkiln.ops.gemm_fp8.problem import SCALE_MODES, GemmProblem
 from hipkiln.tools import trial
 from support.arches import AMD_ARCHES
 
@@ -31,7 +32,9 @@ def small_instances(arch):
 
 
 def shipped(*arches, sets=()):
-    return select(None, sets, arches, ["gemm_fp8_*"]).instances
+    """Those without groups."""
+    instances = select(None, sets, arches, ["gemm_fp8_*"]).instances
+    return [each for each in instances if not each.variant.grouped]
 
 
 def named(lib, scales, reduction, pipeline="baseline"):
@@ -79,6 +82,7 @@ def problems(draw, lib, longest_side):
         each
         for each in Manifest.read(lib.folder).instances
         if each.arch == lib.device.arch
+        and each.axes.get("groups") == "without"
         and each.axes["scales"] == fields["scales"].replace("tensor", "row")
         and (fields["k"] or each.axes["pipeline"] == "baseline")
     ]

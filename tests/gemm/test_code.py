@@ -10,7 +10,7 @@ from hipkiln import toolchain
 from hipkiln.arches import ARCHES
 from hipkiln.library.manifest import Manifest
 from hipkiln.matrix import make_instance
-from hipkiln.ops.gemm_fp8.instance import lds_passes
+from hipkiln.ops.gemm.sides import lds_passes
 
 WIDE_LOADS = {
     "gfx942": "(?:global|buffer)_load_dwordx4",
@@ -89,7 +89,8 @@ def test_the_default_set_does_not_spill_and_loads_16_bytes_a_lane(arch, tmp_path
 @pytest.mark.parametrize("arch", [*EMULATED, "sm_90"])
 def test_operand_reads_have_no_bank_conflicts(arch):
     for each in shipped(arch, sets=["default", "tuning"]):
-        assert lds_passes(ARCHES[arch], each.instruction, each.line_bytes, each.swizzle) == 1
+        for side in each.sides:
+            assert lds_passes(ARCHES[arch], each.instruction, side.line_bytes, side.swizzle) == 1
 
 
 @pytest.mark.parametrize("arch", EMULATED)

@@ -48,6 +48,7 @@ def gpu_library(tmp_path_factory):
     wanted = [i for i in instances if any(fnmatchcase(i.name, each) for each in patterns)]
     wanted += [i for i in instances if i.name.startswith("merge_attention_bf16")]
     wanted += [i for i in instances if i.axes.get("scales") == "row" and i.axes["tile"]["m"] == 16]
+    wanted += [i for i in instances if fnmatchcase(i.name, "gemm_mx_bf16_fp4_*_m16_*")]
     folder = tmp_path_factory.mktemp("integrations") / "lib"
     toolchain.build(wanted, folder)
     return folder

@@ -189,6 +189,17 @@ def test_the_compile_example(device, capsys):
     assert "the compiled layer equals the eager one" in capsys.readouterr().out
 
 
+def test_the_expert_layer_matches_transformers_and_compiles(device):
+    framework("transformers")
+    with torch.enable_grad():  # Restores the mode, which the example changes.
+        example = run_example("experts", device)
+        assert example["error"] < 0.01
+        compiled = torch.compile(example["project"], fullgraph=True, backend="aot_eager")
+        routing = ints(device, [0] * 15 + [3]), ints(device, [5, 0, 5])
+        call = ("gate_up_proj", example["x"], *routing)
+        assert torch.equal(compiled(*call), example["project"](*call))
+
+
 def test_the_serving_example(device, capsys):
     run_example("serving_step", device)
     assert capsys.readouterr().out.count("are right") == 3

@@ -62,6 +62,7 @@ def test_every_product_is_listed_beside_its_arch():
         (Library.attention, AttentionKeywords),
         (Library.merge_attention, MergeKeywords),
         (Library.gemm_fp8, GemmKeywords),
+        (Library.gemm_mx, GemmKeywords),
     ],
 )
 def test_the_api_reference_has_every_keyword(method, keywords):

@@ -39,6 +39,7 @@ def test_the_modules_names():
 def test_a_library_and_its_plans(lib):
     methods = dict.fromkeys(["attention", "plan_attention"], "q, k, v, **keywords")
     methods |= dict.fromkeys(["gemm_fp8", "plan_gemm_fp8"], "a, b, a_scale, b_scale, **keywords")
+    methods |= dict.fromkeys(["gemm_mx", "plan_gemm_mx"], "a, b, a_scale, b_scale, **keywords")
     methods |= dict.fromkeys(["merge_attention", "plan_merge_attention"], "outs, lses, **keywords")
     backward = "dout, q, k, v, out, lse, **keywords"
     methods |= dict.fromkeys(["attention_backward", "plan_attention_backward"], backward)
@@ -54,7 +55,9 @@ def test_a_library_and_its_plans(lib):
 
 def test_the_keywords():
     shared = {"bias", "out", "workspace", "stream", "instance"}
-    assert GemmKeywords.__annotations__.keys() == shared | {"out_dtype", "split_k"}
+    assert GemmKeywords.__annotations__.keys() == shared | {
+        *("out_dtype", "split_k", "group_ends", "a_rows"),
+    }
     assert AttentionKeywords.__annotations__.keys() == shared | {
         *("scale", "causal", "window", "softcap", "alibi_slopes", "sinks", "return_lse"),
         *("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "seqlens_k"),

@@ -21,7 +21,7 @@
 #define EXPECT(condition) \
   if (!(condition)) fprintf(stderr, "round %ld: not so: %s\n", round_number, #condition), exit(1)
 
-enum { OPS = 4 };
+enum { OPS = 5 };
 
 static uint64_t state, next_address;
 static long round_number, answers[OPS][HIPKILN_NEEDS_WORKSPACE + 1];
@@ -75,7 +75,7 @@ static void spoil_tensor(hipkiln_tensor* t, const hipkiln_tensor* other) {
   switch (below(9)) {
     case 0: t->data = (void*)PICK(uintptr_t, 0, (uintptr_t)other->data, edge(64) * 16ull); break;
     case 1: t->data = (void*)((uintptr_t)t->data + below(17)); break;
-    case 2: t->dtype = one_in(4) ? edge(32) : below(10); break;
+    case 2: t->dtype = one_in(4) ? edge(32) : below(11); break;
     case 3: t->rank = one_in(4) ? edge(32) : below(6); break;
     case 4: t->shape[axis] = one_in(2) ? edge(64) : below(3); break;
     case 5: t->stride[axis] = edge(64); break;
@@ -180,6 +180,21 @@ static hipkiln_attention_backward_problem backward(int arch) {
   return p;
 }
 
+/* As it is for each of that many groups, or without groups if that is -1. */
+static hipkiln_tensor in_groups(int64_t groups, hipkiln_tensor t) {
+  return groups < 0 ? t : tensor(t.dtype, t.rank + 1, (int64_t[]){groups, t.shape[0], t.shape[1]});
+}
+
+/* Returns the number of groups, or -1. */
+static int64_t route(hipkiln_tensor* group_ends, hipkiln_tensor* a_rows, hipkiln_tensor* out) {
+  const int64_t groups = one_in(2) ? -1 : some_length(300);
+  if (groups >= 0) *group_ends = TENSOR(HIPKILN_INT32, groups);
+  if (!one_in(4)) return groups;
+  *a_rows = TENSOR(HIPKILN_INT32, some_length(999));
+  *out = TENSOR(out->dtype, a_rows->shape[0], out->shape[1]);
+  return groups;
+}
+
 static hipkiln_gemm_fp8_problem gemm(int arch) {
   const int64_t m = some_length(one_in(2) ? 32 : 9000), n = some_length(9000);
   const int64_t k = one_in(8) ? some_length(999) : 16 * some_length(512);
@@ -197,10 +212,39 @@ static hipkiln_gemm_fp8_problem gemm(int arch) {
     if (!p.has_b_scale_value) p.b_scale = TENSOR(HIPKILN_FP32, n);
   }
   if (one_in(4)) p.bias = TENSOR(HIPKILN_BF16, n);
+  const int64_t groups = route(&p.group_ends, &p.a_rows, &p.out);
+  p.b = in_groups(groups, p.b);
+  if (!p.has_b_scale_value) p.b_scale = in_groups(groups, p.b_scale);
   if (one_in(5)) p.split_k = edge(one_in(4) ? 32 : 9);
   if (one_in(8)) p.instance = one_in(8) ? "" : instances[1][one_in(8) ? 0 : arch];
 
-  hipkiln_tensor* all[] = {&p.a, &p.b, &p.out, &p.bias, &p.a_scale, &p.b_scale};
+  hipkiln_tensor* all[] = {&p.a, &p.b, &p.out, &p.bias, &p.a_scale, &p.b_scale, &p.group_ends,
+                           &p.a_rows};
+  for (size_t i = 0; i < COUNT(all); ++i) repeat_if_vast(all[i]);
+  spoil(all, COUNT(all), &p.workspace);
+  return p;
+}
+
+static hipkiln_gemm_mx_problem gemm_mx(int arch) {
+  const int64_t m = some_length(one_in(2) ? 32 : 9000), n = some_length(one_in(2) ? 99 : 9000);
+  const int64_t k = one_in(8) ? some_length(999) : 32 * some_length(256);
+  const int32_t fp4 = HIPKILN_FP4_E2M1FN_X2, b = PICK(int, fp4, HIPKILN_FP8_E4M3FN);
+  const bool is_mx = one_in(ARCHES[arch].has_scaled_multiply ? 2 : 20);
+  const int32_t wide = PICK(int, HIPKILN_FP16, HIPKILN_BF16);
+  const int32_t a = is_mx ? PICK(int, fp4, HIPKILN_FP8_E4M3FN) : wide;
+  hipkiln_gemm_mx_problem p = {.size = sizeof p, .counters_zeroed = one_in(2)};
+  p.out = TENSOR(PICK(int, HIPKILN_FP16, HIPKILN_BF16, HIPKILN_FP32), m, n);
+  const int64_t groups = route(&p.group_ends, &p.a_rows, &p.out);
+  p.a = TENSOR(a, m, a == fp4 ? k / 2 : k);
+  p.b = in_groups(groups, TENSOR(b, n, b == fp4 ? k / 2 : k));
+  if (is_mx) p.a_scale = TENSOR(HIPKILN_FP8_E8M0FNU, m, k / 32);
+  p.b_scale = in_groups(groups, TENSOR(HIPKILN_FP8_E8M0FNU, n, k / 32));
+  if (one_in(4)) p.bias = in_groups(groups, TENSOR(HIPKILN_BF16, n));
+  if (one_in(5)) p.split_k = edge(one_in(4) ? 32 : 9);
+  if (one_in(8)) p.instance = one_in(8) ? "" : instances[3][one_in(8) ? 0 : arch];
+
+  hipkiln_tensor* all[] = {&p.a, &p.b, &p.out, &p.bias, &p.a_scale, &p.b_scale, &p.group_ends,
+                           &p.a_rows};
   for (size_t i = 0; i < COUNT(all); ++i) repeat_if_vast(all[i]);
   spoil(all, COUNT(all), &p.workspace);
   return p;
@@ -220,7 +264,7 @@ static hipkiln_merge_attention_problem merge(int arch) {
   }
   p.outs_part_stride = edge(one_in(4) ? 64 : 40);
   p.lses_part_stride = edge(one_in(4) ? 64 : 40);
-  if (one_in(8)) p.instance = one_in(8) ? "" : instances[3][one_in(8) ? 0 : arch];
+  if (one_in(8)) p.instance = one_in(8) ? "" : instances[4][one_in(8) ? 0 : arch];
   spoil(all, COUNT(all), &p.workspace);
   return p;
 }
@@ -321,6 +365,12 @@ static void fuzz_once(void) {
     workspace = p.workspace;
     problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
     status = hipkiln_explain_attention_backward(device, problem, plan, verdict, &instances[op][arch]);
+  } else if (op == 3) {
+    hipkiln_gemm_mx_problem p = gemm_mx(arch);
+    workspace = p.workspace;
+    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
+    status = hipkiln_explain_gemm_mx(device, problem, plan, verdict, &instances[op][arch]);
+    may_be_zeroed = p.counters_zeroed;
   } else {
     hipkiln_merge_attention_problem p = merge(arch);
     workspace = p.workspace;

@@ -20,6 +20,7 @@ MEASURED = {
     ],
     "attention_backward": ["attention_backward --batch=4 --heads=4 --seqlen-q=3000"],
     "gemm_fp8": [f"gemm --m={m} --n=6000 --k=6000" for m in (16, 6000)],
+    "gemm_mx": [f"gemm_mx --m={m} --n=6000 --k=6016 --groups=200" for m in (16, 6000)],
 }
 
 
@@ -45,4 +46,4 @@ def test_the_planner_answers_anything_soundly(tmp_path):
     run("gcc", *flags, "-Idispatch", "-Iinclude", *files, "-o", "fuzz", cwd=tmp_path)
     answers = list(map(int, run(tmp_path / "fuzz", SEED, str(ROUNDS)).split()))
     assert answers.pop() == 0  # The merge never needs a workspace.
-    assert len(answers) == 15 and min(answers) > ROUNDS / 1000  # Each op gave each status often.
+    assert len(answers) == 19 and min(answers) > ROUNDS / 1000  # Each op gave each status often.

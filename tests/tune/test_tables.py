@@ -159,5 +159,5 @@ def test_the_shipped_tables_have_no_stale_row_and_could_hold_any_shipped_instanc
     selection = select(None, ["default", "tuning"], ["gfx942", "sm_90"])
     assert selection.shipped and not selection.warnings
     for each in (each for each in selection.instances if OPS[each.op].tuner):
-        own = finding("attention" if each.op == "attention" else "gemm", each)
+        own = finding(OPS[each.op].problem.command, each)
         assert replace(own, arch=each.arch.name).resolve() == each

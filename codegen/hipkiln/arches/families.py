@@ -9,6 +9,7 @@ phases are the published measurements of HipKittens and amd-shark-ai. The names 
 from dataclasses import replace
 
 from hipkiln.arches import rates
+from hipkiln.arches.elements import BF16, FP4, FP8, FP16
 from hipkiln.arches.records import KIB, Family, LdsBanks, MatrixInstruction
 
 
@@ -21,11 +22,15 @@ def _quads(*phases: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
 
 
 def _b16(*shapes: tuple[int, int]) -> tuple[MatrixInstruction, ...]:
-    return tuple(MatrixInstruction(2, *shape) for shape in shapes)
+    return tuple(MatrixInstruction(2, *shape, (FP16, BF16)) for shape in shapes)
 
 
 def _f8(*shapes: tuple[int, int]) -> tuple[MatrixInstruction, ...]:
-    return tuple(MatrixInstruction(1, *shape) for shape in shapes)
+    return tuple(MatrixInstruction(1, *shape, (FP8,)) for shape in shapes)
+
+
+def _mx(*shapes: tuple[int, int]) -> tuple[MatrixInstruction, ...]:
+    return tuple(MatrixInstruction(1, *shape, (FP8, FP4), scaled=True) for shape in shapes)
 
 
 _PAIRED_QUADS = LdsBanks(32, _consecutive(16), _quads((0, 20), (4, 16), (8, 28), (12, 24)))
@@ -74,7 +79,7 @@ _CDNA4 = replace(
     lds_bytes=160 * KIB,
     lds_bytes_per_four_simds=160 * KIB,
     lds_banks=LdsBanks(64, _consecutive(32), _quads((0, 12, 20, 24), (4, 8, 16, 28))),
-    instructions=_b16((32, 16), (16, 32)) + _f8((32, 64), (16, 128), (32, 16), (16, 32)),
+    instructions=_b16((32, 16), (16, 32)) + _mx((32, 64), (16, 128)) + _f8((32, 16), (16, 32)),
     fp8="ocp",
     has_bf16_convert=True,
     transposed_read_bytes=8,
@@ -134,7 +139,7 @@ _CDNA5 = Family(
     register_file=1024,
     register_granule=16,
     max_waves_per_simd=16,
-    instructions=_b16((16, 32)) + _f8((16, 128), (16, 64)),
+    instructions=_b16((16, 32)) + _mx((16, 128)) + _f8((16, 64)),
     accumulator_run=8,
     fp8="ocp",
     has_bf16_convert=True,

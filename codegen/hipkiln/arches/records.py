@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hipkiln.arches.elements import FP8, Element
 from hipkiln.arches.rates import Rates
 
 KIB = 1024
@@ -10,11 +11,13 @@ KIB = 1024
 
 @dataclass(frozen=True)
 class MatrixInstruction:
-    """D[rows, rows] += A[rows, depth] @ B[depth, rows], on elements of one size."""
+    """D[rows, rows] += A[rows, depth] @ B[depth, rows], on any of those elements."""
 
-    element_bytes: int
+    element_bytes: int  # Of the widest. A width does not tell a type: ask `elements`.
     rows: int
     depth: int
+    elements: tuple[Element, ...]
+    scaled: bool = False  # It can apply an MX scale to each 32 of the depth.
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.rows}x{self.depth}"
@@ -74,7 +77,7 @@ class Arch(Family):
     compute_units: int  # Of the first product. Only for planning without a device at hand.
 
     def __post_init__(self) -> None:
-        has_fp8_instruction = any(i.element_bytes == 1 for i in self.instructions)
+        has_fp8_instruction = any(FP8 in i.elements for i in self.instructions)
         assert has_fp8_instruction == (self.fp8 is not None), self.name
         assert all(self.wave_size % i.rows == 0 for i in self.instructions), self.name
         assert self.lds_bytes <= self.lds_bytes_per_four_simds, self.name
@@ -86,6 +89,10 @@ class Arch(Family):
     @property
     def emulated(self) -> bool:
         return self.platform == "amd"
+
+    @property
+    def has_scaled_multiply(self) -> bool:
+        return any(each.scaled for each in self.instructions)
 
     @property
     def is_small_graphics(self) -> bool:

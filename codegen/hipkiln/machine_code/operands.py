@@ -31,6 +31,7 @@ _TWO_RESULTS = re.compile(r"v_(\w+_co(_ci)?_[ui]32|mad_(co_)?[ui]64_[ui]32|div_s
 # gfx1250 has 1,024 vector registers, and an operand holds only the low 8 bits of one. The high
 # bits are in these two-bit fields of the latest `s_set_vgpr_msb`, counted from the lowest.
 SOURCE_0, SOURCE_1, SOURCE_2, DESTINATION = range(4)
+NO_FIELD = 4  # Its bits of the mode are always zero, so the operand is among the first 256.
 
 
 class Operand(NamedTuple):
@@ -75,6 +76,7 @@ class Operation(NamedTuple):
         count, name = len(self.operands), self.name
         if name.startswith("v_"):
             fields = [DESTINATION] * self.results + [SOURCE_0, SOURCE_1, SOURCE_2]
+            fields += [NO_FIELD] * 2 * name.startswith("v_wmma_scale")
         elif name.startswith("buffer_"):
             fields = [DESTINATION, SOURCE_0]
         elif "_store" in name or self._is_atomic_without_result:

@@ -18,6 +18,8 @@ _NUMPY_DTYPES = {
     "fp32": np.float32,
     "int32": np.int32,
     "int64": np.int64,
+    "uint8": np.uint8,
+    "fp8_ocp": ml_dtypes.float8_e4m3fn,
 }
 
 
@@ -43,7 +45,7 @@ class Arrays:
         count = math.prod(padded)
         room = count + per_alignment + shift
         if self.filled:
-            memory = np.full(room, 2**31 - 1 if element.kind == "i" else np.nan, element)
+            memory = np.full(room, {"i": 2**31 - 1, "u": 255}.get(element.kind, np.nan), element)
         else:
             memory = lazy_zeros(room * element.itemsize).view(element)
         start = -memory.ctypes.data % _ALIGNMENT_BYTES // element.itemsize + shift

@@ -47,6 +47,7 @@ class Workloads(Generic[P]):
     flops: Callable[[P], int]
     bytes_moved: Callable[[P], int]
     are_standard: bool = True  # Whether the suite `standard` takes them in.
+    except_for: tuple[str, ...] = ()  # Suites that are not, even so.
 
 
 class Tuner(Protocol[I_in, P_in]):

@@ -175,7 +175,7 @@ class Signature:
 
     Args:
         finish: Makes the last checks and changes to the fields, once the results are among them.
-            It may change a tensor's shape and strides, but not its name or address.
+            It may change a tensor's shape, strides and dtype, but not its name or address.
         check_indices: Is given the fields and the contents of the `Indices` that can be read.
         returns: A named tuple of all the results, with None for those that do not exist. Without
             it, a call returns its one result, or a tuple of those that exist.

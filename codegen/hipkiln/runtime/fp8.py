@@ -1,4 +1,4 @@
-"""Makes the inputs of `gemm_fp8` from NumPy arrays or torch tensors, on their own device."""
+"""Makes the inputs of the GEMMs from NumPy arrays or torch tensors, on their own device."""
 
 import sys
 from typing import Any
@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from hipkiln.errors import InputError
+from hipkiln.runtime import mx
 
 _BLOCK = 128
 _ENCODINGS = {"ocp": ("float8_e4m3fn", 448.0), "fnuz": ("float8_e4m3fnuz", 240.0)}
@@ -15,37 +16,44 @@ _OCP_NAN_BITS, _FNUZ_NAN = 0x7F, 0x80
 
 
 def quantize(x: Any, scales: str, operand: str, encoding: str = "ocp") -> tuple[Any, Any]:
-    """Converts a matrix to FP8, and returns it with the fp32 scales that `gemm_fp8` takes.
+    """Converts a matrix to FP8 or MX, and returns it with the scales that the GEMM takes.
 
-    Each scale maps the largest magnitude under it to the largest FP8 value.
+    For `gemm_fp8`, each scale is fp32, and maps the largest magnitude under it to the largest FP8
+    value. For `gemm_mx`, it is a power of two by OCP's rule, in a uint8.
 
     Args:
-        x: A NumPy array or torch tensor of floats, with two axes.
-        scales: What each scale covers: the whole "tensor", a "row" or a "block".
+        x: A NumPy array or torch tensor of floats, with two axes. For "b", a third may come
+            first, with a matrix for each group.
+        scales: What each FP8 scale covers: the whole "tensor", a "row" or a "block". Or else an
+            MX format: "mxfp4" or "mxfp8".
         operand: Whether `x` will be the GEMM's "a" or "b", whose scales have different shapes.
-        encoding: "fnuz" for gfx942, or "ocp" for the other arches.
+        encoding: "fnuz" for `gemm_fp8` on gfx942, or "ocp" for all else.
     """
-    _require("scales", scales, ("tensor", "row", "block"))
+    _require("scales", scales, ("tensor", "row", "block", *mx.FORMATS))
     _require("operand", operand, ("a", "b"))
-    _require("encoding", encoding, tuple(_ENCODINGS))
+    _require("encoding", encoding, ("ocp",) if scales in mx.FORMATS else tuple(_ENCODINGS))
     xp, dtypes = _namespace("x", x)
-    if x.ndim != 2 or "float" not in str(x.dtype):
+    if x.ndim not in (2, 2 + (operand == "b")) or "float" not in str(x.dtype):
         raise InputError(f"x must be a matrix of floats, not {x.dtype} of shape {tuple(x.shape)}")
-    rows, columns = x.shape
+    if scales in mx.FORMATS:
+        return mx.quantize(x, scales, xp, dtypes)
+    *groups, rows, columns = x.shape
     dtype, largest = _ENCODINGS[encoding]
 
     height = {"tensor": max(rows, 1), "row": 1, "block": 1 if operand == "a" else _BLOCK}[scales]
     width = _BLOCK if scales == "block" else max(columns, 1)
     down = 1 if scales == "tensor" else -(-rows // height)
     across = -(-columns // width) if scales == "block" else 1
-    padded = xp.zeros((down * height, across * width), dtype=xp.float32, device=x.device)
-    padded[:rows, :columns] = x
-    groups = padded.reshape(down, height, across, width)
+    padded = xp.zeros((*groups, down * height, across * width), dtype=xp.float32, device=x.device)
+    padded[..., :rows, :columns] = x
+    blocks = padded.reshape(*groups, down, height, across, width)
 
-    scale = xp.clip(xp.amax(abs(groups), (1, 3)) / largest, _SMALLEST_SCALE, None)
-    scaled = xp.clip(groups / scale[:, None, :, None], -largest, largest).reshape(padded.shape)
+    scale = xp.clip(xp.amax(abs(blocks), (-3, -1)) / largest, _SMALLEST_SCALE, None)
+    scaled = xp.clip(blocks / scale[..., None, :, None], -largest, largest).reshape(padded.shape)
     values = xp.empty(x.shape, dtype=getattr(dtypes, dtype), device=x.device)
-    values[...] = scaled[:rows, :columns]
+    values[...] = scaled[..., :rows, :columns]
+    if groups:
+        return values, scale if scales == "block" else scale[..., 0]
     if scales == "tensor":
         return values, scale.reshape(())
     return values, scale.T if (scales, operand) == ("row", "b") else scale

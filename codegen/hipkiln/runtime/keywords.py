@@ -55,6 +55,8 @@ class GemmKeywords(_Keywords, total=False):
     out_dtype: Any
     out: Any
     split_k: int | None
+    group_ends: Any
+    a_rows: Any
 
 
 class MergeKeywords(_Keywords, total=False):

@@ -7,6 +7,7 @@ from hipkiln.ops.attention import ATTENTION
 from hipkiln.ops.attention_backward import ATTENTION_BACKWARD
 from hipkiln.ops.base import Op
 from hipkiln.ops.gemm_fp8 import GEMM_FP8
+from hipkiln.ops.gemm_mx import GEMM_MX
 from hipkiln.ops.merge_attention import MERGE_ATTENTION
 from hipkiln.runtime.call import prepare
 from hipkiln.runtime.keywords import (
@@ -196,6 +197,10 @@ class Library:
             stream: The stream to run on.
             instance: The name of the one kernel to use.
             split_k: How many workgroups share each sum over K.
+            group_ends: Where each group's rows of the result end, as int32. `b` is then
+                `[groups, N, K]`, and `b_scale` has a first axis of groups, unless it is a number.
+                So may `bias`. Rows past the last end are left alone.
+            a_rows: For each row of the result, the row of `a` and `a_scale` that it takes.
 
         Returns:
             The result, `[M, N]`.
@@ -211,6 +216,46 @@ class Library:
     ) -> Plan:
         """Takes the arguments of `gemm_fp8`, and returns a `Plan` instead of launching."""
         return prepare(self._target, GEMM_FP8, (a, b, a_scale, b_scale), keywords)[0]
+
+    def gemm_mx(
+        self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
+    ) -> Any:
+        """Computes `a @ b.T` for weights in OCP's MXFP4 or MXFP8.
+
+        Args:
+            a: The left matrix, `[M, K]`, in bf16 or fp16. On gfx950 and gfx1250 it may be MX, like
+                `b`. K must be a multiple of 32.
+            b: The right matrix: `[N, K]` of `float8_e4m3fn`, or `[N, K/2]` of uint8 or
+                `float4_e2m1fn_x2`, with each even k in the low four bits.
+            a_scale: `[M, K/32]` if `a` is MX, or else None.
+            b_scale: `[N, K/32]`, as uint8 or `float8_e8m0fnu`.
+
+        Keyword Args:
+            bias: A tensor of `[N]`, or with groups also `[groups, N]`, which is added last.
+            out_dtype: "bf16", "fp16" or "fp32". The default is that of `out`, or else bf16.
+            out: The tensor to write the result to.
+            workspace: Scratch memory to use, instead of allocating it.
+            stream: The stream to run on.
+            instance: The name of the one kernel to use.
+            split_k: How many workgroups share each sum over K.
+            group_ends: Where each group's rows of the result end, as int32. `b` and `b_scale` then
+                have a first axis of groups. Rows past the last end are left alone.
+            a_rows: For each row of the result, the row of `a` and `a_scale` that it takes.
+
+        Returns:
+            The result, `[M, N]`.
+
+        Raises:
+            InputError: An argument is wrong.
+            UnsupportedError: No kernel in the library serves the call.
+        """
+        return self._repeats.run(GEMM_MX, (a, b, a_scale, b_scale), keywords)
+
+    def plan_gemm_mx(
+        self, a: Any, b: Any, a_scale: Any, b_scale: Any, **keywords: Unpack[GemmKeywords]
+    ) -> Plan:
+        """Takes the arguments of `gemm_mx`, and returns a `Plan` instead of launching."""
+        return prepare(self._target, GEMM_MX, (a, b, a_scale, b_scale), keywords)[0]
 
     def __repr__(self) -> str:
         return f"<Library {self.folder} on {self.device}>"

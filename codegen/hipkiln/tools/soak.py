@@ -178,6 +178,9 @@ class _Memory:
         memory = self.new(skew + end - start)
         if on_host.dtype == "int32" or not on_host.writable:
             self._gpu.upload(memory.address + skew, start, end - start, _STREAM)
+        elif on_host.dtype == "uint8":  # Pairs of FP4.
+            pairs = random.integers(256, size=_PERIOD * _PIECE_BYTES, dtype=np.uint8)
+            self.fill(_Block.around(memory), pairs)
         else:
             values = random.standard_normal(_PERIOD * _PIECE_BYTES // array.itemsize, np.float32)
             self.fill(_Block.around(memory), values.astype(array.dtype))

@@ -1,4 +1,4 @@
-// The matrix builtins of each arch, on fp16, bf16 and e4m3. tests/data/layouts has their layouts.
+// The matrix builtins of each arch, on fp16, bf16, e4m3 and e2m1. See tests/data/layouts.
 #pragma once
 
 #include "emulator/builtins/arithmetic.h"
@@ -16,9 +16,14 @@ using Shorts = Vec<short, N>;
 template <int N>
 using Ints = Vec<int, N>;
 
-inline void check_unit_scales(bool are_one, Site site) {
-  if (!are_one) fault(site, "only unit scales are emulated");
-}
+// The format of an f8f6f4 instruction's operand.
+struct MatrixFormat {
+  Format format;
+  consteval MatrixFormat(int code) : format(code == 4 ? Format::kFp4 : Format::kFp8Ocp) {
+    if (code != 0 && code != 4) only_e4m3_and_e2m1_are_emulated();
+  }
+  static void only_e4m3_and_e2m1_are_emulated();
+};
 
 // The body of a builtin whose parameters are a, b, c and site.
 #define HIPKILN_MULTIPLY(...)                                   \
@@ -32,14 +37,24 @@ inline void check_unit_scales(bool are_one, Site site) {
     HIPKILN_MULTIPLY(format, rows, depth, operand_run, 4, arch::kMatrixFlushesDenormals)        \
   }
 
-// Two scales that are both the constant 0 select the unscaled instruction. 127 means 2^0.
-#define HIPKILN_SCALED_MFMA(name, rows, depth)                                                \
-  inline auto __builtin_amdgcn_mfma_scale_f32_##name(                                         \
-      Ints<8> a, Ints<8> b, Floats<rows * rows / 64> c, Zero, Zero, Zero, Constant scale_a,   \
-      Zero, Constant scale_b, Site site = {}) {                                               \
-    if (scale_a.value || scale_b.value)                                                       \
-      check_unit_scales(u8(scale_a.value) == 127 && u8(scale_b.value) == 127, site);          \
-    HIPKILN_MULTIPLY(kFp8, rows, depth, 16, 4)                                                \
+// Two scales that are both the constant 0 select the unscaled instruction. Any other 0 is 2^-127.
+// Scales that vary must be u32 here, which tells them from that constant.
+template <class T>
+concept ScaleWord = kSame<T, u32>;
+
+#define HIPKILN_SCALED_MFMA(name, rows, depth)                                                   \
+  inline auto __builtin_amdgcn_mfma_scale_f32_##name(Ints<8> a, Ints<8> b,                       \
+                                                     Floats<rows * rows / 64> c, Zero, Zero,     \
+                                                     Zero, Zero, Zero, Zero, Site site = {}) {   \
+    HIPKILN_MULTIPLY(kFp8, rows, depth, 16, 4)                                                   \
+  }                                                                                              \
+  inline auto __builtin_amdgcn_mfma_scale_f32_##name(                                            \
+      Ints<8> a, Ints<8> b, Floats<rows * rows / 64> c, MatrixFormat of_a, MatrixFormat of_b,    \
+      Constant a_byte, ScaleWord auto a_scales, Constant b_byte, ScaleWord auto b_scales,        \
+      Site site = {}) {                                                                          \
+    multiply({{of_a.format, a_byte.value}, {of_b.format, b_byte.value}, rows, depth, 4}, &a, &b, \
+             &c, a_scales, b_scales, site);                                                      \
+    return c;                                                                                    \
   }
 
 #define HIPKILN_WMMA(name, Operand, format, operand_run, accumulator_run)         \
@@ -109,12 +124,13 @@ inline auto __builtin_amdgcn_wmma_f32_16x16x128_f8f6f4(Zero, Ints<16> a, Zero, I
 }
 
 // Here a scale of 0 is always 2^-127.
-inline auto __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(Zero, Ints<16> a, Zero, Ints<16> b,
-                                                             Zero, Floats<8> c, Zero, Zero,
-                                                             int scales_a, Zero, Zero, int scales_b,
-                                                             Zero, Zero, Site site = {}) {
-  check_unit_scales(scales_a == 0x7f7f7f7f && scales_b == 0x7f7f7f7f, site);
-  HIPKILN_MULTIPLY(kFp8, 16, 128, 16, 8)
+inline auto __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(
+    MatrixFormat of_a, Ints<16> a, MatrixFormat of_b, Ints<16> b, Zero, Floats<8> c,
+    Constant a_half, Zero, u32 a_scales, Constant b_half, Zero, u32 b_scales, Zero, Zero,
+    Site site = {}) {
+  multiply({{of_a.format, a_half.value}, {of_b.format, b_half.value}, 16, 128, 8}, &a, &b, &c,
+           a_scales, b_scales, site);
+  return c;
 }
 #endif
 

@@ -1,7 +1,7 @@
 // A matrix instruction, among fibers: the lanes' operands are gathered into registers, and back.
 #pragma once
 
-#include "emulator/runtime/products.h"
+#include "emulator/runtime/scaled_products.h"
 #include "emulator/runtime/scheduler.h"
 
 namespace hipkiln::emulator {
@@ -11,6 +11,8 @@ struct Multiply {
   const void* a;
   const void* b;
   void* accumulator;
+  const ScaledInstruction* scaled;  // Instead of `instruction`.
+  u32 a_scales, b_scales;
 };
 
 // Copies two words each of four lanes, from the lanes' own memory to registers or back.
@@ -55,6 +57,29 @@ void multiply(const MatrixInstruction& instruction, const void* a, const void* b
               Site site) {
   static constexpr Operation kOperation{"a matrix instruction", Needs::kAllLanes, perform_multiply};
   Multiply operands{&instruction, a, b, accumulator};
+  join(kOperation, &operands, site);
+}
+
+inline void perform_scaled_multiply(Wave& wave) {
+  static Register a[16], b[16], sums[16], a_scales, b_scales;
+  const ScaledInstruction scaled = *operands_of<Multiply>(wave.lanes[0]).scaled;
+  const int results = accumulator_registers(plain(scaled, scaled.a));
+  exchange_words<true, &Multiply::a>(wave, a, operand_registers(plain(scaled, scaled.a)));
+  exchange_words<true, &Multiply::b>(wave, b, operand_registers(plain(scaled, scaled.b)));
+  exchange_words<true, &Multiply::accumulator>(wave, sums, results);
+  for (u32 lane = 0; lane < workgroup.wave_size; ++lane) {
+    a_scales.lanes[lane] = operands_of<Multiply>(wave.lanes[lane]).a_scales;
+    b_scales.lanes[lane] = operands_of<Multiply>(wave.lanes[lane]).b_scales;
+  }
+  multiply_registers(scaled, a, b, sums, a_scales, b_scales);
+  exchange_words<false, &Multiply::accumulator>(wave, sums, results);
+}
+
+void multiply(const ScaledInstruction& scaled, const void* a, const void* b, void* accumulator,
+              u32 a_scales, u32 b_scales, Site site) {
+  static constexpr Operation kOperation{"a matrix instruction", Needs::kAllLanes,
+                                        perform_scaled_multiply};
+  Multiply operands{nullptr, a, b, accumulator, &scaled, a_scales, b_scales};
   join(kOperation, &operands, site);
 }
 

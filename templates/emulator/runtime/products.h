@@ -20,8 +20,8 @@ struct alignas(64) Register {
   Words<16> row(int first) const { return *reinterpret_cast<const Words<16>*>(lanes + first); }
 };
 
-inline int element_bytes(Format format) {
-  return format == Format::kFp16 || format == Format::kBf16 ? 2 : 1;
+constexpr int element_bits(Format format) {
+  return format == Format::kFp16 || format == Format::kBf16 ? 16 : format == Format::kFp4 ? 4 : 8;
 }
 
 // How many of the lanes that share a row hold different parts of it.
@@ -31,7 +31,7 @@ inline int holders(const MatrixInstruction& instruction) {
 }
 
 inline int operand_registers(const MatrixInstruction& instruction) {
-  return instruction.depth / holders(instruction) * element_bytes(instruction.format) / 4;
+  return instruction.depth / holders(instruction) * element_bits(instruction.format) / 32;
 }
 
 inline int accumulator_registers(const MatrixInstruction& instruction) {
@@ -53,6 +53,8 @@ void decode(Words<16> words, Floats<16>& values) {
     values = from_fp16(words);
   } else if constexpr (Elements == Format::kBf16) {
     values = bit_cast<Floats<16>>(words << 16);
+  } else if constexpr (Elements == Format::kFp4) {
+    values = from_fp16((words & 8) << 12 | (words & 7) << 9) * 16384;
   } else {  // With one more bit of exponent, e4m3 is fp16 at another bias.
     constexpr bool kFnuz = Elements == Format::kFp8Fnuz;
     const Words<16> magnitude = words & 0x7f, sign = words & 0x80;
@@ -65,7 +67,7 @@ using Factor = Floats<16>[kMaxDepth][kMaxRows / 16];  // By k, then by row of A 
 
 template <Format Elements, bool FlushesDenormals>
 void unpack(const MatrixInstruction& instruction, const Register* operand, Factor& factor) {
-  constexpr int kPerWord = Elements == Format::kFp16 || Elements == Format::kBf16 ? 2 : 4;
+  constexpr int kPerWord = 32 / element_bits(Elements);
   const int rows = instruction.rows, run = instruction.operand_run, groups = holders(instruction);
   for (int group = 0; group < groups; ++group) {
     const Register* word = operand;
@@ -84,7 +86,8 @@ inline void unpack(const MatrixInstruction& instruction, const Register* operand
       {unpack<kFp16, false>, unpack<kFp16, true>},
       {unpack<kBf16, false>, unpack<kBf16, true>},
       {unpack<kFp8Ocp, false>, unpack<kFp8Ocp, false>},
-      {unpack<kFp8Fnuz, false>, unpack<kFp8Fnuz, false>}};
+      {unpack<kFp8Fnuz, false>, unpack<kFp8Fnuz, false>},
+      {unpack<kFp4, false>, unpack<kFp4, false>}};
   kByFormat[int(instruction.format)][instruction.flushes_denormals](instruction, operand, factor);
 }
 

@@ -69,9 +69,25 @@ inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.4426950408889634f;
 inline constexpr float kLn2 = 0.6931471805599453f;
 
-// Element types. They only select overloads: the bits are in Words.
-struct Fp16 { static constexpr int kBytes = 2; };
-struct Bf16 { static constexpr int kBytes = 2; };
-struct Fp8 { static constexpr int kBytes = 1; };  // e4m3, in the arch's encoding.
+// Element types. They only select overloads: the bits are in Words. A width does not tell a type,
+// so compare them with kSame.
+struct Fp16 { static constexpr int kBits = 16, kBytes = 2; };
+struct Bf16 { static constexpr int kBits = 16, kBytes = 2; };
+struct Fp8 { static constexpr int kBits = 8, kBytes = 1; };  // e4m3, in the arch's encoding.
+struct Fp4 { static constexpr int kBits = 4; };              // e2m1.
+
+// Of that many elements.
+template <class Element>
+HIPKILN_INLINE constexpr u32 bytes_of(u32 count) {
+  if constexpr (Element::kBits < 8) return count / (8 / Element::kBits);
+  return count * (Element::kBits / 8);
+}
+
+// An operand of a matrix instruction that applies MX scales. Those are e8m0 bytes.
+template <class Element, int N>
+struct Scaled {
+  Words<N> words;
+  u32 scales;
+};
 
 }  // namespace hipkiln

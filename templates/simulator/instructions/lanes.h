@@ -1,6 +1,7 @@
 // Instructions that work across lanes: exchanges and matrix products.
 #pragma once
 
+#include "emulator/runtime/scaled_products.h"
 #include "simulator/arithmetic.h"
 #include "simulator/counters.h"
 
@@ -93,13 +94,13 @@ inline constexpr Format kFp16 = Format::kFp16, kBf16 = Format::kBf16;
 inline constexpr Format kFp8 = Format::kFp8Ocp;  // It stands for the arch's own e4m3.
 
 // CDNA computes in every lane, whatever EXEC says. RDNA requires that all be active.
-template <Format Elements, int Rows, int Depth, int OperandRun, int AccumulatorRun>
-void matrix(const Instruction& in) {
-  const MatrixInstruction shape{Elements == kFp8 ? fp8() : Elements, Rows, Depth, OperandRun,
-                                AccumulatorRun, program->matrix_flushes_denormals};
-  const auto& [result, a, b, addend, _] = in.operands;
-  const int count = accumulator_registers(shape);
-  if (a.size != operand_registers(shape) || b.size != a.size || result.size != count)
+template <class Multiply>
+void accumulate(const Instruction& in, const MatrixInstruction& of_a, const MatrixInstruction& of_b,
+                Multiply multiply) {
+  const auto& [result, a, b, addend, a_scales, b_scales] = in.operands;
+  const int count = accumulator_registers(of_a);
+  const bool factors_fit = a.size == operand_registers(of_a) && b.size == operand_registers(of_b);
+  if (!factors_fit || result.size != count)
     fault(site, "not simulated: a matrix instruction with operands of these sizes");
   if (program->generation > 9) require_all_lanes();
 
@@ -109,8 +110,29 @@ void matrix(const Instruction& in) {
   } else {
     for (int i = 0; i < count; ++i) fill(sums[i], read_uniform(addend, 4));
   }
-  multiply_registers(shape, vectors(a), vectors(b), sums, site);
+  multiply(vectors(a), vectors(b), sums);
   __builtin_memcpy(vectors(result), sums, count * sizeof(Register));
+}
+
+template <Format Elements, int Rows, int Depth, int OperandRun, int AccumulatorRun>
+void matrix(const Instruction& in) {
+  const MatrixInstruction shape{Elements == kFp8 ? fp8() : Elements, Rows, Depth, OperandRun,
+                                AccumulatorRun, program->matrix_flushes_denormals};
+  accumulate(in, shape, shape, [&](const Register* a, const Register* b, Register* sums) {
+    multiply_registers(shape, a, b, sums, site);
+  });
+}
+
+// A factor's `width` is that of its elements, and a scale's `shift` is its selector.
+template <int Rows, int Depth, int AccumulatorRun>
+void scaled_matrix(const Instruction& in) {
+  const auto side = [&](int i) -> ScaledInstruction::Side {
+    return {in.operands[1 + i].width == 4 ? Format::kFp4 : kFp8, in.operands[4 + i].shift};
+  };
+  const ScaledInstruction shape{side(0), side(1), Rows, Depth, AccumulatorRun};
+  accumulate(in, plain(shape, shape.a), plain(shape, shape.b), [&](auto a, auto b, auto sums) {
+    multiply_registers(shape, a, b, sums, *vectors(in.operands[4]), *vectors(in.operands[5]));
+  });
 }
 
 inline constexpr Meaning kLaneInstructions[] = {
@@ -147,6 +169,9 @@ inline constexpr Meaning kLaneInstructions[] = {
   {"v_wmma_f32_16x16x32_bf16", matrix<kBf16, 16, 32, 8, 8>},
   {"v_wmma_f32_16x16x64_fp8_fp8", matrix<kFp8, 16, 64, 8, 8>},
   {"v_wmma_f32_16x16x128_fp8_fp8 v_wmma_f32_16x16x128_f8f6f4", matrix<kFp8, 16, 128, 16, 8>},
+  {"v_mfma_scale_f32_16x16x128_f8f6f4", scaled_matrix<16, 128, 4>},
+  {"v_mfma_scale_f32_32x32x64_f8f6f4", scaled_matrix<32, 64, 4>},
+  {"v_wmma_scale_f32_16x16x128_f8f6f4", scaled_matrix<16, 128, 8>},
 };
 
 }  // namespace hipkiln::simulator

@@ -123,7 +123,7 @@ void atomic(const Instruction& in) {
 
 template <class T = u32>
 void load_scalars(const Instruction& in) {
-  const auto& [target, base, offset, _, _] = in.operands;
+  const auto& [target, base, offset, _, _, _] = in.operands;
   const u32 bytes = target.size * sizeof(T);
   const i64 distance = offset.file == File::kScalar
                            ? read_uniform(offset, 4) * (in.scales_offset ? bytes : 1)

@@ -32,6 +32,12 @@ hipkiln_status hipkiln_plan_gemm_fp8(const hipkiln_device* device,
   return HIPKILN_OK;
 }
 
+hipkiln_status hipkiln_plan_gemm_mx(const hipkiln_device* device,
+                                    const hipkiln_gemm_mx_problem* problem, hipkiln_plan* plan) {
+  plan->launch_count = 0;
+  return HIPKILN_OK;
+}
+
 hipkiln_status hipkiln_plan_merge_attention(const hipkiln_device* device,
                                             const hipkiln_merge_attention_problem* problem,
                                             hipkiln_plan* plan) {

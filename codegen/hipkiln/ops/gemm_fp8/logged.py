@@ -1,25 +1,21 @@
-"""A GEMM call as a problem, for the log."""
+"""A call of `gemm_fp8` as a problem, for the log."""
 
 from typing import Any
 
-from hipkiln.ops.gemm_fp8.instance import SCALE_BLOCK
+from hipkiln.ops.gemm import signature
+from hipkiln.ops.gemm.instance import SCALE_BLOCK
 from hipkiln.ops.layout import ceil_div
 from hipkiln.ops.signature import Fields
 
 
 def logged(fields: Fields) -> dict[str, Any]:
-    (m, k), n = fields["a"].shape, fields["b"].shape[0]
-    shapes = [tuple(fields[name].shape) for name in ("a_scale", "b_scale") if name in fields]
+    (m, k), (*groups, n, _) = fields["a"].shape, fields["b"].shape
+    of_a, of_b = ((*fields[n].shape,) if n in fields else () for n in ("a_scale", "b_scale"))
     blocks_n, blocks_k = ceil_div(n, SCALE_BLOCK), ceil_div(k, SCALE_BLOCK)
-    if all(size == 1 for shape in shapes for size in shape):
+    if {*of_a, *of_b[len(groups) :]} <= {1} and len(of_b) < 3:
         scales = "tensor"
     else:
-        scales = "block" if shapes == [(m, blocks_k), (blocks_n, blocks_k)] else "row"
-    return {
-        "m": m,
-        "n": n,
-        "k": k,
-        "scales": scales,
-        "out_dtype": fields["out"].dtype,
-        "bias": fields["bias"].dtype if "bias" in fields else None,
-    }
+        scales = (
+            "block" if (of_a, of_b) == ((m, blocks_k), (*groups, blocks_n, blocks_k)) else "row"
+        )
+    return signature.logged(fields) | {"k": k, "scales": scales}

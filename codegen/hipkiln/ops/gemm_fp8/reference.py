@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hipkiln.ops.accuracy import Floats
-from hipkiln.ops.gemm_fp8.instance import SCALE_BLOCK
+from hipkiln.ops.gemm.instance import SCALE_BLOCK
 from hipkiln.ops.layout import ceil_div
 
 

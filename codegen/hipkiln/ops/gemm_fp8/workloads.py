@@ -1,5 +1,7 @@
-"""The standard shapes, and how much work a GEMM problem is."""
+"""The standard shapes of `gemm_fp8`."""
 
+from hipkiln.ops.gemm import workloads
+from hipkiln.ops.gemm.workloads import even, skewed
 from hipkiln.ops.gemm_fp8.problem import SCALE_MODES, GemmProblem
 from hipkiln.ops.parts import Workloads
 
@@ -14,6 +16,14 @@ _DECODE = (
     (64, 1536, 7168),
 )
 _M256 = ((256, 7168, 2048), (256, 36864, 7168))
+_LARGE = ((4096, 7168, 16384), (4096, 7168, 2048))
+_EXPERTS = (
+    even(32, 16, 4096, 7168),
+    even(32, 16, 7168, 2048),
+    even(128, 16, 1536, 2048),
+    even(32, 256, 4096, 7168),
+    skewed(4096, 7168),
+)
 
 
 def _suite(shapes: tuple[tuple[int, int, int], ...], *modes: str) -> dict[str, GemmProblem]:
@@ -25,17 +35,16 @@ def _suite(shapes: tuple[tuple[int, int, int], ...], *modes: str) -> dict[str, G
 
 
 SUITES = {f"gemm-{mode}": _suite(_DECODE, mode) for mode in SCALE_MODES} | {
-    "gemm-m256": _suite(_M256, *SCALE_MODES)
+    "gemm-m256": _suite(_M256, *SCALE_MODES),
+    "gemm-large": _suite(_LARGE, *SCALE_MODES),
+    "gemm-experts": {f"{name}-row": GemmProblem(**fields) for name, fields in _EXPERTS},
 }
 
 
-def flops(p: GemmProblem) -> int:
-    return 2 * p.m * p.n * p.k
-
-
 def bytes_moved(p: GemmProblem) -> int:
-    """a, b and the output, once each."""
-    return (p.m + p.n) * p.k + p.m * p.n * (4 if p.out_dtype == "fp32" else 2)
+    return workloads.bytes_moved(p, p.k, p.k)
 
 
-WORKLOADS = Workloads(SUITES, flops, bytes_moved)
+WORKLOADS = Workloads(
+    SUITES, workloads.flops, bytes_moved, except_for=("gemm-large", "gemm-experts")
+)

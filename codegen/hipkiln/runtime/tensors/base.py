@@ -20,6 +20,7 @@ KERNEL_DTYPES = {
     "fp8_e4m3fnuz": "float8_e4m3fnuz",
     "int64": "int64",
     "fp8_e8m0fnu": "float8_e8m0fnu",
+    "fp4_e2m1fn_x2": "float4_e2m1fn_x2",  # NumPy lacks it.
 }
 DTYPES = KERNEL_DTYPES | {"uint8": "uint8", "int8": "int8"}  # The last two suit a workspace.
 _ELEMENT_BYTES = dict.fromkeys(DTYPES, 1) | {

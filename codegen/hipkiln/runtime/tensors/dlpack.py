@@ -33,6 +33,7 @@ _CODES = {  # The type code, and the bits.
     "fp8_e8m0fnu": (14, 8),
 }
 _OUR_DTYPES = {code: ours for ours, code in _CODES.items()}
+_FP4_PAIRS = (17, 4, 2)  # The code, the bits and the lanes.
 _HOST_TYPES = (1, 3, 11)  # Plain, and pinned by CUDA or ROCm.
 _GPU_TYPES = {2: "cuda", 13: "cuda", 10: "hip"}
 _READ_ONLY, _COPIED = 1, 2
@@ -102,8 +103,10 @@ class DLPack(Framework):
             tensor, flags = _open(capsule)
         except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"cannot take {name} through DLPack: {error}") from error
-        dtype = _OUR_DTYPES.get((tensor.code, tensor.bits))
-        if dtype is None or tensor.lanes != 1:
+        dtype = _OUR_DTYPES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
+        if (tensor.code, tensor.bits, tensor.lanes) == _FP4_PAIRS:
+            dtype = "fp4_e2m1fn_x2"
+        if dtype is None:
             number = f"{tensor.code} of DLPack, in {tensor.lanes} x {tensor.bits} bits"
             raise unsupported_dtype(name, getattr(value, "dtype", number))
         shape = tuple(tensor.shape[: tensor.ndim])

@@ -196,7 +196,10 @@ def _on_device(value: Any) -> Any:
     strides = [stride // value.itemsize for stride in value.strides]
     shift = value.ctypes.data % 16 // value.itemsize
     count = shift + 1 + sum(max(n - 1, 0) * s for n, s in zip(value.shape, strides, strict=True))
-    memory = torch.randn(count, device="cuda").to(getattr(torch, value.dtype.name))
+    if value.dtype == np.uint8:  # Pairs of FP4.
+        memory = torch.randint(256, (count,), dtype=torch.uint8, device="cuda")
+    else:
+        memory = torch.randn(count, device="cuda").to(getattr(torch, value.dtype.name))
     tensor = memory.as_strided(value.shape, strides, shift)
     if value.dtype == np.int32 or not value.flags.writeable:
         raw = torch.from_numpy(np.array(value).reshape(-1).view(np.uint8))

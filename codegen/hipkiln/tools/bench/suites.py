@@ -22,6 +22,7 @@ def standard_suites(of_all_ops: bool = True) -> dict[str, Suite]:
         for op in OPS.values()
         if op.workloads and (of_all_ops or op.workloads.are_standard)
         for name, suite in op.workloads.suites.items()
+        if of_all_ops or name not in op.workloads.except_for
     }
 
 
@@ -30,7 +31,11 @@ def suites() -> dict[str, Suite]:
     standard = {
         n: p for suite in standard_suites(of_all_ops=False).values() for n, p in suite.items()
     }
-    others = {"standard": standard, HELD_OUT: _held_out(), "traffic": {**traffic(0)}}
+    others: dict[str, Suite] = {
+        "standard": standard,
+        HELD_OUT: _held_out(),
+        "traffic": {**traffic(0)},
+    }
     return standard_suites() | others
 
 

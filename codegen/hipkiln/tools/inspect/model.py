@@ -32,7 +32,7 @@ def modelled(
 def streams(instance: BuiltInstance) -> bool:
     """Whether it is for decode, where no other workgroup has brought the data into a cache."""
     axes = instance.axes
-    if instance.op == "gemm_fp8":
+    if instance.op in ("gemm_fp8", "gemm_mx"):
         return bool(axes["tile"]["m"] <= _MOST_DECODE_ROWS)
     return axes.get("pipeline") in ("split_kv", "latent")
 

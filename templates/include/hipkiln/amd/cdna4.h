@@ -39,6 +39,27 @@ HIPKILN_INLINE Floats<4> multiply(Fp8, Words<8> a, Words<8> b, Floats<4> c) {
       bit_cast<In>(a), bit_cast<In>(b), c, 0, 0, 0, 0, 0, 0);
 }
 
+// From a line's scales of consecutive blocks, what a lane passes in a Scaled. Group g supplies the
+// scale of an instruction's g-th block, although in FP8 its own values belong to two other blocks.
+template <int Lines>
+HIPKILN_INLINE u32 scales_of_lane(u32 of_line) {
+  return of_line >> 8 * matrix_group<Lines>();
+}
+
+template <class A, int WordsA, class B, int WordsB>
+HIPKILN_INLINE Floats<16> multiply(Scaled<A, WordsA> a, Scaled<B, WordsB> b, Floats<16> c) {
+  return __builtin_amdgcn_mfma_scale_f32_32x32x64_f8f6f4(
+      in_low_words<8>(a.words), in_low_words<8>(b.words), c, kMatrixFormat<A>, kMatrixFormat<B>, 0,
+      a.scales, 0, b.scales);
+}
+
+template <class A, int WordsA, class B, int WordsB>
+HIPKILN_INLINE Floats<4> multiply(Scaled<A, WordsA> a, Scaled<B, WordsB> b, Floats<4> c) {
+  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
+      in_low_words<8>(a.words), in_low_words<8>(b.words), c, kMatrixFormat<A>, kMatrixFormat<B>, 0,
+      a.scales, 0, b.scales);
+}
+
 // The lower half of the wave gets both halves' `first`, and the upper half both halves' `second`.
 HIPKILN_INLINE Words<2> trade_halves(u32 first, u32 second) {
   return bit_cast<Words<2>>(__builtin_amdgcn_permlane32_swap(first, second, false, false));

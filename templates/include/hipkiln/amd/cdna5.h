@@ -29,6 +29,19 @@ HIPKILN_INLINE Floats<8> multiply(Fp8, Words<16> a, Words<16> b, Floats<8> c) {
       bit_cast<In>(a), bit_cast<In>(b), 0, c, false, false);
 }
 
+// Here a line's first lane supplies all four of its scales.
+template <int Lines>
+HIPKILN_INLINE u32 scales_of_lane(u32 of_line) {
+  return of_line;
+}
+
+template <class A, int WordsA, class B, int WordsB>
+HIPKILN_INLINE Floats<8> multiply(Scaled<A, WordsA> a, Scaled<B, WordsB> b, Floats<8> c) {
+  return __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(
+      kMatrixFormat<A>, in_low_words<16>(a.words), kMatrixFormat<B>, in_low_words<16>(b.words), 0,
+      c, 0, 0, a.scales, 0, 0, b.scales, false, false);
+}
+
 // As in cdna4.h.
 template <int Lines>
 HIPKILN_INLINE Position transposed_read_origin() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hipkiln/amd/wave.h"
+#include "hipkiln/fp4.h"
 
 namespace hipkiln {
 
@@ -75,5 +76,57 @@ HIPKILN_INLINE Words<2> widen_fp8(Element, u32 word) {
           narrow(__builtin_amdgcn_cvt_pk_f32_fp8(word, true))};
 }
 #endif
+
+// The same for OCP's e4m3, which MX has, whichever encoding the arch itself has.
+template <class Element>
+HIPKILN_INLINE Words<2> widen_ocp_fp8(Element element, u32 word) {
+#if HIPKILN_HAS_FP8
+  if constexpr (!arch::kFp8IsFnuz) return widen_fp8(element, word);
+#endif
+  // With one more bit of exponent it is fp16, and 256 times too small. Only NaN's magnitude carries
+  // into that bit when 1 is added, and fp16 then has a NaN too.
+  const auto from_high_bytes = [](u32 bits) {
+    const u32 magnitudes = bits >> 1 & 0x3F803F80;
+    const u32 small = (bits & 0x80008000) | magnitudes | ((magnitudes + 0x00800080) & 0x40004000);
+    const Vec<_Float16, 2> pair = bit_cast<Vec<_Float16, 2>>(small) * _Float16(256);
+    if constexpr (kSame<Element, Fp16>) return bit_cast<u32>(pair);
+    return pick_bytes<2, 3, 6, 7>(bit_cast<u32>(float(pair[0])), bit_cast<u32>(float(pair[1])));
+  };
+  return {from_high_bytes(pick_bytes<0, 0, 1, 1>(word, 0)),
+          from_high_bytes(pick_bytes<2, 2, 3, 3>(word, 0))};
+}
+
+// Eight FP4 values as 16-bit elements, exactly.
+template <class Element>
+HIPKILN_INLINE Words<4> widen_fp4(Element, u32 word) {
+  const auto look_up = [](u64 table, u32 selectors) {
+    return table ? __builtin_amdgcn_perm(table >> 32, table, selectors) : 0;
+  };
+  const u32 a_byte_each[] = {pick_bytes<0, 4, 1, 5>(word, word >> 4),
+                             pick_bytes<2, 6, 3, 7>(word, word >> 4)};
+  Words<4> pairs;
+  HIPKILN_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    const u32 magnitudes = a_byte_each[i] & 0x07070707, signs = a_byte_each[i] << 4 & kByteSigns;
+    const u32 low = look_up(kFp4LowBytes<Element>, magnitudes);
+    const u32 high = look_up(kFp4HighBytes<Element>, magnitudes) | signs;
+    pairs[2 * i] = pick_bytes<0, 4, 1, 5>(low, high);
+    pairs[2 * i + 1] = pick_bytes<2, 6, 3, 7>(low, high);
+  }
+  return pairs;
+}
+
+// How the f8f6f4 matrix instructions name an element.
+template <class Element>
+inline constexpr int kMatrixFormat = kSame<Element, Fp4> ? 4 : 0;
+
+// Their builtins take FP4 in the lower half of an operand that would hold FP8.
+template <int Size, int N>
+HIPKILN_INLINE Vec<int, Size> in_low_words(Words<N> words) {
+  Vec<int, Size> operand = {};
+  HIPKILN_UNROLL
+  for (int i = 0; i < N; ++i) operand[i] = words[i];
+  return operand;
+}
 
 }  // namespace hipkiln

@@ -20,13 +20,15 @@ HIPKILN_INLINE void baseline(const Args& args) {
   static_assert(sizeof(Lds) == Config::kLdsBytes);
   Lds& lds = allocate_lds<Lds>();
 
+  if constexpr (Config::kGrouped) await_previous_kernel();
   const Work work = Work::mine<Config>(args);
-  await_previous_kernel();
+  if (!work.exists) return;
+  if constexpr (!Config::kGrouped) await_previous_kernel();
   const Epilogue<Config, Reduction> epilogue(args, work);
   Scales scales(args, work, lds.loop);
   Products products;
-  Loop::run({args.a, work.first_m, args.m, work}, {args.b, work.first_n, args.n, work}, work.steps,
-            lds.loop.stages, scales, products);
+  Loop::run({args.a, work.m, work}, {work.b(args), work.n, work}, work.steps, lds.loop.stages,
+            scales, products);
   epilogue.finish(products, lds.epilogue);
 }
 

@@ -10,8 +10,8 @@ namespace hipkiln::gemm {
 
 template <class Config>
 struct CopiedLoop {
-  using A = Operand<Config, Config::kTileM>;
-  using B = Operand<Config, Config::kTileN>;
+  using A = Operand<Config, typename Config::A>;
+  using B = Operand<Config, typename Config::B>;
   static constexpr int kStages = Config::kBuffers;
 
   template <class Scales, class Products>

@@ -35,8 +35,8 @@ class Epilogue {
     }
     if (!Reduction::is_split(args_) || !Reduction::is_last(args_, work_, &lds.flag)) return;
     for_each_row(0, Config::kTileM, [&](u32 m) {
-      const Quad sum = sum_of_partials(args_, work_.first_m + m, n());
-      store_output(args_, work_.first_m + m, n(), sum, lds.factors.at(m, column()));
+      const Quad sum = sum_of_partials(args_, work_.m.first + m, n());
+      store_output(args_, work_.m.first + m, n(), sum, lds.factors.at(m, column()));
     });
   }
 
@@ -46,8 +46,10 @@ class Epilogue {
   static_assert(kQuads * kRowStep == Config::kThreads);
 
   HIPKILN_INLINE static u32 column() { return thread_index() % kQuads * 4; }
-  HIPKILN_INLINE u32 n() const { return work_.first_n + column(); }
-  HIPKILN_INLINE u32 rows() const { return least<u32>(Config::kTileM, args_.m - work_.first_m); }
+  HIPKILN_INLINE u32 n() const { return work_.n.first + column(); }
+  HIPKILN_INLINE u32 rows() const {
+    return least<u32>(Config::kTileM, work_.m.end - work_.m.first);
+  }
 
   template <class Visit>
   HIPKILN_INLINE void for_each_row(u32 first, u32 count, Visit visit) const {
@@ -59,7 +61,9 @@ class Epilogue {
   }
 
   template <class Products>
-  HIPKILN_INLINE static void store_rows(const Products& part, u32 first, Lds& lds) {
+  HIPKILN_INLINE static void store_rows(const Products& part, u32 first, Lds& lds)
+    requires Products::kTransposed
+  {
     using Sums = typename Products::Sums;
     constexpr int kRun = least(arch::kAccumulatorRun, 4);
     HIPKILN_UNROLL
@@ -72,6 +76,20 @@ class Epilogue {
         store_lds(row + Mma::row(run * kRun, Mma::group()),
                   gather<kRun>(run, [&](int j) { return part.sums.at(i, j); }));
       }
+    }
+  }
+
+  template <class Products>
+  HIPKILN_INLINE static void store_rows(const Products& part, u32 first, Lds& lds) {
+    using Sums = typename Products::Sums;
+    HIPKILN_UNROLL
+    for (int j = 0; j < Sums::kLength; ++j) {
+      const u32 m = part.first_m(j / Mma::kAccumulators);
+      if (kRows < Config::kTileM && m - first >= kRows) continue;
+      const u32 own = part.row_of(Mma::row(j % Mma::kAccumulators, Mma::group()));
+      float* const row = &lds.sums[part.turn][m % kRows + own][part.first_n + Mma::line()];
+      HIPKILN_UNROLL
+      for (int i = 0; i < Sums::kColumns; ++i) store_lds(row + i * Mma::kLines, part.sums.at(i, j));
     }
   }
 
@@ -92,15 +110,15 @@ class Epilogue {
       _Pragma("unroll 4")
       for (u32 done = 0; done < kRows; done += kRowStep) {
         const u32 m = first + done + thread_index() / kQuads;
-        store_quad<true>(args_, work_.first_m + m, n(), sum_of_turns(m, lds),
+        store_quad<true>(args_, work_.m.first + m, n(), sum_of_turns(m, lds),
                          lds.factors.at(m, column()));
       }
       return;
     }
     for_each_row(first, kRows, [&](u32 m) {
       const Quad sum = sum_of_turns(m, lds);
-      if (is_split) store_global(partial_at(args_, work_.split, work_.first_m + m, n()), sum);
-      if (!is_split) store_output(args_, work_.first_m + m, n(), sum, lds.factors.at(m, column()));
+      if (is_split) store_global(partial_at(args_, work_.split, work_.m.first + m, n()), sum);
+      if (!is_split) store_output(args_, work_.m.first + m, n(), sum, lds.factors.at(m, column()));
     });
   }
 

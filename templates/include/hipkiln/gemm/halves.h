@@ -11,14 +11,14 @@ namespace hipkiln::gemm {
 
 enum Half { kUpper, kLower };
 
-template <class Config>
+template <class Config, class Scales>
 class HalvedProducts : public WavePart<Config> {
   using Part = WavePart<Config>;
   using Mma = typename Config::Mma;
   using Depth = Slices<Mma, kPanel>;
   static constexpr int kColumns = Part::Sums::kColumns / 2;  // Of one half.
   static constexpr int kSteps = Depth::kCount * Part::Sums::kRowBlocks;
-  static constexpr bool kScaled = requires { Config::kScalePanels; };
+  static constexpr bool kScaled = Scales::kPerPanel;
   static_assert(Config::kTileK == kPanel && Part::kN <= kPanel);
 
  public:
@@ -36,11 +36,16 @@ class HalvedProducts : public WavePart<Config> {
 
   HIPKILN_INLINE void read_b(const Stage<Config>& stage) { read(b_, stage.b, this->first_n); }
 
-  template <class Scales>
+  // Of both halves: the next step's replace them while the lower is read.
   HIPKILN_INLINE void read_scales(const Scales& scales) {
     HIPKILN_UNROLL
     for (int i = 0; i < Sums::kColumns; ++i) {
       step_scales_[i] = scales.of(first_m(i) + Mma::line(), this->first_n, 0);
+      a_scales_[i] = scales.of_a(first_m(i), 0);
+    }
+    HIPKILN_UNROLL
+    for (int j = 0; j < Sums::kRowBlocks; ++j) {
+      b_scales_[j] = scales.of_b(this->first_n + j * Mma::kLines, 0);
     }
   }
 
@@ -54,7 +59,9 @@ class HalvedProducts : public WavePart<Config> {
         auto& block = into.block[j][half * kColumns + i];
         Floats<Mma::kAccumulators> sum[1] = {};
         if (!kScaled || s > 0) sum[0] = block;
-        Mma::accumulate(sum, b_[s][j], {a_[s][i]});
+        const u32 a_scales = a_scales_[half * kColumns + i];
+        Mma::accumulate(sum, Part::template operand<typename Config::B>(b_[s][j], b_scales_[j], s),
+                        {Part::template operand<typename Config::A>(a_[s][i], a_scales, s)});
         block = sum[0];
         term_scales_[half * kColumns + i] = step_scales_[half * kColumns + i];
       }
@@ -74,9 +81,9 @@ class HalvedProducts : public WavePart<Config> {
   }
 
  private:
-  template <int Blocks, class Tile>
-  HIPKILN_INLINE static void read(typename Depth::Slice (&slices)[Depth::kCount][Blocks],
-                                  const Tile& tile, u32 first_row) {
+  template <class Slice, int Blocks, class Tile>
+  HIPKILN_INLINE static void read(Slice (&slices)[Depth::kCount][Blocks], const Tile& tile,
+                                  u32 first_row) {
     HIPKILN_UNROLL
     for (int s = 0; s < Depth::kCount; ++s) {
       HIPKILN_UNROLL
@@ -101,7 +108,9 @@ class HalvedProducts : public WavePart<Config> {
     }
   }
 
-  typename Depth::Slice a_[Depth::kCount][kColumns], b_[Depth::kCount][Sums::kRowBlocks];
+  typename Stage<Config>::A::Slice a_[Depth::kCount][kColumns];
+  typename Stage<Config>::B::Slice b_[Depth::kCount][Sums::kRowBlocks];
+  u32 a_scales_[Sums::kColumns], b_scales_[Sums::kRowBlocks];  // For the instruction, if MX.
   Sums terms_ = {};
   float step_scales_[Sums::kColumns], term_scales_[Sums::kColumns] = {};
 };

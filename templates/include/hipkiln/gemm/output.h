@@ -13,11 +13,32 @@ HIPKILN_INLINE Quad plus(Quad sum, Quad term) {
   return sum;
 }
 
-// Past the last index, it repeats the last.
-HIPKILN_INLINE u32 load_bits(const hipkiln_vector& vector, u32 index, u32 count) {
-  if (!vector.data) return bit_cast<u32>(vector.value);
-  return load_float_bits(vector.kind, vector.data + least(index, count - 1) * vector.stride);
-}
+// The scales and the bias of the whole sum, as they are stored.
+template <class Config>
+struct StoredFactors {
+  const Args& args;
+  u32 group;
+  Rows m, n;
+
+  HIPKILN_INLINE u32 row_scale(u32 i) const {
+    return Config::kScalesSums ? load(args.row_scale, 0, m, i) : 0;
+  }
+  HIPKILN_INLINE u32 column_scale(u32 i) const {
+    return Config::kScalesSums ? load(args.column_scale, args.b_scale_group_stride, n, i) : 0;
+  }
+  HIPKILN_INLINE u32 bias(u32 i) const { return load(args.bias, args.bias_group_stride, n, i); }
+
+  HIPKILN_INLINE static float scale_from(const hipkiln_vector& vector, u32 bits) {
+    return Config::kScalesSums ? float_from(vector.kind, bits) : 1;
+  }
+
+  HIPKILN_INLINE u32 load(const hipkiln_vector& vector, i64 group_stride, const Rows& rows,
+                          u32 i) const {
+    if (!vector.data) return bit_cast<u32>(vector.value);
+    const i64 offset = group * group_stride + rows[i] * vector.stride;
+    return load_float_bits(vector.kind, vector.data + offset);
+  }
+};
 
 struct QuadFactors {
   float row_scale;
@@ -63,6 +84,8 @@ HIPKILN_INLINE void store_output(const Args& args, u32 m, u32 n, Quad sum, const
 // A tile's scales and bias. They are loaded before the K loop, which hides their latency.
 template <class Config>
 class TileFactors {
+  using Stored = StoredFactors<Config>;
+
  public:
   struct Lds {
     alignas(16) float row_scale[Config::kTileM];
@@ -76,22 +99,21 @@ class TileFactors {
   };
 
   HIPKILN_INLINE TileFactors(const Args& args, const Work& work) {
+    const Stored stored = {args, work.group, work.m, work.n};
     for_each_index([&](int i, u32 index) {
-      const u32 m = work.first_m + index % Config::kTileM;
-      const u32 n = work.first_n + index % Config::kTileN;
-      row_scale_[i] = load_bits(args.row_scale, m, args.m);
-      column_scale_[i] = load_bits(args.column_scale, n, args.n);
-      bias_[i] = load_bits(args.bias, n, args.n);
+      row_scale_[i] = stored.row_scale(index % Config::kTileM);
+      column_scale_[i] = stored.column_scale(index % Config::kTileN);
+      bias_[i] = stored.bias(index % Config::kTileN);
     });
   }
 
   HIPKILN_INLINE void store(const Args& args, Lds& lds) const {
     for_each_index([&](int i, u32 index) {
       if (index < Config::kTileM) {
-        store_lds(lds.row_scale + index, float_from(args.row_scale.kind, row_scale_[i]));
+        store_lds(lds.row_scale + index, Stored::scale_from(args.row_scale, row_scale_[i]));
       }
       if (index >= Config::kTileN) return;
-      store_lds(lds.column_scale + index, float_from(args.column_scale.kind, column_scale_[i]));
+      store_lds(lds.column_scale + index, Stored::scale_from(args.column_scale, column_scale_[i]));
       store_lds(lds.bias + index, float_from(args.bias.kind, bias_[i]));
     });
   }

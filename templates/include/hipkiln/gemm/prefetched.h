@@ -11,8 +11,8 @@ namespace hipkiln::gemm {
 
 template <class Config>
 struct PrefetchedLoop {
-  using A = Operand<Config, Config::kTileM>;
-  using B = Operand<Config, Config::kTileN>;
+  using A = Operand<Config, typename Config::A>;
+  using B = Operand<Config, typename Config::B>;
   static constexpr int kStages = 1;
 
   template <class Scales, class Products>

@@ -63,26 +63,32 @@ struct LastArriverReduction : SeparateReduction {
 };
 
 // A thread for each quad of the output.
+template <class Config>
 HIPKILN_INLINE void reduce_splits(const Args& args) {
+  constexpr bool kGrouped = Config::kGrouped;
   const u32 quads = ceil_div<u32>(args.n, 4);
   const u32 quad = workgroup_index() * HIPKILN_REDUCE_THREADS + thread_index();
   const u32 m = quad / quads, n = quad % quads * 4;
   admit_next_kernel();
   await_previous_kernel();
   if (m >= args.m) return;
+  const u32 group = kGrouped ? group_of_row(args, m) : 0;
+  if (kGrouped && group == args.groups) return;
 
-  const u32 row_bits = load_bits(args.row_scale, m, args.m);
+  const Rows rows = Rows::of_a(args, kGrouped, m, args.m), columns = {n, u32(args.n)};
+  const StoredFactors<Config> stored = {args, group, rows, columns};
+  const u32 row_bits = stored.row_scale(0);
   Words<4> column_bits, bias_bits;
   HIPKILN_UNROLL
   for (int i = 0; i < 4; ++i) {
-    column_bits[i] = load_bits(args.column_scale, n + i, args.n);
-    bias_bits[i] = load_bits(args.bias, n + i, args.n);
+    column_bits[i] = stored.column_scale(i);
+    bias_bits[i] = stored.bias(i);
   }
   const Quad sum = sum_of_partials(args, m, n);
-  QuadFactors factors = {.row_scale = float_from(args.row_scale.kind, row_bits)};
+  QuadFactors factors = {.row_scale = stored.scale_from(args.row_scale, row_bits)};
   HIPKILN_UNROLL
   for (int i = 0; i < 4; ++i) {
-    factors.column_scale[i] = float_from(args.column_scale.kind, column_bits[i]);
+    factors.column_scale[i] = stored.scale_from(args.column_scale, column_bits[i]);
     factors.bias[i] = float_from(args.bias.kind, bias_bits[i]);
   }
   store_output(args, m, n, sum, factors);

@@ -21,8 +21,8 @@ namespace hipkiln::gemm {
 
 template <class Config>
 struct StaggeredLoop {
-  using A = OperandFeed<Config, Config::kTileM, 2>;
-  using B = OperandFeed<Config, Config::kTileN, 1>;
+  using A = OperandFeed<Config, typename Config::A, 2, Config::kGrouped>;
+  using B = OperandFeed<Config, typename Config::B, 1>;
   using Groups = Stagger<Config::kThreads / arch::kWaveSize>;
   static constexpr int kCopies = A::kCopies + B::kCopies;
   static constexpr bool kHasCopies = kCopies > 0;
@@ -30,7 +30,7 @@ struct StaggeredLoop {
 
   template <class Scales>
   HIPKILN_INLINE static void run(A a, B b, int steps, Stage<Config>* stages, Scales& scales,
-                                 HalvedProducts<Config>& products) {
+                                 HalvedProducts<Config, Scales>& products) {
     const auto stage = [&](u32 step) -> Stage<Config>& { return stages[step % kStages]; };
     const auto fill_first = [&](int step) HIPKILN_INLINE_LAMBDA {
       b.fill(stage(step).b, step);

@@ -1,75 +1,58 @@
-// The GEMM kernel for Hopper's tensor copies. One more wave only fills a ring of stages, and the
+// The GEMM kernel for Hopper's tensor copies. Producer waves only fill a ring of stages, and the
 // others only multiply, with no barrier between them until the epilogue. What lies outside a
 // tensor comes as zeros and costs no traffic.
+//
+// With kPaired, two workgroups take tiles one above the other, and each copies half of their b for
+// both. They stay for further tiles, whose first stages load during the epilogue.
 #pragma once
 
 #include "hipkiln/gemm/epilogue.h"
-#include "hipkiln/gemm/scales.h"
+#include "hipkiln/gemm/stage_scales.h"
 #include "hipkiln/gemm/warpgroup.h"
-#include "hipkiln/nvidia/ring.h"
+#include "hipkiln/gemm/wave_epilogue.h"
+#include "hipkiln/nvidia/pair.h"
 
 namespace hipkiln::gemm {
 
 using MappedArgs = hipkiln_gemm_mapped_args;
 
-// The scales of one stage, which travel with it. The producer's lanes share out their copies.
-
-template <class Config>
-struct RowStageScales : NoPanelScales {
-  HIPKILN_INLINE void copy(const Args&, const Work&, int, Mbarrier&) {}
-};
-
-template <class Config>
-class BlockStageScales {
-  static constexpr int kPanels = Config::kTileK / kPanel;
-  static constexpr int kBlocks = ceil_div(Config::kTileN, kPanel);
-
- public:
-  static constexpr bool kPerPanel = true;
-
-  HIPKILN_INLINE void copy(const Args& args, const Work& work, int step, Mbarrier& landed) {
-    const u32 first = work.first_k / kPanel + step * kPanels, last = (args.k - 1) / kPanel;
-    const auto copy_rows = [&](auto& to, const hipkiln_matrix& from, u32 first_row, u32 last_row) {
-      constexpr u32 kCount = sizeof to / sizeof(float), kRows = kCount / kPanels;
-      HIPKILN_UNROLL
-      for (u32 done = 0; done < kCount; done += arch::kWaveSize) {
-        const u32 row = (done + lane_index()) % kRows, panel = (done + lane_index()) / kRows;
-        if (panel >= kPanels) continue;
-        copy_word(&to[panel][row], from.data + least(first_row + row, last_row) * from.row_stride +
-                                       least(first + panel, last) * from.column_stride);
-      }
-    };
-    copy_rows(a_, args.a_block_scale, work.first_m, args.m - 1);
-    copy_rows(b_, args.b_block_scale, work.first_n / kPanel, (args.n - 1) / kPanel);
-    landed.arrive_after_copies();
-  }
-
-  HIPKILN_INLINE float of(u32 m, u32 n, u32 panel) const {
-    return load_lds<float>(&a_[panel][m]) * load_lds<float>(&b_[panel][n / kPanel]);
-  }
-
- private:
-  float a_[kPanels][Config::kTileM], b_[kPanels][kBlocks];
-};
-
 template <class Config, class Scales, class Products, class Reduction>
 class WarpSpecialized {
-  struct Slot : Scales {
+  using InStage = typename Scales::InStage;
+  using TileA = typename Stage<Config>::A;
+  static constexpr bool kGrouped = Config::kGrouped, kPaired = Config::kPaired;
+
+  struct Slot : InStage {
     Stage<Config> stage;
   };
-  struct Lds {
+  struct LoopLds : Scales::Lds {
+    Slot slots[Config::kBuffers];
+  };
+  struct InTurn {
     union {
-      Slot slots[Config::kBuffers];
+      LoopLds loop;
       typename Epilogue<Config, Reduction>::Lds epilogue;
     };
+  };
+  struct SideBySide {
+    LoopLds loop;
+    typename WaveEpilogue<Config>::Lds epilogue;
+  };
+  struct Lds {
+    Either<kPaired, SideBySide, InTurn> of;
     RingBarriers<Config::kBuffers> barriers;
+    u32 rows_of_a[kGrouped ? Config::kTileM : 1];
   };
   static_assert(sizeof(Lds) == Config::kLdsBytes);
   static constexpr int kConsumers = Config::kThreads / arch::kWaveSize;
+  static constexpr int kProducers = Config::kProducerThreads;
+  static constexpr bool kHasOwnCopies = kGrouped || InStage::kPerPanel;  // Beside tensor copies.
   // The paths are those of the stage. Its scales are both written and read by the generic one.
+  static constexpr Proxy kWrites = kGrouped ? Proxy::kEither : Proxy::kAsync;
   static constexpr Proxy kReads =
       kSame<Products, WarpgroupProducts<Config>> ? Proxy::kAsync : Proxy::kGeneric;
-  using Slots = Ring<Slot, Config::kBuffers, Proxy::kAsync, kReads>;
+  static_assert(!kPaired || (Config::kTileK == kPanel && kReads == Proxy::kAsync && !kGrouped));
+  using Slots = Ring<Slot, Config::kBuffers, kWrites, kReads>;
 
  public:
   HIPKILN_INLINE static void run(const MappedArgs& mapped) {
@@ -77,61 +60,134 @@ class WarpSpecialized {
     if (thread_index() == Config::kThreads) {
       prefetch_tensor_map(mapped.b_map);
       prefetch_tensor_map(mapped.a_map);
-      lds.barriers.init(1 + Scales::kPerPanel * arch::kWaveSize, kConsumers);
+      lds.barriers.init(1 + kHasOwnCopies * kProducers, kConsumers * (1 + kPaired));
       async_proxy_fence();
     }
+    if constexpr (kGrouped) await_previous_kernel();
     const Work work = Work::mine<Config>(mapped.args);
-    __syncthreads();
-    await_previous_kernel();
+    if (!work.exists) return;
+    for (u32 m = thread_index(); kGrouped && m < Config::kTileM; m += Config::kThreads) {
+      if (thread_index() < Config::kThreads) store_lds(lds.rows_of_a + m, work.m[m]);
+    }
+    kPaired ? sync_pair() : __syncthreads();
+    if constexpr (!kGrouped) await_previous_kernel();
 
     const int wave = uniform(wave_index());
+    Slots ring(lds.of.loop.slots, lds.barriers);
     if (wave >= kConsumers) {
       if constexpr (Config::kConsumerRegisters) keep_registers<Config::kProducerRegisters>();
-      if (wave == kConsumers) produce(mapped, work, lds);
+      if (wave >= kConsumers + kProducers / arch::kWaveSize) return;
+      for_each_tile(mapped, work, [&](const Work& own, u32) { produce(mapped, own, lds, ring); });
+      wait_for_chunks();
     } else {
       if constexpr (Config::kConsumerRegisters) take_registers<Config::kConsumerRegisters>();
-      consume(mapped.args, work, lds);
+      for_each_tile(mapped, work, [&](const Work& own, u32 tiles_done) {
+        consume(mapped.args, own, lds, ring, tiles_done);
+      });
+      if constexpr (kPaired) sync_pair();
     }
   }
 
  private:
-  HIPKILN_INLINE static void produce(const MappedArgs& mapped, const Work& work, Lds& lds) {
-    Slots ring(lds.slots, lds.barriers);
+  template <class Visit>
+  HIPKILN_INLINE static void for_each_tile(const MappedArgs& mapped, const Work& first,
+                                           Visit visit) {
+    if constexpr (kPaired) {
+      const u32 tiles = mapped.args.tiles_m * mapped.args.tiles_n;
+      _Pragma("unroll 1")
+      for (u32 tile = first.tile, done = 0; tile < tiles; tile += gridDim.x, ++done) {
+        visit(Work::mine<Config>(mapped.args, tile), done);
+      }
+    } else {
+      visit(first, 0);
+    }
+  }
+
+  HIPKILN_INLINE static u32 producer_index() { return thread_index() - Config::kThreads; }
+
+  // A box takes all the tile's rows of a. Those of other groups are harmless, but cost traffic.
+  HIPKILN_INLINE static void produce(const MappedArgs& mapped, const Work& work, Lds& lds,
+                                     Slots& ring) {
+    const u32 rows = least<u32>(work.m.end - work.m.first, Config::kTileM);
+    const bool in_boxes = !kGrouped || (!work.m.through.data && 2 * rows > Config::kTileM);
     _Pragma("unroll 1")
     for (int step = 0; step < work.steps; ++step) {
+      const u32 k = work.first_k + step * Config::kTileK;
       ring.fill([&](Slot& slot, Mbarrier& landed) {
-        if (lane_index() == 0) {
-          landed.arrive_expecting(sizeof slot.stage);
-          HIPKILN_UNROLL
-          for (int panel = 0; panel < Config::kTileK / kPanel; ++panel) {
-            const int k = work.first_k + step * Config::kTileK + panel * kPanel;
-            u8* const of_a = slot.stage.a.bytes + panel * Config::kTileM * kPanel;
-            u8* const of_b = slot.stage.b.bytes + panel * Config::kTileN * kPanel;
-            copy_box(of_b, mapped.b_map, landed, k, work.first_n, 0, 0);
-            copy_box(of_a, mapped.a_map, landed, k, work.first_m, 0, 0);
+        if (producer_index() == 0) {
+          landed.arrive_expecting(sizeof slot.stage - !in_boxes * sizeof(TileA));
+          if constexpr (kPaired) {
+            const u32 row = place_in_pair() * Config::kTileN / 2;
+            copy_box_to_pair(slot.stage.b.bytes + row * kPanel, mapped.b_map, landed, k,
+                             work.n.first + row);
+          } else {
+            copy_boxes(slot.stage.b, mapped.b_map, landed, k, work.n.first, work.group);
           }
+          if (in_boxes) copy_boxes(slot.stage.a, mapped.a_map, landed, k, work.m.first, 0);
         }
-        slot.copy(mapped.args, work, step, landed);
+        if (!in_boxes) copy_rows(slot.stage.a, mapped.args, k, lds.rows_of_a, rows);
+        if constexpr (!kGrouped) {
+          slot.copy(mapped.args, work, work.m, step);
+        } else if (producer_index() < arch::kWaveSize) {
+          slot.copy(mapped.args, work, lds.rows_of_a, step);
+        }
+        if constexpr (kHasOwnCopies) landed.arrive_after_copies();
         __syncwarp();
       });
     }
-    wait_for_chunks();
   }
 
-  // The epilogue's barriers do not count the producer, once it has ended. Its stores need no
+  template <class Tile>
+  HIPKILN_INLINE static void copy_boxes(Tile& tile, const void* map, Mbarrier& landed, u32 k,
+                                        u32 first_row, u32 group) {
+    const u32 first = bytes_of<typename Tile::Element>(k);
+    HIPKILN_UNROLL
+    for (u32 offset = 0; offset < Tile::kRowBytes; offset += Tile::kLineBytes) {
+      copy_box(tile.bytes + offset * Tile::kRows, map, landed, first + offset, first_row, group, 0);
+    }
+  }
+
+  // The tile's other rows keep what they held. Their sums are never stored.
+  HIPKILN_INLINE static void copy_rows(TileA& tile, const Args& args, u32 k, const u32* sources,
+                                       u32 rows) {
+    using Element = typename TileA::Element;
+    constexpr u32 kAcross = TileA::kLineBytes / kChunkBytes;
+    const u32 in_line = producer_index() % kAcross * kChunkBytes;
+    const u32 first = bytes_of<Element>(k) + in_line, end = bytes_of<Element>(args.k);
+    _Pragma("unroll 4")
+    for (u32 row = producer_index() / kAcross; row < rows; row += kProducers / kAcross) {
+      const u8* const from = args.a.data + load_lds<u32>(sources + row) * args.a.row_stride + first;
+      u8* const to = tile.bytes + row * TileA::kLineBytes + TileA::swizzled(row, in_line);
+      HIPKILN_UNROLL
+      for (u32 offset = 0; offset < TileA::kRowBytes; offset += TileA::kLineBytes) {
+        copy_chunk(to + offset * TileA::kRows, from + offset, first + offset < end);
+      }
+    }
+  }
+
+  // The epilogue's barriers do not count the producers, once they have ended. Its stores need no
   // fence: each wave has by then waited for every copy, and for its own multiplies.
-  HIPKILN_INLINE static void consume(const Args& args, const Work& work, Lds& lds) {
-    const Epilogue<Config, Reduction> epilogue(args, work);
-    Slots ring(lds.slots, lds.barriers);
+  HIPKILN_INLINE static void consume(const Args& args, const Work& work, Lds& lds, Slots& ring,
+                                     u32 tiles_done) {
+    const Either<kPaired, WaveEpilogue<Config>, Epilogue<Config, Reduction>> epilogue(args, work);
+    Scales scales(args, work, lds.of.loop);
     Products products;
     _Pragma("unroll 1")
     for (int step = 0; step < work.steps; ++step) {
-      const Slot& slot = ring.acquire();
-      products.add(slot.stage, slot);
+      const auto& of_step = scales.at(step, ring.current());
+      products.add(ring.acquire().stage, of_step);
       __syncwarp();  // Every lane has read its scales.
-      ring.release();
+      if constexpr (kPaired) {
+        arrive_in_pair(ring.leave());
+      } else {
+        ring.release();
+      }
     }
-    epilogue.finish(products, lds.epilogue);
+    if constexpr (kPaired) {
+      epilogue.finish(products, lds.of.epilogue, tiles_done);
+    } else {
+      epilogue.finish(products, lds.of.epilogue);
+    }
   }
 };
 

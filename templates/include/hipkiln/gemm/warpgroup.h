@@ -12,7 +12,7 @@ template <class Config>
 struct WarpgroupProducts : WavePart<Config> {
   using Part = WavePart<Config>;
   using Mma = typename Config::Mma;
-  static_assert(Config::kLineBytes == kPanel && Config::kSwizzleStep == 2);
+  static_assert(Config::A::kLineBytes == kPanel && Config::A::kSwizzleStep == 2);
 
   HIPKILN_INLINE u32 first_m(int i) const {
     return group_m(i) + (this->wave_m % kWaves * 2 + i % 2) * Mma::kLines;
@@ -27,7 +27,8 @@ struct WarpgroupProducts : WavePart<Config> {
         HIPKILN_UNROLL
         for (int from_n = 0; from_n < Part::kN; from_n += Config::kScaledColumns) {
           const u32 panel = this->panel(p), n = this->first_n + from_n;
-          start_fp8_multiply(terms_, stage.a.line(group_m(i), panel), stage.b.line(n, panel));
+          const u32 k = panel * kPanel;
+          start_fp8_multiply(terms_, stage.a.line(group_m(i), k), stage.b.line(n, k));
           const float upper = scales.of(first_m(i) + Mma::line(), n, panel);
           const float lower = scales.of(first_m(i + 1) + Mma::line(), n, panel);
           wait_for_multiplies<0>(terms_);

@@ -38,6 +38,12 @@ class Mbarrier {
   u64 state_;
 };
 
+// Waits for the workgroup's first Threads, and for no others.
+template <int Threads>
+HIPKILN_INLINE void sync_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
 // Orders what ordinary instructions did to LDS before what wgmma and tensor copies do to it.
 HIPKILN_INLINE void async_proxy_fence() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -145,8 +151,7 @@ class Ring {
   // Moves on at once, and returns the rest of `release`. That may then be called under a branch,
   // where a move would take the ring's place out of the uniform registers.
   HIPKILN_INLINE auto release_later() {
-    Mbarrier& freed = barriers_.freed[stage_];
-    advance();
+    Mbarrier& freed = leave();
     return [&freed] {
       if constexpr (Reads == Proxy::kGeneric) {
         if constexpr (Writes != Proxy::kGeneric) async_proxy_fence();
@@ -154,6 +159,13 @@ class Ring {
       }
       if (is_elected()) freed.arrive();
     };
+  }
+
+  // Moves on, and leaves it to the caller to arrive on the tile's barrier.
+  HIPKILN_INLINE Mbarrier& leave() {
+    Mbarrier& freed = barriers_.freed[stage_];
+    advance();
+    return freed;
   }
 
   // Releases the next tile unread.

@@ -1,6 +1,7 @@
 // The atoms of amd/wave.h and amd/convert.h, for HIP's NVIDIA platform.
 #pragma once
 
+#include "hipkiln/fp4.h"
 #include "hipkiln/nvidia/primitives.h"
 
 namespace hipkiln {
@@ -146,6 +147,36 @@ HIPKILN_INLINE Words<2> widen_fp8(Element, u32 word) {
       const auto bits = [&](int at) { return bit_cast<u32>(to_float(Fp16{}, pairs[i] >> at)); };
       pairs[i] = pick_bytes<2, 3, 6, 7>(bits(0), bits(16));  // Nothing is left to round.
     }
+  }
+  return pairs;
+}
+
+template <class Element>
+HIPKILN_INLINE Words<2> widen_ocp_fp8(Element element, u32 word) {
+  return widen_fp8(element, word);
+}
+
+// Here a permutation's selectors are four bits each, just as the values are.
+template <class Element>
+HIPKILN_INLINE Words<4> widen_fp4(Element, u32 word) {
+  const auto look_up = [](u64 table, u32 selectors) {
+    u32 bytes = 0;
+    if (!table) return bytes;
+    // threadIdx.y is 0. Without it, ptxas 13.0 copies the constant to a register for every use.
+    asm("prmt.b32 %0, %1, %2, %3;"
+        : "=r"(bytes) : "r"(u32(table) + threadIdx.y), "r"(u32(table >> 32)), "r"(selectors));
+    return bytes;
+  };
+  const u32 magnitudes = word & 0x77777777;
+  const u32 signs[] = {pick_bytes<0, 4, 1, 5>(word << 4, word),
+                       pick_bytes<2, 6, 3, 7>(word << 4, word)};
+  Words<4> pairs;
+  HIPKILN_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    const u32 low = look_up(kFp4LowBytes<Element>, magnitudes >> 16 * i);
+    const u32 high = look_up(kFp4HighBytes<Element>, magnitudes >> 16 * i) | signs[i] & kByteSigns;
+    pairs[2 * i] = pick_bytes<0, 4, 1, 5>(low, high);
+    pairs[2 * i + 1] = pick_bytes<2, 6, 3, 7>(low, high);
   }
   return pairs;
 }

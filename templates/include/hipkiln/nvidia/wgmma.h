@@ -77,7 +77,7 @@ HIPKILN_INLINE Words<4> as_wgmma_operand(const Tile& tile, int step) {
   return gather<4>(0, [&](int i) {
     const int first = (2 * step + i / 2) * 4 / Element::kBytes;
     const auto at = [&](int j) { return tile.at(i % 2, first + j); };
-    if constexpr (Element::kBytes == 1) {
+    if constexpr (kSame<Element, Fp8>) {
       return pack(Element{}, at(0), at(1), at(2), at(3));
     } else {
       return pack(Element{}, at(0), at(1));

@@ -52,7 +52,7 @@ namespace hipkiln {
                : __VA_ARGS__)
 
 #define HIPKILN_ANY_TYPE(n, operands, keep, transposes, ...)                       \
-  static_assert(Element::kBytes == 2 || !TransposeB);                              \
+  static_assert(!kSame<Element, Fp8> || !TransposeB);                              \
   if constexpr (kSame<Element, Fp16>)                                              \
     HIPKILN_ISSUE(n, "k16.f32.f16.f16", ", " transposes, operands, keep, __VA_ARGS__);   \
   if constexpr (kSame<Element, Bf16>)                                              \

@@ -27,6 +27,7 @@ _NUMBERS = {
 _SWIZZLE = re.compile(r"swizzle\((SWAP|REVERSE),(\d+)\)")
 _PARTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)}
 _PARTS |= {f"BYTE_{i}": (8 * i, 8) for i in range(4)}
+_ELEMENT_BITS = {"0": 8, "4": 4, "MATRIX_FMT_FP8": 8, "MATRIX_FMT_FP4": 4}
 
 
 class Unknown(Exception):
@@ -63,7 +64,7 @@ def _decode(operation: Operation, context: Context) -> c.CInstruction:
     operands = _data_first(operation, operands)
     if len(operands) > len(instruction.operands) or "dpp" in operation.encoding:
         raise Unknown(f"{operation.name}_{operation.encoding}")
-    instruction.operands[:] = (operands + [c.COperand(width=32)] * 5)[:5]
+    instruction.operands[:] = (operands + [c.COperand(width=32)] * 6)[:6]
 
     name = _table_name(operation, modifiers)
     meanings = c.meanings()
@@ -167,10 +168,27 @@ def _take_selections(
                 _select_half(source, upper)
     elif name == "v_cvt_f32_fp8":
         sources[0].shift, sources[0].width = _PARTS[f"BYTE_{modifiers.pop('byte_sel', 0)}"]
+    elif name.startswith("v_mfma_scale"):
+        _take_formats(name, modifiers, ("cbsz", "blgp"), sources)
+        for scale, low, high in zip(sources[3:], flags("op_sel"), flags("op_sel_hi"), strict=False):
+            scale.shift = low + 2 * high
+    elif name.startswith("v_wmma_scale"):
+        _take_formats(name, modifiers, ("matrix_a_fmt", "matrix_b_fmt"), sources)
+        for scale, key in zip(sources[3:], ("matrix_a_scale", "matrix_b_scale"), strict=True):
+            scale.shift = modifiers.pop(key, "") == "MATRIX_SCALE_ROW1"
     elif not name.startswith(("v_permlane", "v_mfma", "v_wmma")):
         for operand, upper in zip([*sources, result], flags("op_sel"), strict=False):
             if upper:
                 _select_half(operand, upper)
+
+
+def _take_formats(
+    name: str, modifiers: dict[str, str], keys: tuple[str, str], sources: list[c.COperand]
+) -> None:
+    for key, factor in zip(keys, sources, strict=False):
+        if (format := modifiers.pop(key, "0")) not in _ELEMENT_BITS:
+            raise Unknown(f"{name}:{key}:{format}")
+        factor.width = _ELEMENT_BITS[format]
 
 
 def _data_first(operation: Operation, operands: list[c.COperand]) -> list[c.COperand]:

@@ -39,7 +39,7 @@ class CInstruction(Structure):
         *_each(c_int, "offset offset1"),
         *_each(c_uint8, "vmcnt lgkmcnt truth_table"),
         *_each(c_bool, "scales_offset writes_exec clamps"),
-        ("operands", COperand * 5),
+        ("operands", COperand * 6),
     )
 
 

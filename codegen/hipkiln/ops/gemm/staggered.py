@@ -5,8 +5,8 @@ from functools import cached_property
 
 from hipkiln.arches import Arch
 from hipkiln.ops.base import Unworkable
-from hipkiln.ops.gemm_fp8.instance import SCALE_BLOCK, GemmInstance, loop_of
-from hipkiln.ops.gemm_fp8.resolve import Requested
+from hipkiln.ops.gemm.instance import SCALE_BLOCK, GemmInstance, loop_of
+from hipkiln.ops.gemm.resolve import Requested
 from hipkiln.ops.layout import CHUNK_BYTES
 
 _WAVES, _BUFFERS, _SHORTEST_SIDE = 8, 2, 128
@@ -27,16 +27,23 @@ class StaggeredInstance(GemmInstance):
     @property
     def divides(self) -> bool:
         m, n, _ = self.wave_tile
+        # Each of gemm/feed.h's passes has a chunk for every thread.
+        parts = self.variant.a.bytes_of(self.tile.m // 2), self.variant.b.bytes_of(self.tile.n)
+        if min(parts) * SCALE_BLOCK < self.threads * CHUNK_BYTES:
+            return False
         return super().divides and m >= 2 * self.instruction.rows and n <= SCALE_BLOCK
 
     @cached_property
     def register_estimate(self) -> int:
         m, n, k = self.wave_tile
-        operands = (m // 2 + n) * k // 4 // self.arch.wave_size
+        a, b, _, grouped = self.variant
+        operands = (a.bytes_of(m // 2) + b.bytes_of(n)) * k // 4 // self.arch.wave_size
         prefetched = loop_of(self.arch) == "prefetched"
         in_flight = 4 * self.stage_bytes // CHUNK_BYTES // self.threads * prefetched
         scaling = (self.accumulators + 16) * (self.scales == "block")
-        return self.accumulators + operands + in_flight + scaling + 28
+        if self.scales == "operand":
+            scaling = (m + n) // self.instruction.rows + 2 * self.window_loads
+        return self.accumulators + operands + in_flight + scaling + 4 * grouped + 28
 
     @property
     def _workgroups_per_four_simds(self) -> int:

@@ -1,16 +1,20 @@
 """A GEMM instance: what it computes, how it is arranged, and what that costs."""
 
-from collections import Counter
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 from hipkiln.arches import Arch, MatrixInstruction
+from hipkiln.arches.elements import Element
 from hipkiln.ops.base import Instance
+from hipkiln.ops.gemm.sides import Side, best_swizzle
 from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, operand_groups, round_up
 
 SCALE_BLOCK = 128  # The length of a scale block. Waves take K in such panels.
+MX_BLOCK = 32
+MOST_MX_WINDOW = 32  # In blocks, unless a step has more.
+_MX_SCALES_PER_THREAD = 8  # In each window.
 _FEWEST_WAVE_ROWS = 16
 _MOST_WORKGROUPS_PER_CU = 3
 _SPARE_REGISTERS = 8
@@ -31,21 +35,25 @@ class Mnk(NamedTuple):
     k: int
 
 
-class Swizzle(NamedTuple):
-    """Row r's chunk c lies at `c ^ (r * step // 2 % chunks)`: see gemm/stage.h."""
+class Variant(NamedTuple):
+    """What an instance computes."""
 
-    step: int
-    chunks: int
-    spacing: int = 1  # In chunks, between the reads of neighbouring groups of lanes.
+    a: Element
+    b: Element
+    # "row" or "block" for FP8. For MX: "weight" if only b has scales, or else "operand".
+    scales: str
+    grouped: bool
+
+    def can_use(self, instruction: MatrixInstruction) -> bool:
+        return self.a in instruction.elements and (instruction.scaled or self.scales != "operand")
 
 
 @dataclass(frozen=True)
 class GemmInstance(Instance):
-    op = "gemm_fp8"
     pipeline: ClassVar[str] = "baseline"
     tile_alignment_bytes: ClassVar[int] = SCALE_BLOCK
 
-    scales: str
+    variant: Variant
     reduction: str
     tile: Mnk
     buffers: int
@@ -56,18 +64,35 @@ class GemmInstance(Instance):
     smallest_instruction: bool = False
     streams_b: bool = False
 
+    @property
+    def op(self) -> str:  # type: ignore[override]  # One class serves both.
+        return "gemm_fp8" if self.scales in ("row", "block") else "gemm_mx"
+
+    @property
+    def scales(self) -> str:
+        return self.variant.scales
+
+    @staticmethod
+    def shallowest(variant: Variant) -> int:
+        """The least tile.k."""
+        return SCALE_BLOCK
+
     @cached_property
     def name(self) -> str:
         m, n, k = self.tile
         shape = f"m{m}_n{n}_k{k}_b{self.buffers}_w{self.waves}"
         shape += "_smallest" * self.smallest_instruction + "_streamed" * self.streams_b
-        return f"gemm_fp8_{self.scales}_{self.pipeline}_{self.reduction}_{shape}_{self.arch}"
+        a, b, scales, grouped = self.variant
+        kind = f"{a}_{b}" if self.op == "gemm_mx" else scales + "_grouped" * grouped
+        return f"{self.op}_{kind}_{self.pipeline}_{self.reduction}_{shape}_{self.arch}"
 
     @property
     def axes(self) -> dict[str, Any]:
+        a, b, scales, grouped = self.variant
+        of_fp8 = {"scales": scales, "groups": "with" if grouped else "without"}
         return {
-            "dtype": "fp8",
-            "scales": self.scales,
+            "dtype": a.name,
+            **(of_fp8 if self.op == "gemm_fp8" else {"b_dtype": b.name}),
             "pipeline": self.pipeline,
             "reduction": self.reduction,
             "tile": self.tile._asdict(),
@@ -87,7 +112,12 @@ class GemmInstance(Instance):
 
     @property
     def products(self) -> str:
-        return "wave"
+        return "widened" if self.scales == "weight" else "wave"
+
+    @property
+    def paired(self) -> bool:
+        """Whether two workgroups share their loads of b, and stay for further tiles."""
+        return False
 
     @property
     def waves(self) -> int:
@@ -111,6 +141,8 @@ class GemmInstance(Instance):
         m, n, k = self.wave_tile
         if self.smallest_instruction and self.instruction.rows > _FEWEST_WAVE_ROWS:
             return False
+        if self.scales == "weight" and n < _FEWEST_WAVE_ROWS:
+            return False
         return m >= _FEWEST_WAVE_ROWS and min(m, n) >= self.instruction.rows and k >= SCALE_BLOCK
 
     @property
@@ -125,9 +157,17 @@ class GemmInstance(Instance):
         return min(n, SCALE_BLOCK, max(self.instruction.rows, fitting))
 
     @property
+    def blocks_together(self) -> int:
+        """How many blocks of widened weights the compiler may work on at once."""
+        return 2 if self.accumulators <= 16 and not self.arch.replicated_operands else 1
+
+    @property
     def lds_reads_per_product(self) -> float:
-        """In bytes."""
-        return 1 / self.wave_tile.m + 1 / self.wave_tile.n
+        """In bytes. To widen and scale a weight takes about as long as to read four."""
+        a_bytes, b_bytes = self.variant.a.bits / 8, self.variant.b.bits / 8
+        if self.scales == "weight":
+            b_bytes = 4
+        return b_bytes / self.wave_tile.m + a_bytes / self.wave_tile.n
 
     @property
     def products_per_ns(self) -> int:
@@ -135,8 +175,10 @@ class GemmInstance(Instance):
         banks = self.arch.lds_banks.count
         # Hopper's mma.sync widens FP8 to fp16 first. AMD's matrix rates grow with the banks.
         peak = 1400 if self.arch.has_warpgroup_multiply else 128.0 * banks
+        if self.scales == "weight" and not self.arch.has_warpgroup_multiply:
+            peak /= 2
         if self.arch.wave_size == 64:
-            peak *= _MODELLED_BUSY[self.loop][self.scales]
+            peak *= _MODELLED_BUSY[self.loop]["row" if self.scales == "row" else "block"]
         return int(
             min(6.5 * banks / self.lds_reads_per_product, peak) / self.arch.cus_per_four_simds
         )
@@ -145,31 +187,52 @@ class GemmInstance(Instance):
 
     @property
     def stage_bytes(self) -> int:
-        return (self.tile.m + self.tile.n) * self.tile.k
+        m, n, k = self.tile
+        return self.variant.a.bytes_of(m * k) + self.variant.b.bytes_of(n * k)
 
     @property
-    def line_bytes(self) -> int:
+    def sides(self) -> tuple[Side, Side]:
+        return self.side(self.variant.a, self.tile.m), self.side(self.variant.b, self.tile.n)
+
+    def side(self, element: Element, rows: int) -> Side:
         """Whole rows make the longest runs of neighbouring loads."""
-        return self.tile.k
+        pitch, lane_bytes = element.bytes_of(self.tile.k), CHUNK_BYTES
+        if self.scales == "weight":
+            lane_bytes = element.bytes_of(MX_BLOCK) // operand_groups(self.arch, self.instruction)
+        swizzle = best_swizzle(self.arch, self.instruction, pitch, lane_bytes)
+        return Side(element, rows, pitch, swizzle)
 
     @property
-    def swizzle(self) -> Swizzle:
-        widths = (8,) if self.tile.k == SCALE_BLOCK or self.instruction.rows < 16 else (8, 16)
-        return min(
-            (Swizzle(step, chunks) for step in (1, 2, 4, 8) for chunks in widths),
-            key=lambda swizzle: lds_passes(self.arch, self.instruction, self.tile.k, swizzle),
-        )
+    def window_scales(self) -> int:
+        """How many of a row's scales are in LDS at once: see gemm/windows.h. 0 if none are."""
+        m, _, k = self.tile
+        if self.op == "gemm_fp8":
+            return max(k // SCALE_BLOCK, _SCALES_PER_WINDOW // m) * (self.scales == "block")
+        rows = max(self._window_rows) * (2 if self.scales == "operand" else 1)
+        return max(k // MX_BLOCK, min(MOST_MX_WINDOW, _MX_SCALES_PER_THREAD * self.threads // rows))
 
     @property
-    def scale_panels(self) -> int:
-        return max(self.tile.k // SCALE_BLOCK, _SCALES_PER_WINDOW // self.tile.m)
+    def _window_rows(self) -> tuple[int, int]:
+        m, n, _ = self.tile
+        of_blocks = m, ceil_div(n, SCALE_BLOCK)
+        return {"row": (0, 0), "block": of_blocks, "weight": (0, n), "operand": (m, n)}[self.scales]
+
+    @property
+    def window_loads(self) -> int:
+        """Of each thread."""
+        return sum(ceil_div(rows * self.window_scales, self.threads) for rows in self._window_rows)
+
+    @property
+    def window_bytes(self) -> int:
+        rows, columns = sum(self._window_rows), self.window_scales
+        size = rows * (columns | 4 if self.scales == "operand" else 4 * (columns + 1))
+        size += self.scales == "weight"  # The empty table of a.
+        return round_up(size, self.tile_alignment_bytes) if columns else 0
 
     @property
     def loop_bytes(self) -> int:
-        rows = self.tile.m + ceil_div(self.tile.n, SCALE_BLOCK) if self.scales == "block" else 0
-        scale_bytes = round_up(4 * rows * (self.scale_panels + 1), self.tile_alignment_bytes)
         stages = self.buffers if loop_of(self.arch) == "copied" else 1
-        return scale_bytes + self.stage_bytes * stages
+        return self.window_bytes + self.stage_bytes * stages
 
     @property
     def pass_rows(self) -> int:
@@ -199,14 +262,27 @@ class GemmInstance(Instance):
         if self.loop == "prefetched":
             # Accumulators beyond 128 count twice: with 256 of them, gfx942 spilled.
             in_flight = (4 * chunks + 8) * (self.buffers - 1) + max(0, self.accumulators - 128)
+        if self.scales == "weight":
+            return self.accumulators + in_flight + 3 * chunks + self.widening_registers + 32
         slice_words = max(4, instruction.depth // 4 // operand_groups(arch, instruction))
         operands = slice_words * (m // instruction.rows + 2)
         widened = self.accumulators + m if arch.has_warpgroup_multiply else 0
         scaling = 0
         if self.scales == "block":
-            windows = ceil_div(self.tile.m * self.scale_panels, self.threads)
+            windows = ceil_div(self.tile.m * self.window_scales, self.threads)
             scaling = m * self.scaled_columns // arch.wave_size + windows + 24
+            scaling += windows * self.variant.grouped
+        if self.scales == "operand":
+            scaling = 2 * self.window_loads + 24
         return self.accumulators + in_flight + 3 * chunks + operands + widened + scaling + 32
+
+    @property
+    def widening_registers(self) -> int:
+        """What gemm/widened.h needs beside its sums."""
+        rows, (m, n, _) = self.instruction.rows, self.wave_tile
+        block_words = MX_BLOCK // 2 // operand_groups(self.arch, self.instruction)
+        operands = block_words * (m + n) // rows
+        return self.blocks_together * (operands + self.accumulators) + 2 * self.window_loads + 16
 
     def registers_for(self, workgroups: int) -> int:
         """A lane's budget, if that many workgroups are to share four SIMDs."""
@@ -240,16 +316,3 @@ class GemmInstance(Instance):
 def loop_of(arch: Arch) -> str:
     """The header with the K loop of `baseline`."""
     return "copied" if arch.direct_to_lds_bytes == CHUNK_BYTES else "prefetched"
-
-
-@cache
-def lds_passes(arch: Arch, instruction: MatrixInstruction, pitch: int, swizzle: Swizzle) -> int:
-    """How many passes LDS needs, at worst, for one phase of an operand read. 1 is no conflict."""
-    banks = arch.lds_banks
-
-    def bank(lane: int) -> int:
-        line, group = arch.line_and_group(lane, instruction)
-        chunk = group * swizzle.spacing ^ line * swizzle.step // 2 % swizzle.chunks
-        return (line * pitch + chunk * CHUNK_BYTES) // 4 % banks.count
-
-    return max(max(Counter(map(bank, phase)).values()) for phase in banks.phases_16_bytes)

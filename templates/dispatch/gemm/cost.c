@@ -1,4 +1,4 @@
-#include "gemm_fp8/cost.h"
+#include "gemm/cost.h"
 
 /* Fitted to 53 tiles on 27 shapes, timed on an NVIDIA H200. Rates are those of one CU. */
 enum {
@@ -21,21 +21,24 @@ enum {
 
 static double longer(double a, double b) { return a < b ? b : a; }
 
-double estimate_ns(const gemm_fp8_row* row, const gemm_fp8_call* call, count splits) {
+double estimate_ns(const gemm_row* row, const gemm_call* call, count splits) {
   const count units = call->on.compute_units;
-  const count workgroups = times(output_tiles(row, call), splits);
+  const count workgroups = times(likely_tiles(row, call), splits);
   const double per_unit = ceil_div(workgroups, units);
   const double rounds = ceil_div(workgroups, units * row->workgroups_per_cu);
   const double steps = ceil_div(ceil_div(call->k, row->tile_k), splits);
   const double depth = per_unit * steps * row->tile_k;
+  const double a_bytes = ELEMENT_BITS[row->a] / 8.0, b_bytes = ELEMENT_BITS[row->b] / 8.0;
+  const double all_of_b = b_bytes * busy_groups(call) * call->n * call->k;
+  const count rows = least(row->tile_m, ceil_div(call->m, busy_groups(call)));
 
-  const double memory = (double)(call->m + call->n) * call->k / units / MEMORY_BYTES_PER_NS;
-  const double loads = depth * (row->tile_m + row->tile_n) / CACHE_BYTES_PER_NS;
+  const double memory = (a_bytes * call->m * call->k + all_of_b) / units / MEMORY_BYTES_PER_NS;
+  const double loads = depth * (a_bytes * row->tile_m + b_bytes * row->tile_n) / CACHE_BYTES_PER_NS;
   const double products = depth * row->tile_m * row->tile_n / row->products_per_ns;
   const double waits = rounds * steps * LATENCY_NS / (row->buffers - 1);
   const double longest = longer(longer(memory, loads), longer(products, waits));
   double ns = longest + NOT_OVERLAPPED * (memory + loads + products + waits - longest);
-  ns += rounds * START_NS + per_unit * least(row->tile_m, call->m) * row->tile_n / OUTPUTS_PER_NS;
+  ns += rounds * START_NS + per_unit * rows * row->tile_n / OUTPUTS_PER_NS;
 
   if (splits > 1) {
     const double partial_bytes = (double)sizeof(float) * splits * call->m * call->n;
@@ -44,6 +47,6 @@ double estimate_ns(const gemm_fp8_row* row, const gemm_fp8_call* call, count spl
   /* Unsplit, it only loses ties. */
   const bool arrives = row->reduction == REDUCTION_LAST_ARRIVER;
   if (arrives) ns += splits > 1 ? (double)ARRIVAL_NS * workgroups : 1;
-  if (2 * workgroups < units && call->n * call->k >= units * STREAMING_BYTES) ns *= 2;
+  if (2 * workgroups < units && all_of_b >= units * STREAMING_BYTES) ns *= 2;
   return row->tensor_maps ? ns : ns * WITHOUT_TENSOR_MAPS;
 }

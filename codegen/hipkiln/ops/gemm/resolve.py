@@ -11,7 +11,7 @@ from itertools import product
 
 from hipkiln.arches import KIB, Arch
 from hipkiln.ops.base import Unworkable, too_many_registers, within_lds
-from hipkiln.ops.gemm_fp8.instance import SCALE_BLOCK, GemmInstance, Mnk, loop_of
+from hipkiln.ops.gemm.instance import SCALE_BLOCK, GemmInstance, Mnk, Variant, loop_of
 
 _DEPTHS = (1024, 512, 256, SCALE_BLOCK)
 _BUFFERS = (4, 3, 2)
@@ -34,10 +34,14 @@ class Requested:
 
 
 def resolve(
-    kind: type[GemmInstance], arch: Arch, scales: str, reduction: str, requested: Requested
+    kind: type[GemmInstance], arch: Arch, variant: Variant, reduction: str, requested: Requested
 ) -> GemmInstance:
-    deepest = _LARGEST_AUTO_STAGE_BYTES[loop_of(arch)] // (requested.m + requested.n)
-    depths = [k for k in _DEPTHS if k <= max(deepest, SCALE_BLOCK)]
+    bytes_per_k = variant.a.bytes_of(requested.m) + variant.b.bytes_of(requested.n)
+    deepest = _LARGEST_AUTO_STAGE_BYTES[loop_of(arch)] // bytes_per_k
+    shallowest = kind.shallowest(variant)
+    if (requested.k or shallowest) < shallowest:
+        raise Unworkable(f"{kind.pipeline} needs a tile.k of at least {shallowest} for FP4")
+    depths = [k for k in _DEPTHS if shallowest <= k <= max(deepest, shallowest)]
     usual = 256 // arch.wave_size
     wave_counts = [usual, 2 * usual, usual // 2, max(2, usual // 4)]
     given_up: list[str] = []
@@ -48,23 +52,25 @@ def resolve(
     ):
         make = partial(
             kind,
-            *(arch, scales, reduction, Mnk(requested.m, requested.n, k), buffers),
+            *(arch, variant, reduction, Mnk(requested.m, requested.n, k), buffers),
             smallest_instruction=requested.smallest_instruction,
             streams_b=requested.streams_b,
         )
         obstacles = []
         for waves in [requested.waves] if requested.waves else wave_counts:
             try:
-                return replace(_arrange(arch, make, waves), notes=tuple(given_up))
+                return replace(_arrange(arch, variant, make, waves), notes=tuple(given_up))
             except Unworkable as error:
                 obstacles.append(str(error))
         given_up.append(f"tile.k {k} with {buffers} buffers {obstacles[0]}")
     raise Unworkable(obstacles[0])
 
 
-def _arrange(arch: Arch, make: Callable[..., GemmInstance], waves: int) -> GemmInstance:
+def _arrange(
+    arch: Arch, variant: Variant, make: Callable[..., GemmInstance], waves: int
+) -> GemmInstance:
     """The arrangement that reads LDS least, among those that fit."""
-    arrangements = list(_arrangements(arch, make, waves))
+    arrangements = list(_arrangements(arch, variant, make, waves))
     fitting = within_lds(arrangements, arch, waves)
     workable = [each for each in fitting if each.register_estimate <= each.registers_for(1)]
     if not workable:
@@ -75,10 +81,10 @@ def _arrange(arch: Arch, make: Callable[..., GemmInstance], waves: int) -> GemmI
 
 
 def _arrangements(
-    arch: Arch, make: Callable[..., GemmInstance], waves: int
+    arch: Arch, variant: Variant, make: Callable[..., GemmInstance], waves: int
 ) -> Iterator[GemmInstance]:
     """Each way for the waves to share the tile, with the fastest instruction that suits it."""
-    instructions = [each for each in arch.instructions if each.element_bytes == 1]
+    instructions = [each for each in arch.instructions if variant.can_use(each)]
     for waves_k, waves_n in product(_POWERS_OF_TWO, repeat=2):
         if waves_k * waves_n > waves:
             continue

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from hipkiln.ops.gemm_fp8.instance import SCALE_BLOCK, GemmInstance, Swizzle
+from hipkiln.arches.elements import Element
+from hipkiln.ops.gemm.instance import SCALE_BLOCK, GemmInstance, Variant
+from hipkiln.ops.gemm.sides import Side, Swizzle
 from hipkiln.ops.layout import ceil_div, round_up
 
 _WARPGROUP_WAVES = 4
 _WARPGROUP_ROWS = 64
 _FEWEST_WARPGROUP_COLUMNS = 16
 _PRODUCER_REGISTERS = 40
+_BOX_BYTES = 128
+_PAIRED_TILE = (128, 256, 128)
+_WAVE_EPILOGUE_BYTES = 8 * (64 + 8) * 4
 
 
 @dataclass(frozen=True)
@@ -20,13 +25,23 @@ class WarpSpecializedInstance(GemmInstance):
     tile_alignment_bytes = 8 * SCALE_BLOCK
     producer_registers = _PRODUCER_REGISTERS
 
+    @staticmethod
+    def shallowest(variant: Variant) -> int:
+        return _BOX_BYTES * 8 // variant.b.bits
+
     @property
     def products(self) -> str:
-        return "warpgroup" if self.tile.m >= _WARPGROUP_ROWS else "wave"
+        fits = self.op == "gemm_fp8" and self.tile.m >= _WARPGROUP_ROWS
+        return "warpgroup" if fits else super().products
+
+    @property
+    def paired(self) -> bool:
+        is_plain = self.reduction == "none" and not self.variant.grouped
+        return is_plain and self.tile == _PAIRED_TILE
 
     @property
     def divides(self) -> bool:
-        if self.products == "wave":
+        if self.products != "warpgroup":
             return super().divides
         whole_groups = self.wave_grid.m >= _WARPGROUP_WAVES
         return super().divides and whole_groups and self.wave_tile.n >= _FEWEST_WARPGROUP_COLUMNS
@@ -35,48 +50,59 @@ class WarpSpecializedInstance(GemmInstance):
     def scaled_columns(self) -> int:
         return (
             super().scaled_columns
-            if self.products == "wave"
+            if self.products != "warpgroup"
             else min(self.wave_tile.n, SCALE_BLOCK)
         )
 
     @property
+    def blocks_together(self) -> int:
+        return 4 if self.accumulators <= 32 else 1
+
+    @property
     def lds_reads_per_product(self) -> float:
-        if self.products == "wave":
+        if self.products != "warpgroup":
             return super().lds_reads_per_product
         return 1 / _WARPGROUP_ROWS + 1 / self.scaled_columns
 
     @property
     def products_per_ns(self) -> int:
-        if self.products == "wave":
+        if self.products != "warpgroup":
             return super().products_per_ns
         return int(155 / self.lds_reads_per_product)
 
     # The tensor copy dictates the layout.
 
-    @property
-    def line_bytes(self) -> int:
-        return SCALE_BLOCK
+    def side(self, element: Element, rows: int) -> Side:
+        return Side(element, rows, _BOX_BYTES, Swizzle(step=2, chunks=8, spacing=2))
 
     @property
-    def swizzle(self) -> Swizzle:
-        return Swizzle(step=2, chunks=8, spacing=2)
+    def window_scales(self) -> int:
+        """Those of blocks of 128 travel with the stages."""
+        return super().window_scales if self.op == "gemm_mx" else 0
 
     @property
     def loop_bytes(self) -> int:
         rows = self.tile.m + ceil_div(self.tile.n, SCALE_BLOCK) if self.scales == "block" else 0
         scale_bytes = round_up(4 * rows * self.tile.k // SCALE_BLOCK, self.tile_alignment_bytes)
-        return self.buffers * (scale_bytes + self.stage_bytes)
+        return self.window_bytes + self.buffers * (scale_bytes + self.stage_bytes)
 
     @cached_property
     def lds_bytes(self) -> int:
-        """The ring's barriers take a whole unit of alignment."""
-        return super().lds_bytes + self.tile_alignment_bytes
+        """With the ring's barriers, and the list of the rows of a."""
+        rest = 16 * self.buffers + 4 * self.tile.m * self.variant.grouped
+        main = super().lds_bytes
+        if self.paired:
+            factors = 2 * 4 * (self.tile.m + 2 * self.tile.n)
+            main = self.loop_bytes + factors + self.waves * _WAVE_EPILOGUE_BYTES
+        return sum(round_up(size, self.tile_alignment_bytes) for size in (main, rest))
 
     # Registers.
 
     @cached_property
     def register_estimate(self) -> int:
-        if self.products == "wave":
+        if self.products == "widened":
+            return self.accumulators + self.wave_tile.m + 2 * self.window_loads + 40
+        if self.products != "warpgroup":
             return 3 * self.accumulators + self.wave_tile.m * 2 + 32
         return self.accumulators + self.scaled_columns // 2 + 32
 
@@ -84,10 +110,17 @@ class WarpSpecializedInstance(GemmInstance):
     def consumer_registers(self) -> int:
         """What the multiplying waves get by trading with a whole warpgroup; 0 if they need not."""
         groups = self.waves // _WARPGROUP_WAVES
-        if self.products == "wave" or self.register_estimate <= self.arch.registers_at(groups + 1):
+        if self.products != "warpgroup" or self.register_estimate <= self.arch.registers_at(
+            groups + 1
+        ):
             return 0
         spare = self.arch.registers_at(groups + 1) * (groups + 1) - _PRODUCER_REGISTERS
         return min(self.arch.registers, spare // groups) // 8 * 8
+
+    @property
+    def producer_threads(self) -> int:
+        """Those that have work. Only rows that no tensor copy brings are worth several waves."""
+        return self.launch_threads - self.threads if self.variant.grouped else self.arch.wave_size
 
     @property
     def launch_threads(self) -> int:

@@ -1,0 +1,1 @@
+"""What `gemm_fp8` and `gemm_mx` share. They are one family of kernels."""

@@ -1,0 +1,25 @@
+"""The standard shapes of `gemm_mx`, and how much work a problem is."""
+
+from hipkiln.arches.elements import ELEMENTS
+from hipkiln.ops.gemm import workloads
+from hipkiln.ops.gemm.instance import MX_BLOCK
+from hipkiln.ops.gemm.workloads import even, skewed
+from hipkiln.ops.gemm_mx.problem import MxProblem
+from hipkiln.ops.parts import Workloads
+
+_EXPERTS = (even(32, 16, 4096, 7168), even(32, 16, 2880, 2880), skewed(4096, 7168))
+
+SUITES = {"gemm-mx": {f"{name}-mxfp4": MxProblem(**fields) for name, fields in _EXPERTS}}
+
+
+def bytes_moved(p: MxProblem) -> int:
+    """Scales are counted."""
+
+    def row_bytes(dtype: str) -> int:
+        element = ELEMENTS[dtype]
+        return element.bytes_of(p.k) + (p.k // MX_BLOCK if element.bits < 16 else 0)
+
+    return workloads.bytes_moved(p, row_bytes(p.dtype), row_bytes(p.b_dtype))
+
+
+WORKLOADS = Workloads(SUITES, workloads.flops, bytes_moved, are_standard=False)

@@ -1,0 +1,123 @@
+// MX weights with 16-bit activations. Weights stay as stored until a wave reads them from LDS, and
+// then widen without their scales, which is always exact. The sum of each block's 32 products is
+// scaled in fp32, so a scale need not fit the 16-bit type.
+//
+// Here it is b that has the scales, so the product is not transposed: a lane owns few columns.
+#pragma once
+
+#include "hipkiln/gemm/products.h"
+#include "hipkiln/gemm/scales.h"
+
+namespace hipkiln::gemm {
+
+inline constexpr int kMxBlock = HIPKILN_MX_BLOCK;
+
+template <class Config>
+struct WeightScales
+    : Windows<Config, kMxBlock, NoWindow, FloatWindow<Config, Config::kTileN, true>> {
+  HIPKILN_INLINE WeightScales(const Args& args, const Work& work, typename WeightScales::Lds& lds)
+      : WeightScales::Windows({}, {work.b_scales(args), HIPKILN_KIND_E8M0, work.n}, work, lds) {}
+
+  HIPKILN_INLINE float of(u32 n, u32 panel, int block) const {
+    return load_lds<float>(&this->lds_.b.scale[n][this->column(panel) + block]);
+  }
+};
+
+template <class Config>
+struct WidenedProducts : WaveRows<Config, false> {
+  using Part = WavePart<Config, false>;
+  using Mma = typename Config::Mma;
+
+  // The row of a that a line of a block takes. The tensor copy's layout gives neighbouring rows the
+  // same banks for 32 of K, so there neighbouring lines take rows that are four apart.
+  HIPKILN_INLINE static u32 row_of(u32 line) {
+    return Config::A::kGroupSpacing == 1 ? line : line / 2 + line % 2 * 4;
+  }
+
+  template <class Scales>
+  HIPKILN_INLINE void add(const Stage<Config>& stage, const Scales& scales) {
+    HIPKILN_UNROLL
+    for (int p = 0; p < Part::kPanels; ++p) {
+      _Pragma("unroll kUnrolled")
+      for (int block = 0; block < kPanel / kMxBlock; ++block) {
+        add_block(stage, scales, this->panel(p), block);
+        if ((block + 1) % Config::kBlocksTogether == 0) end_phase();
+      }
+    }
+  }
+
+ private:
+  static constexpr int kLength = kMxBlock / Mma::kOperandGroups;  // A lane's share of a block.
+  static constexpr int kAtOnce = kBlocksPerInstruction;
+  // Left alone, the compilers read a whole step ahead, and spill. Only a loop stops ptxas 13.0.
+#ifdef __NVCC__
+  static constexpr int kUnrolled = Config::kBlocksTogether;
+#else
+  static constexpr int kUnrolled = kPanel / kMxBlock;
+#endif
+  using Wide = Words<kLength / 2>;
+
+  template <class Scales>
+  HIPKILN_INLINE void add_block(const Stage<Config>& stage, const Scales& scales, u32 panel,
+                                int block) {
+    const u32 k = panel * kPanel + block * kMxBlock;
+    Wide a[Part::Sums::kRowBlocks];
+    HIPKILN_UNROLL
+    for (int i = 0; i < Part::Sums::kRowBlocks; ++i) {
+      a[i] = read(stage.a, this->first_m(i), row_of(Mma::line()), k);
+    }
+    HIPKILN_UNROLL
+    for (int first = 0; first < Part::Sums::kColumns; first += kAtOnce) {
+      Wide b[kAtOnce];
+      float scale[kAtOnce];
+      HIPKILN_UNROLL
+      for (int j = 0; j < kAtOnce; ++j) {
+        const u32 n = this->first_n + (first + j) * Mma::kLines;
+        b[j] = widened(read(stage.b, n, Mma::line(), k));
+        scale[j] = scales.of(n + Mma::line(), panel, block);
+      }
+      HIPKILN_UNROLL
+      for (int i = 0; i < Part::Sums::kRowBlocks; ++i) {
+        Floats<Mma::kAccumulators> terms[kAtOnce] = {};
+        Mma::accumulate(terms, a[i], b);
+        HIPKILN_UNROLL
+        for (int j = 0; j < kAtOnce; ++j) add(this->sums.block[i][first + j], terms[j], scale[j]);
+      }
+      if constexpr (arch::kReplicatedOperands) end_phase();
+    }
+  }
+
+  template <class Block>
+  HIPKILN_INLINE static void add(Block& sums, const Block& terms, float scale) {
+    HIPKILN_UNROLL
+    for (int e = 0; e < Mma::kAccumulators; ++e) {
+      sums[e] = multiply_add(terms[e], scale, sums[e]);
+      hold(float(sums[e]));
+    }
+  }
+
+  // The lane's share of the block that starts at k.
+  template <class Tile>
+  HIPKILN_INLINE static auto read(const Tile& tile, u32 first_row, u32 own, u32 k) {
+    using Element = typename Tile::Element;
+    constexpr int kBytes = bytes_of<Element>(kLength), kPieceBytes = least(kBytes, kChunkBytes);
+    const u32 first = Mma::group() % Mma::kOperandGroups * kBytes;
+    return gather<kBytes / 4>(0, [&](int piece) {
+      return tile.template read<Words<kPieceBytes / 4>>(first_row, own, bytes_of<Element>(k),
+                                                        first + piece * kPieceBytes);
+    });
+  }
+
+  template <class Narrow>
+  HIPKILN_INLINE static Wide widened(const Narrow& narrow) {
+    return gather<kLength / 2>(0, [&](int word) {
+      if constexpr (kSame<typename Config::B::Element, Fp4>) {
+        return widen_fp4(typename Mma::Element{}, narrow[word]);
+      } else {
+        return widen_ocp_fp8(typename Mma::Element{}, narrow[word]);
+      }
+    });
+  }
+};
+
+}  // namespace hipkiln::gemm
