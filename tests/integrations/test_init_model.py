@@ -40,6 +40,19 @@ LATENT = LLAMA | {
     "kv_lora_rank": 512,
 }
 BLOCK_FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+# What matters here of the configs of gpt-oss-20b, DeepSeek-V3 and DeepSeek-V4.
+GPT_OSS = {
+    "architectures": ["GptOssForCausalLM"],
+    "hidden_size": 2880,
+    "head_dim": 64,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "num_local_experts": 32,
+    "num_experts_per_tok": 4,
+    "quantization_config": {"quant_method": "mxfp4", "modules_to_not_convert": ["lm_head"]},
+}
+FP8_EXPERTS = {"n_routed_experts": 256, "num_experts_per_tok": 8, "quantization_config": BLOCK_FP8}
+FP4_EXPERTS = FP8_EXPERTS | {"expert_dtype": "fp4"}
 GPT2 = {"architectures": ["GPT2LMHeadModel"], "n_embd": 768, "n_head": 12}
 FLOAT8 = {"type": "float", "num_bits": 8}
 MODELOPT = {"quant_method": "modelopt", "quant_algo": "FP8", "kv_cache_scheme": FLOAT8}
@@ -101,6 +114,8 @@ def test_the_calls_of_a_model(file, config, prefill, decode):
         (MULTIMODAL, ["gfx1151"], 1),
         (LATENT | {"quantization_config": BLOCK_FP8}, ["gfx950"], 3),
         (LATENT | {"quantization_config": MODELOPT}, ["gfx942", "gfx1201"], 5),
+        (GPT_OSS, ["gfx1100", "gfx950"], 2),
+        (LATENT | FP8_EXPERTS, ["gfx942"], 4),
     ],
 )
 def test_the_instances_suffice_and_each_is_used(file, config, arches, count):
@@ -173,7 +188,7 @@ def fp8_entries():
         (quark(E4M3 | {"qscheme": "per_group", "group_size": 32}), "", "each 32 values"),
         (MODELOPT, "row cache", None),
         (MODELOPT | {"quant_algo": "fp8_pb_wo", "kv_cache_scheme": "NVFP4"}, "block", "KV cache"),
-        (MODELOPT | {"quant_algo": "MXFP8"}, "cache", '"MXFP8"'),
+        (MODELOPT | {"quant_algo": "MXFP8"}, "cache fp8", None),
         (
             {
                 "quant_algo": "MIXED_PRECISION",
@@ -193,17 +208,45 @@ def fp8_entries():
         (compressed({"type": "int", "num_bits": 8}), "", '"int8"'),
         ({"quant_method": "fp8", "kv_cache_scheme": "static"}, "row cache", None),
         (BLOCK_FP8 | {"weight_block_size": [64, 64]}, "", "scale blocks of [64, 64]"),
-        (BLOCK_FP8 | {"expert_dtype": "fp4"}, "block", 'experts\' weights of "fp4"'),
-        ({"quant_method": "mxfp4"}, "", '"mxfp4"'),
+        (BLOCK_FP8 | {"expert_dtype": "fp4"}, "block fp4", None),
+        (BLOCK_FP8 | {"expert_dtype": "int4"}, "block", 'experts\' weights of "int4"'),
+        ({"quant_method": "mxfp4"}, "fp4", None),
+        ({"quant_method": "awq"}, "", '"awq"'),
+        (quark({"dtype": "fp4", "group_size": 32, "scale_format": "e8m0"}), "fp4", None),
+        (compressed({"type": "float", "num_bits": 4, "group_size": 32}), "fp4", None),
+        (compressed({"type": "float", "num_bits": 4, "group_size": 16}), "", '"float4"'),
+        (compressed(FLOAT8 | {"group_size": 32, "scale_dtype": "torch.uint8"}), "fp8", None),
     ],
 )
 def test_quantization_gives_entries_or_a_warning(file, quantization, entries, warning):
     file.write_text(json.dumps(LLAMA | {"quantization_config": quantization}))
     model = read_model(file)
     problems = [call.problem for call in model.calls]
-    found = {getattr(each, "scales", None) or (each.kv_dtype and "cache") for each in problems}
+    found = {getattr(each, name, None) for each in problems for name in ("scales", "b_dtype")}
+    found |= {"cache" for each in problems if getattr(each, "kv_dtype", None)}
     assert found - {None} == set(entries.split())
     assert [warning in part for part in model.unserved] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("config", "entries"),
+    [
+        (GPT_OSS, ["{op: gemm_mx, dtype: bf16, b_dtype: fp4}"]),
+        (
+            LLAMA | FP8_EXPERTS,
+            ["{op: gemm_fp8, scales: block}", "{op: gemm_fp8, scales: block, groups: with}"],
+        ),
+        (
+            LLAMA | FP4_EXPERTS | {"num_experts_per_tok": [6, 8]},
+            ["{op: gemm_fp8, scales: block}", "{op: gemm_mx, dtype: bf16, b_dtype: fp4}"],
+        ),
+    ],
+)
+def test_experts_get_their_own_entries(file, config, entries):
+    file.write_text(json.dumps(config))
+    assert init("--model", ".", "--arch=gfx942").stderr == ""
+    lines = file.with_name("instances.yaml").read_text().splitlines()
+    assert [line[6:] for line in lines if line.startswith("    - {op: gemm")] == entries
 
 
 def test_modelopt_s_own_file_and_the_warnings(file):

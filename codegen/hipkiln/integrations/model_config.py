@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from hipkiln.errors import InputError
 from hipkiln.integrations.model_defaults import with_defaults
-from hipkiln.integrations.model_quantization import Need, findings
+from hipkiln.integrations.model_quantization import Need, findings, of_experts
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
+from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.ops.layout import round_up
 from hipkiln.ops.problem import Numbers, Problem
 
@@ -44,6 +45,8 @@ _HEADS = (
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads")
 _HEAD_DIM = ("head_dim", "attention_head_dim", "d_kv", "kv_channels")
 _WIDTH = ("embed_dim", "hidden_size", "n_embd", "n_embed", "d_model", "dim")
+_EXPERTS = ("num_local_experts", "n_routed_experts", "num_experts", "moe_num_experts")
+_CHOSEN = ("num_experts_per_tok", "top_k_experts", "moe_topk", "moe_k")
 _DECODERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel", "WithLMHead")
 _SPARSE = ("index_topk", "index_topk_blocks", "index_head_dim", "sparse_attention_config")
 
@@ -111,8 +114,9 @@ def _calls(
     if found := list(findings(config.get("quantization_config"))):
         needs = {each for each in found if isinstance(each, Need)}
         yield from (each for each in found if isinstance(each, str))
-    if needs and config.get("expert_dtype") == "fp4":
-        yield 'experts\' weights of "fp4"'
+    if needs and (found := list(of_experts(config.get("expert_dtype")))):
+        needs = needs | {each for each in found if isinstance(each, Need)}
+        yield from (each for each in found if isinstance(each, str))
     if sparse := next((name for name in _SPARSE if config.get(name)), None):
         yield f"sparse attention, in which an indexer picks each query's keys ({sparse})"
     if heads := _number(config, *_HEADS):
@@ -122,9 +126,7 @@ def _calls(
                 yield call
                 if Need.FP8_CACHE in needs and decodes is not False:
                     yield _with_fp8_cache(call)
-        for need in (Need.ROW_SCALES, Need.BLOCK_SCALES):
-            if need in needs:
-                yield from _projections(config, need.value)
+        yield from _products(config, dtype, needs)
     for key, part in _parts(config):
         if key in ("vision_config", "audio_config"):
             yield from _calls(part | {"architectures": None}, dtype, False, set())
@@ -188,12 +190,34 @@ def _with_fp8_cache(call: Call) -> Call:
     return call._replace(purpose=f"{call.purpose}, on an FP8 cache", problem=problem)
 
 
-def _projections(config: Config, scales: str) -> Calls:
+def _products(config: Config, dtype: str, needs: set[Need]) -> Calls:
     """Every GEMM instance serves every shape, so one projection stands for all."""
     width = round_up(_number(config, *_WIDTH), 128) or 4096
-    for purpose, rows in (("prefill", _PROMPT_TOKENS), ("decode", _DECODE_BATCH)):
-        problem = GemmProblem(m=rows, n=width, k=width, scales=scales)
-        yield Call(f"FP8 projections in {purpose}", problem)
+    scales = [need.value for need in (Need.ROW_SCALES, Need.BLOCK_SCALES) if need in needs]
+    mx = [need.value for need in (Need.MXFP4, Need.MXFP8) if need in needs]
+    experts, chosen = _largest(config, *_EXPERTS), _largest(config, *_CHOSEN) or 1
+    in_experts = ([], ["fp4"]) if Need.MXFP4_EXPERTS in needs else (scales, mx)
+    for phase, rows in (("prefill", _PROMPT_TOKENS), ("decode", _DECODE_BATCH)):
+        dense: dict[str, Any] = {"m": rows, "n": width, "k": width}
+        parts = [("projections", dense, scales, mx)]
+        if experts > 1 or Need.MXFP4_EXPERTS in needs:
+            routed = dense | {"m": rows * chosen, "groups": experts or 1, "gather_from": rows}
+            parts.append(("experts", routed, *in_experts))
+        for part, sizes, kinds_of_scales, b_dtypes in parts:
+            for each in kinds_of_scales:
+                yield Call(f"FP8 {part} in {phase}", GemmProblem(scales=each, **sizes))
+            for each in b_dtypes:
+                problem = MxProblem(dtype=dtype, b_dtype=each, **sizes)
+                yield Call(f"MX{each.upper()} {part} in {phase}", problem)
+
+
+def _largest(config: Config, *names: str) -> int:
+    """Like `_number`, for what some models give as a list, with a number for each layer."""
+    for name in names:
+        if (value := config.get(name)) is not None:
+            listed = value if isinstance(value, list) else [value]
+            return max((_number({name: each}, name) for each in listed), default=0)
+    return 0
 
 
 def _number(config: Config, *names: str) -> int:

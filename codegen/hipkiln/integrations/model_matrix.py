@@ -21,6 +21,7 @@ from hipkiln.matrix.shipped import default_instances
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.base import Instance, Unworkable
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
+from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.tools.explain import dispatcher_for, explain
 
 _HEAD = """\
@@ -56,7 +57,7 @@ def warnings_for(model: Model, arches: Sequence[str]) -> Iterator[str]:
 def _fp8_part(call: Call) -> str | None:
     if isinstance(call.problem, AttentionProblem):
         return "an FP8 KV cache" if call.problem.kv_dtype else None
-    return "FP8 weights"
+    return "FP8 weights" if isinstance(call.problem, GemmProblem) else None
 
 
 def matrix_for(calls: Sequence[Call], arches: Sequence[str]) -> str:
@@ -99,7 +100,7 @@ def _training(calls: Sequence[Call]) -> Iterator[tuple[str, dict[str, Any]]]:
 def _covering(
     calls: Sequence[Call], arches: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, Any], Sequence[str]]]:
-    """Entries, as an op, its axes and its arches: one for each kind of attention and of scales."""
+    """Entries, as an op, its axes and its arches: one for each kind of attention and of GEMM."""
     with_fp8 = [name for name in arches if find_arch(name).fp8]
     kinds: dict[tuple[str, str | None, bool], list[AttentionProblem]] = {}
     for _, problem, latent in calls:
@@ -121,8 +122,11 @@ def _covering(
             yield "attention", {name: value for name, value in axes.items() if value}, where
     if with_fp8:
         gemms = [call.problem for call in calls if isinstance(call.problem, GemmProblem)]
-        for scales in sorted({problem.scales for problem in gemms}):
-            yield "gemm_fp8", {"scales": scales}, with_fp8
+        for scales, grouped in sorted({(each.scales, each.is_grouped) for each in gemms}):
+            yield "gemm_fp8", {"scales": scales} | ({"groups": "with"} if grouped else {}), with_fp8
+    of_mx = [call.problem for call in calls if isinstance(call.problem, MxProblem)]
+    for dtype, b_dtype in sorted({(each.dtype, each.b_dtype) for each in of_mx}):
+        yield "gemm_mx", {"dtype": dtype, "b_dtype": b_dtype}, arches
 
 
 def _instance(op: str, arch: str, axes: dict[str, Any]) -> Instance:

@@ -11,6 +11,9 @@ Settings = Mapping[str, Any]
 class Need(Enum):
     ROW_SCALES = "row"  # Per tensor, too.
     BLOCK_SCALES = "block"
+    MXFP4 = "fp4"
+    MXFP8 = "fp8"
+    MXFP4_EXPERTS = "experts"  # Whatever the other weights are.
     FP8_CACHE = "cache"
 
 
@@ -20,7 +23,10 @@ _MODELOPT_WEIGHTS = {
     "FP8": Need.ROW_SCALES,
     "FP8_PER_CHANNEL_PER_TOKEN": Need.ROW_SCALES,
     "FP8_PB_WO": Need.BLOCK_SCALES,
+    "MXFP4": Need.MXFP4,
+    "MXFP8": Need.MXFP8,
 }
+_MX_METHODS = {"mxfp4": Need.MXFP4, "mxfp8": Need.MXFP8}
 _LONGEST_QUOTE = 60
 
 
@@ -38,7 +44,7 @@ def findings(settings: object) -> Findings:
     elif method in ("fp8", "fbgemm_fp8"):
         yield from _plain_fp8(settings)
     else:
-        yield f"weights that are quantized by {_quoted(method)}"
+        yield _MX_METHODS.get(str(method), f"weights that are quantized by {_quoted(method)}")
     if scheme := settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo"):
         # Tools that know only FP8 say no more than how they found its scales.
         is_fp8 = _is_fp8(scheme) or str(scheme).lower() in ("fp8", "static", "dynamic")
@@ -50,8 +56,13 @@ def _plain_fp8(settings: Settings) -> Findings:
         yield f"weights of {_quoted(settings['fmt'])}"
     else:
         yield _by_blocks(size) if (size := settings.get("weight_block_size")) else Need.ROW_SCALES
-    if settings.get("expert_dtype") not in (None, "fp8"):
-        yield f"experts' weights of {_quoted(settings['expert_dtype'])}"
+    yield from of_experts(settings.get("expert_dtype"))
+
+
+def of_experts(dtype: object) -> Findings:
+    """For an FP8 model's `expert_dtype`."""
+    if dtype not in (None, "fp8"):
+        yield Need.MXFP4_EXPERTS if dtype == "fp4" else f"experts' weights of {_quoted(dtype)}"
 
 
 def _modelopt(settings: Settings) -> Findings:
@@ -81,15 +92,28 @@ def _compressed_tensors(settings: Settings) -> Findings:
 
 
 def _weights(spec: Any, scheme: str, by_rows: tuple[str | None, ...], block: str) -> Need | str:
+    if format := _mx_format(_mapping(spec)):
+        return format
     if not _is_fp8(spec):
         return f"weights of {_format(spec)}"
     if spec.get(scheme) in ("block", "per_block"):
         return _by_blocks(spec.get(block) or [128, 128])
     if spec.get("group_size") not in (None, -1):
-        return f"FP8 weights with a scale for each {_quoted(spec['group_size'])} values, as in MX"
+        return f"FP8 weights with a scale for each {_quoted(spec['group_size'])} values, but not MX"
     if spec.get(scheme) in by_rows:
         return Need.ROW_SCALES
     return f"FP8 weights whose {scheme} is {_quoted(spec.get(scheme))}"
+
+
+def _mx_format(spec: Settings) -> Need | None:
+    """Quark names the scales' format. compressed-tensors has no other FP4 in groups of 32."""
+    if spec.get("group_size") != 32:
+        return None
+    if (spec.get("type"), spec.get("num_bits")) == ("float", 4):
+        return Need.MXFP4
+    if spec.get("scale_format") != "e8m0" and spec.get("scale_dtype") != "torch.uint8":
+        return None
+    return Need.MXFP4 if spec.get("dtype") == "fp4" else Need.MXFP8 if _is_fp8(spec) else None
 
 
 def _by_blocks(size: object) -> Need | str:
