@@ -3,6 +3,15 @@ version: 1
 arches: [cdna, rdna3, rdna4, cdna5, hopper]
 tables: [tuning/h100.jsonl]
 
+# The manual's examples.
+variants:
+  relative:
+    arguments: {table: "fp32[heads, 65]"}
+    score: score + table[head, min(max(key - query, -32), 32) + 32]
+  stripes:
+    arguments: {period: int}
+    mask: (query - key) % period == 0 or query - key < 64
+
 # Starting points. An entry takes one with `<<`, and adds or replaces axes.
 x-shared:
   - &radeon
@@ -141,6 +150,18 @@ sets:
     - &hopper_latent {<<: *latent, arches: hopper, pipeline: latent_wgmma}
     - {<<: *hopper_latent, kv_dtype: same, head_dim: 512, tile_order: linear}
 
+    # For `key_spans`, `mask` and `key_indices`. `auto` takes each arch's fastest pipeline.
+    - &masked {op: attention, dtype: [fp16, bf16], head_dim: [64, 128], kv_layout: paged, masks: any}
+    - {<<: *masked, tile_order: even}
+    - {<<: *masked, kv_layout: dense, masks: spans}
+    - {<<: *masked, head_dim: 256}
+    - {<<: [*latent, *masked], tile: {q: 64}}
+    - {<<: [*hopper_latent, *masked]}
+    # With every feature.
+    - &every_mask {<<: *every_feature, masks: any, pipeline: [baseline, split_kv], head_dim: [128, 256]}
+    - {<<: *every_mask, head_dim: 576, head_dim_v: 512}
+    - {<<: *every_mask, head_dim: 576, head_dim_v: 512, pipeline: baseline, loads: narrow}
+
     # For `batch_invariant`. One instance takes both prefill and decode, so its tile is a compromise.
     - {<<: [*invariant, *radeon], head_dim: [64, 128], tile: {q: 64}}
     - {<<: [*invariant, *instinct], head_dim: [64, 128], pipeline: baseline, tile: {q: 64}}
@@ -216,7 +237,7 @@ sets:
     - {<<: *hopper_backward, scores: computed, head_dim: [64, 256], passes: 2}
     - {<<: *hopper_backward, head_dim: 192, head_dim_v: 128, passes: 2}
     - {<<: *hopper_backward, head_dim: 256, passes: 2}
-    - {<<: *hopper_backward, head_dim: [64, 128, 256], scores: general, dropout: with, passes: 2}
+    - {<<: *hopper_backward, head_dim: [64, 128, 256], scores: general, dropout: with, passes: 2, masks: any}
 
     - &backward
       op: attention_backward
@@ -226,6 +247,9 @@ sets:
     - {<<: *backward, head_dim: 192, head_dim_v: 128}
     - {<<: *backward, arches: gfx90a, dtype: fp16}
 
+    # With `key_spans` alone.
+    - {op: attention_backward, dtype: [fp16, bf16], head_dim: [64, 128], masks: spans}
+
     # With every feature; and from unaligned views.
     - &general_backward
       op: attention_backward
@@ -233,14 +257,21 @@ sets:
       head_dim: 256
       scores: general
       dropout: with
+      masks: any
       loads: narrow
     - {<<: *general_backward, head_dim: [64, 128, 256], loads: wide, exclude: {arch: hopper}}
 
     # The forward pass with dropout.
     - &dropout {op: attention, dtype: [fp16, bf16], head_dim: [64, 128], dropout: with}
-    - {<<: *dropout, head_dim: [64, 128, 256], kv_layout: paged, scores: general}
-    - {<<: *dropout, head_dim: 256, kv_layout: paged, scores: general, loads: narrow}
+    - &general_dropout {<<: *dropout, head_dim: [64, 128, 256], kv_layout: paged, scores: general, masks: any, pipeline: baseline}
+    - {<<: *general_dropout, head_dim: 256, loads: narrow}
     - {<<: [*dropout, *hopper]}
+
+  # The two variants above, for prefill, decode and training.
+  variants:
+    - &varied {op: attention, dtype: bf16, head_dim: 128, variant: [relative, stripes]}
+    - {<<: *varied, kv_layout: paged, pipeline: split_kv}
+    - {<<: *varied, op: attention_backward}
 
   # Alternatives worth timing.
   tuning:

@@ -4,6 +4,7 @@ They take the arguments of a library's methods, except for `stream` and `workspa
 current stream, and take their workspace from torch's allocator.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -61,6 +62,11 @@ def attention(
     dropout_p: float | None = None,
     rng_state: Tensor | None = None,
     deterministic: bool = False,
+    key_spans: Tensor | None = None,
+    mask: Tensor | None = None,
+    key_indices: Tensor | None = None,
+    variant: str | Mapping[str, Any] | None = None,
+    variant_args: Mapping[str, Any] | None = None,
 ) -> Any:
     """Computes attention. `hipkiln.Library.attention` describes the arguments and the result.
 
@@ -101,6 +107,9 @@ def attention(
         "dropout_p": dropout_p,
         "rng_state": rng_state,
     }
+    if not (key_spans is mask is key_indices is variant is variant_args is None):
+        masks = {"key_spans": key_spans, "mask": mask, "key_indices": key_indices}
+        arguments |= autograd.extras(**masks, variant=variant, variant_args=variant_args)
     return autograd.attention(arguments, deterministic)
 
 
@@ -135,6 +144,10 @@ def attention_backward(
     dq: Tensor | None = None,
     dk: Tensor | None = None,
     dv: Tensor | None = None,
+    key_spans: Tensor | None = None,
+    mask: Tensor | None = None,
+    variant: str | Mapping[str, Any] | None = None,
+    variant_args: Mapping[str, Any] | None = None,
 ) -> Any:
     """Computes attention's gradients, as `hipkiln.Library.attention_backward` describes.
 
@@ -171,6 +184,9 @@ def attention_backward(
         "dk": dk,
         "dv": dv,
     }
+    if not (key_spans is mask is variant is variant_args is None):
+        masks = {"key_spans": key_spans, "mask": mask}
+        arguments |= autograd.extras(**masks, variant=variant, variant_args=variant_args)
     return autograd.attention_backward(arguments)
 
 

@@ -25,6 +25,8 @@ static inline count least(count a, count b) { return a < b ? a : b; }
 static inline count most(count a, count b) { return a < b ? b : a; }
 static inline count ceil_div(count a, count b) { return (a + b - 1) / b; }
 
+static inline count common_divisor(count a, count b) { return b ? common_divisor(b, a % b) : a; }
+
 static inline bool is_finite(float x) { return x - x == 0; }
 
 /* Products of sizes stop growing here, far above every limit, instead of overflowing. */

@@ -13,7 +13,7 @@ static hipkiln_status check_view(hipkiln_plan* plan, const char* name, const hip
     REQUIRE(plan, !t->data && t->rank == 0, "%s has no dtype", name);
     return HIPKILN_OK;
   }
-  REQUIRE(plan, 0 < t->dtype && t->dtype <= HIPKILN_FP4_E2M1FN_X2, "%s has the unknown dtype %d",
+  REQUIRE(plan, 0 < t->dtype && t->dtype <= HIPKILN_BOOL, "%s has the unknown dtype %d",
           name, t->dtype);
   REQUIRE(plan, 0 <= t->rank && t->rank <= HIPKILN_MAX_RANK, "%s has rank %d", name, t->rank);
   for (int axis = 0; axis < t->rank; ++axis) {

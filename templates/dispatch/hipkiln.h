@@ -26,6 +26,8 @@ enum {
   HIPKILN_MAX_KERNARG_BYTES = 1024,
   HIPKILN_MAX_TENSOR_MAPS = 4,
   HIPKILN_MAX_MESSAGE_BYTES = 1024,
+  HIPKILN_MAX_VARIANT_TENSORS = 4,
+  HIPKILN_MAX_VARIANT_NUMBERS = 8,
   HIPKILN_GEMM_COUNTER_BYTES = 16384, /* At the start of a GEMM's workspace. */
 };
 
@@ -51,6 +53,7 @@ typedef enum hipkiln_dtype {
   HIPKILN_INT64 = 7,
   HIPKILN_FP8_E8M0FNU = 8, /* For scales: the byte e stands for 2^(e - 127). */
   HIPKILN_FP4_E2M1FN_X2 = 9, /* An element is a byte of two values, the first in its low bits. */
+  HIPKILN_BOOL = 10,         /* A byte, which is true unless it is 0. */
 } hipkiln_dtype;
 
 typedef struct hipkiln_device {
@@ -162,6 +165,17 @@ typedef struct hipkiln_attention_problem {
 
   hipkiln_tensor rng_state; /* int64: [2], the seed and the offset of dropout's mask */
   float dropout_p;          /* 0 is none. */
+
+  hipkiln_tensor key_spans;   /* int32; broadcasts to [batch, sq, 2], or packed [tokens, 2] */
+  hipkiln_tensor mask;        /* bool: [m, n] or [batch, heads, m, n] */
+  hipkiln_tensor key_indices; /* int32: [batch, sq, count], or packed [tokens, count] */
+
+  /* A variant of the matrix: see docs/variants.md. Its tensors, and its numbers, each go in the
+   * alphabetical order of their names, and `variant_names` lists them so: "ids,table;period". */
+  const char* variant;
+  const char* variant_names;
+  hipkiln_tensor variant_tensors[HIPKILN_MAX_VARIANT_TENSORS];
+  double variant_numbers[HIPKILN_MAX_VARIANT_NUMBERS];
 } hipkiln_attention_problem;
 
 /* The gradients of attention: see docs/training.md. A field that hipkiln_attention_problem has too
@@ -202,6 +216,13 @@ typedef struct hipkiln_attention_backward_problem {
 
   hipkiln_tensor rng_state;
   float dropout_p;
+
+  hipkiln_tensor key_spans;
+  hipkiln_tensor mask;
+  const char* variant;
+  const char* variant_names;
+  hipkiln_tensor variant_tensors[HIPKILN_MAX_VARIANT_TENSORS];
+  double variant_numbers[HIPKILN_MAX_VARIANT_NUMBERS];
 
   int32_t deterministic; /* If not 0, the same call gives the same bits. */
   int32_t num_splits;    /* How many workgroups share a tile of keys. 0 lets the dispatcher choose. */

@@ -68,6 +68,13 @@ hipkiln_status claim_workspace(hipkiln_plan* plan, hipkiln_workspace workspace, 
   return HIPKILN_OK;
 }
 
+void* claim_part(const hipkiln_workspace* workspace, count* taken, count bytes) {
+  enum { ALIGNMENT = 256 };
+  const uintptr_t start = (uintptr_t)workspace->data + *taken;
+  *taken = times(ceil_div(*taken + bytes, ALIGNMENT), ALIGNMENT);
+  return (void*)start;
+}
+
 hipkiln_status add_launch(hipkiln_plan* plan, const instance* of, const kernel* launched,
                           count workgroups, const void* args, size_t args_bytes) {
   if (plan->launch_count == HIPKILN_MAX_LAUNCHES) {

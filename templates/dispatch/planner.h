@@ -31,6 +31,10 @@ hipkiln_status begin_plan(hipkiln_plan* plan, const hipkiln_device* device, targ
 hipkiln_status claim_workspace(hipkiln_plan* plan, hipkiln_workspace workspace, count bytes,
                                count zeroed_bytes);
 
+/* Takes the next part of a workspace, of which `*taken` bytes are spoken for. Its address means
+ * nothing until `claim_workspace` has passed. */
+void* claim_part(const hipkiln_workspace* workspace, count* taken, count bytes);
+
 /* Of one of an instance's kernels. Each of these refuses the call if the plan has no room. */
 hipkiln_status add_launch(hipkiln_plan* plan, const instance* of, const kernel* launched,
                           count workgroups, const void* args, size_t args_bytes);

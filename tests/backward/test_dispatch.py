@@ -44,7 +44,7 @@ def test_every_call_is_served_and_only_dropout_pays_for_it(arch):
         assert chosen(arch, AttentionProblem(**fields)).variant.drops == bool(p)
         assert not chosen(arch, BackwardProblem(**fields, deterministic=True)).is_fused
         variant = chosen(arch, BackwardProblem(**fields)).variant
-        assert variant.drops >= bool(p) and variant.loads == "wide" or "views" in features
+        assert (variant.drops >= bool(p) and variant.loads == "wide") or "views" in features
         if not (p or features) and dim == dim_v:
             assert (variant.scores, variant.drops) == ("plain", False)
 

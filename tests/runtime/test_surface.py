@@ -63,10 +63,11 @@ def test_the_keywords():
         *("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "seqlens_k"),
         *("block_table", "q_descale", "k_descale", "v_descale", "num_splits"),
         *("batch_invariant", "out_scale", "dropout_p", "rng_state"),
+        *("key_spans", "mask", "key_indices", "variant", "variant_args"),
     }
     assert BackwardKeywords.__annotations__.keys() == (shared - {"out"}) | {
         *("scale", "causal", "window", "softcap", "alibi_slopes", "sinks", "return_lse"),
         *("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "seqlens_k"),
         *("num_splits", "dropout_p", "rng_state", "dlse", "deterministic", "bias_grad"),
-        *("dq", "dk", "dv"),
+        *("dq", "dk", "dv", "key_spans", "mask", "variant", "variant_args"),
     }

@@ -29,22 +29,23 @@ typedef struct arch_facts {
   hipkiln_dtype fp8; /* HIPKILN_ABSENT if it has none. */
   bool dynamic_lds;  /* The launch, not the code object, gives the size of LDS. */
   int cus_per_wgp;
+  bool has_scaled_multiply; /* A matrix instruction that applies MX scales. */
 } arch_facts;
 
 static const arch_facts ARCHES[ARCH_COUNT] = {
-    {.name = "gfx90a", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 1},
-    {.name = "gfx942", .fp8 = HIPKILN_FP8_E4M3FNUZ, .dynamic_lds = false, .cus_per_wgp = 1},
-    {.name = "gfx950", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = false, .cus_per_wgp = 1},
-    {.name = "gfx1100", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1101", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1102", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1103", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1150", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1151", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1152", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1153", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1200", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1201", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = false, .cus_per_wgp = 2},
-    {.name = "gfx1250", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = false, .cus_per_wgp = 1},
-    {.name = "sm_90", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = true, .cus_per_wgp = 1},
+    {.name = "gfx90a", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 1, .has_scaled_multiply = false},
+    {.name = "gfx942", .fp8 = HIPKILN_FP8_E4M3FNUZ, .dynamic_lds = false, .cus_per_wgp = 1, .has_scaled_multiply = false},
+    {.name = "gfx950", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = false, .cus_per_wgp = 1, .has_scaled_multiply = true},
+    {.name = "gfx1100", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1101", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1102", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1103", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1150", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1151", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1152", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1153", .fp8 = HIPKILN_ABSENT, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1200", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1201", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = false, .cus_per_wgp = 2, .has_scaled_multiply = false},
+    {.name = "gfx1250", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = false, .cus_per_wgp = 1, .has_scaled_multiply = true},
+    {.name = "sm_90", .fp8 = HIPKILN_FP8_E4M3FN, .dynamic_lds = true, .cus_per_wgp = 1, .has_scaled_multiply = false},
 };

@@ -50,9 +50,11 @@ def _explain(
       hipkiln explain --library lib --log calls.log
     """
     from hipkiln.library import installed
+    from hipkiln.ops.attention.extras import variants_among
     from hipkiln.runtime.drivers import gpus
     from hipkiln.runtime.target import open_dispatcher
     from hipkiln.tools.explain import dispatcher_for, explain
+    from hipkiln.tools.trial import defined
 
     notes: dict[str, tuple[str, ...]] = {}
     if folder and (matrix or sets):
@@ -63,10 +65,12 @@ def _explain(
         # For an arch that none was built for, any of them says so.
         library = libraries.get(arch.name) or next(iter(libraries.values()))
         dispatcher = open_dispatcher(*library)
+        variants = variants_among(each.axes for each in library[1].instances)
     else:
         selection = select(matrix, sets, [arch_name] if arch_name else [], [])
         instances = selection.instances
         arch = _choose_arch(arch_name, list(dict.fromkeys(i.arch.name for i in instances)))
+        variants = variants_among(each.axes for each in instances)
         notes = {instance.name: instance.notes for instance in instances}
         with TemporaryDirectory() as temporary:
             of_arch = [instance for instance in instances if instance.arch == arch]
@@ -77,7 +81,8 @@ def _explain(
     product, explanations = gpu.product if gpu else "", {}
     for name, problem in problems.items():
         with naming(name):
-            explanations[name] = explain(dispatcher, problem, arch, compute_units, product)
+            whole = defined(problem, variants)
+            explanations[name] = explain(dispatcher, whole, arch, compute_units, product)
     if as_json:
         reports = [_report(each, arch, compute_units) for each in explanations.values()]
         named = [{"name": name, **each} for name, each in zip(problems, reports, strict=True)]

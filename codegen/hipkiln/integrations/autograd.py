@@ -1,7 +1,7 @@
 """Gradients and dropout for the torch ops. A call that needs neither goes straight to its op."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,19 +11,42 @@ from torch.autograd import Function, forward_ad
 from hipkiln.errors import InputError, UnsupportedError
 from hipkiln.integrations.torch_ops import TorchOp, requiring_grad
 from hipkiln.ops.attention import ATTENTION
+from hipkiln.ops.attention.signature import VARIANT_ARGS
 from hipkiln.ops.attention_backward import ATTENTION_BACKWARD
 from hipkiln.ops.merge_attention import MERGE_ATTENTION
+from hipkiln.ops.values import wrong_type
 
-_FORWARD = TorchOp(ATTENTION)
-_BACKWARD = TorchOp(ATTENTION_BACKWARD)
+_FORWARD = TorchOp(ATTENTION, rare="key_spans")
+_BACKWARD = TorchOp(ATTENTION_BACKWARD, rare="key_spans")
 _MERGE = TorchOp(MERGE_ATTENTION)
 
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks")  # In the order of their gradients.
 _STACKED = ("kv", "qkv")
-_NO_GRADIENT_WITH = ("block_table", "q_descale", "k_descale", "v_descale", "out_scale")
+_NO_GRADIENT_WITH = (
+    "block_table",
+    "key_indices",
+    "q_descale",
+    "k_descale",
+    "v_descale",
+    "out_scale",
+)
 _ONLY_FORWARD = ("return_lse", "instance", "num_splits", "batch_invariant")
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _ALIGNED_ELEMENTS = 8  # 16 bytes.
+
+
+def extras(**given: Any) -> dict[str, Any]:
+    """The masks and the variant, as the ops take them."""
+    if not isinstance(arguments := given.pop("variant_args"), (Mapping, type(None))):
+        raise wrong_type("variant_args", "a mapping of names to tensors and numbers", arguments)
+    if isinstance(variant := given["variant"], Mapping):
+        given["variant"] = _text_of(variant)
+    return given | VARIANT_ARGS.spread(arguments or {})
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _text_of(variant: Mapping[str, Any]) -> Any:
+    return ATTENTION.signature.spread({"variant": variant})["variant"]
 
 
 def attention(given: dict[str, Any], deterministic: bool, stacked: Tensor | None = None) -> Any:
@@ -38,8 +61,11 @@ def attention(given: dict[str, Any], deterministic: bool, stacked: Tensor | None
         operands = given["q"], given["k"], given["v"]
         if any(getattr(each, "dtype", None) is torch.float32 for each in operands):
             given["q"], given["k"], given["v"], stacked = map(autocast, (*operands, stacked))
-    if given.get("dropout_p") and given.get("rng_state") is None:
-        given["rng_state"] = new_rng_state(given["q"])
+    if given.get("dropout_p"):
+        if (state := given.get("rng_state")) is None:
+            given["rng_state"] = new_rng_state(given["q"])
+        elif not isinstance(state, Tensor):
+            raise wrong_type("rng_state", "an int64 torch tensor of a seed and an offset", state)
     if not _is_differentiated(given):
         return _FORWARD.run(given)
 
@@ -130,7 +156,7 @@ class _Attention(Function):  # type: ignore[misc]
     def forward(
         ctx: Any, others: dict[str, Any], deterministic: bool, names: Sequence[str], *tensors: Any
     ) -> Any:
-        out, lse = _FORWARD.run(_unstacked(names, tensors) | others | {"return_lse": True})
+        out, lse = _FORWARD.run(others | _unstacked(names, tensors) | {"return_lse": True})
         ctx.others, ctx.deterministic, ctx.names = others, deterministic, names
         ctx.save_for_backward(out, lse, *tensors)
         ctx.set_materialize_grads(False)
@@ -140,7 +166,7 @@ class _Attention(Function):  # type: ignore[misc]
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> Any:
         out, lse, *tensors = ctx.saved_tensors
         wanted = [n for n, is_on in zip(ctx.names, ctx.needs_input_grad[3:], strict=True) if is_on]
-        given = _unstacked(ctx.names, tensors) | ctx.others
+        given = ctx.others | _unstacked(ctx.names, tensors)
         _refuse_what_has_no_gradient(given, wanted)
         for name in _ONLY_FORWARD:
             given.pop(name, None)
@@ -187,6 +213,9 @@ def _gradients(given: dict[str, Any], last_name: str, last: Tensor) -> dict[str,
 
 def _refuse_what_has_no_gradient(given: dict[str, Any], wanted: list[str]) -> None:
     """Only now, since the forward call is of use without it."""
+    for name, tensor in VARIANT_ARGS.named(given).items():
+        if isinstance(tensor, Tensor) and tensor.requires_grad:
+            raise UnsupportedError(f"hipkiln has no gradient for the variant's {name}; detach it")
     for name in wanted:
         if name not in _DIFFERENTIABLE + _STACKED:
             raise UnsupportedError(f"hipkiln has no gradient for {name}; pass {name}.detach()")

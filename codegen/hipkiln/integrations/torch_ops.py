@@ -16,7 +16,7 @@ from torch import Tensor
 
 from hipkiln.errors import InputError
 from hipkiln.ops.base import Op
-from hipkiln.ops.signature import Out, Scale, Signature
+from hipkiln.ops.signature import Out, Parameter, Scale, Signature
 from hipkiln.ops.values import is_number, wrong_type
 from hipkiln.runtime import tensors
 from hipkiln.runtime.library import Library, run_op
@@ -47,17 +47,22 @@ def refuse_gradients(function: str, arguments: dict[str, Any]) -> None:
 
 
 class TorchOp:
-    """Making one registers the op and its twin."""
+    """Making one registers the op and its twin.
 
-    def __init__(self, op: Op) -> None:
+    Each argument costs time, so those from `rare` on are passed only in a call that has one.
+    """
+
+    def __init__(self, op: Op, rare: str = "") -> None:
         self._name = op.name
         self._signature = signature = op.signature
         self._passable = [each.name for each in signature.results if each.keyword]
         self._scales = [
             (p.name, p.number_name) for p in signature.parameters if isinstance(p, Scale)
         ]
-        self._allocating = _Overload(op, op.name, [])
-        self._into = _Overload(op, f"{op.name}_into", self._passable) if self._passable else None
+        self._allocating = _Overload(op, op.name, [], rare)
+        self._into = (
+            _Overload(op, f"{op.name}_into", self._passable, rare) if self._passable else None
+        )
 
     def call(self, given: dict[str, Any]) -> Any:
         """Takes the arguments by name, and returns what the library's method does."""
@@ -78,7 +83,8 @@ class TorchOp:
             if given.get(name) is None:
                 raise InputError(f"pass all of {', '.join(self._passable)}, or none of them")
 
-        returned = overload.function(*map(given.get, overload.names, overload.defaults))
+        names = overload.usual_names if overload.rare.isdisjoint(given) else overload.names
+        returned = overload.function(*map(given.get, names, overload.defaults))
         if isinstance(returned, Tensor):
             returned = (returned,)
         results = {}
@@ -119,7 +125,7 @@ class TorchOp:
 class _Overload:
     """One op of `torch.ops.hipkiln`. It writes to the results that `passed` names."""
 
-    def __init__(self, op: Op, name: str, passed: list[str]) -> None:
+    def __init__(self, op: Op, name: str, passed: list[str], rare: str) -> None:
         self._op, self.passed = op, passed
         self._first = op.signature.operands[0].name
         self._returned = [each for each in op.signature.results if each.name not in passed]
@@ -127,6 +133,8 @@ class _Overload:
         self.places = [(each, places.get(each.name)) for each in op.signature.results]
         arguments = _arguments(op.signature, passed)
         self.names, self._parameters, declarations = zip(*arguments, strict=True)
+        self.usual_names = self.names[: self.names.index(rare)] if rare else self.names
+        self.rare = {*self.names} - {*self.usual_names}
         self.defaults = [False if each.endswith("=False") else None for each in declarations]
 
         # `torch.library.custom_op` would do, but wraps each call in more layers of Python.
@@ -177,8 +185,9 @@ def _arguments(signature: Signature, passed: list[str]) -> Iterator[tuple[str, s
     for alias, name in zip(ascii_lowercase, passed, strict=False):
         # To torch, an argument called `out` marks another kind of op.
         yield name, name, f"Tensor({alias}!) {'result' if name == 'out' else name}"
-    for each in signature.parameters:
-        if not isinstance(each, Out):
+    parameters: tuple[Parameter, ...] = (*signature.parameters, *signature.parts.values())
+    for each in parameters:
+        if each.torch_type and not isinstance(each, Out):
             default = {"Tensor": "", "bool": "=False"}.get(each.torch_type, "=None")
             yield each.name, each.name, f"{each.torch_type} {each.name}{default}"
         if isinstance(each, Scale):

@@ -19,7 +19,7 @@ from hipkiln.errors import InputError, suggest
 MAX_FILE_BYTES = 1 << 20
 MAX_NODES = 100_000  # With every alias expanded. Reading that many takes over a second.
 MAX_DEPTH = 32  # Also with every alias expanded.
-MAX_SCALAR_CHARACTERS = 256
+MAX_SCALAR_CHARACTERS = 1000
 MAX_MISTAKES = 100
 
 _MAX_REPEATED_MISTAKES = 2_000  # Each costs a search for the nearest spelling.
@@ -61,8 +61,8 @@ class Mistakes:
         self._path = path
         self._found: Counter[tuple[int, str]] = Counter()  # An alias repeats its anchor's mistakes.
 
-    def add(self, line: int, cause: str) -> None:
-        self._found[line, cause] += 1
+    def add(self, line: int, cause: str, column: int | None = None) -> None:
+        self._found[line, f"{column}: {cause}" if column else f" {cause}"] += 1
         if len(self._found) >= MAX_MISTAKES or self._found.total() >= _MAX_REPEATED_MISTAKES:
             raise InputError(f"{self._report()}\nstopped here; there may be more") from None
 
@@ -77,7 +77,7 @@ class Mistakes:
 
     def _report(self) -> str:
         found = sorted(self._found, key=lambda mistake: mistake[0])
-        lines = [f"{self._path}:{line}: {cause}" for line, cause in found]
+        lines = [f"{self._path}:{line}:{cause}" for line, cause in found]
         return "\n".join(lines if len(lines) == 1 else [f"{len(lines)} mistakes", *lines])
 
 
@@ -86,10 +86,27 @@ class Document:
 
     def __init__(self, path: Path) -> None:
         self.mistakes = Mistakes(path)
-        self.root = _compose(_read(path), self.mistakes)
+        self._content = _read(path)
+        self.root = _compose(self._content, self.mistakes)
 
     def mistake(self, node: Node, cause: str) -> None:
         self.mistakes.add(line_of(node), cause)
+
+    def mistake_within(self, node: Node, offset: int, cause: str) -> None:
+        """At that character of a scalar. YAML changes only the blanks in it, escapes aside."""
+        line, column = node.start_mark.line, node.start_mark.column
+        if isinstance(node, ScalarNode):
+            start = (line + 1, 0) if node.style in ("|", ">") else (line, column + bool(node.style))
+            lines = self._content.decode("utf-8-sig", "replace").splitlines()
+            places = [
+                (number, each.start())
+                for number, text in enumerate(lines[line : node.end_mark.line + 1], line)
+                for each in re.finditer(r"\S", text)
+                if (number, each.start()) >= start
+            ]
+            before = len(re.findall(r"\S", node.value[:offset]))
+            line, column = places[before] if before < len(places) else (line, column)
+        self.mistakes.add(line + 1, cause, column + 1)
 
     def items(self, node: Node, what: str) -> list[Node]:
         """The items of a list. A lone value is a list of one."""

@@ -12,6 +12,7 @@ from hipkiln.arches import Arch, find_arches
 from hipkiln.errors import InputError, suggest
 from hipkiln.matrix.document import Document, Field, describe, line_of, text_of
 from hipkiln.matrix.values import accepted, read_values, whole_number
+from hipkiln.matrix.variants import Variants, read_variants
 from hipkiln.ops import OPS
 from hipkiln.ops.base import AxisValue, Op
 
@@ -61,12 +62,13 @@ def read_matrix(path: Path) -> Matrix:
         _check_version(document, fields["version"].value)
     examples = {"version": FORMAT_VERSION, "arches": "[gfx942]", "sets": "{default: [...]}"}
     fields = {key: field for key, field in fields.items() if not key.startswith(ANCHOR_PREFIX)}
-    given = document.check_keys(fields, [*examples, "tables"], "the matrix")
+    given = document.check_keys(fields, [*examples, "tables", "variants"], "the matrix")
     for key, example in examples.items():
         if _lacks(fields, key, given):
             document.mistake(document.root, f"the matrix needs {key}, as in `{key}: {example}`")
     arches = _read_arches(document, given["arches"]) if "arches" in given else ()
-    sets = _read_sets(document, given["sets"], arches) if "sets" in given else {}
+    variants = read_variants(document, given["variants"]) if "variants" in given else {}
+    sets = _read_sets(document, given["sets"], arches, variants) if "sets" in given else {}
     tables = _read_tables(document, given["tables"]) if "tables" in given else ()
     _check_count(document, [entry for entries in sets.values() for entry in entries])
     document.mistakes.raise_any()
@@ -134,7 +136,7 @@ def _read_tables(document: Document, node: Node) -> tuple[str, ...]:
 
 
 def _read_sets(
-    document: Document, node: Node, arches: tuple[Arch, ...]
+    document: Document, node: Node, arches: tuple[Arch, ...], variants: Variants
 ) -> dict[str, tuple[Entry, ...]]:
     fields = document.fields(node, "sets")
     if fields == {}:
@@ -142,7 +144,8 @@ def _read_sets(
     sets = {}
     for name, field in (fields or {}).items():
         nodes = _flatten(document, field.value, f"the set {name!r}")
-        sets[name] = tuple(filter(None, (_read_entry(document, item, arches) for item in nodes)))
+        entries = (_read_entry(document, item, arches, variants) for item in nodes)
+        sets[name] = tuple(filter(None, entries))
     return sets
 
 
@@ -155,7 +158,9 @@ def _flatten(document: Document, node: Node, what: str) -> Iterator[Node]:
             yield item
 
 
-def _read_entry(document: Document, node: Node, arches: tuple[Arch, ...]) -> Entry | None:
+def _read_entry(
+    document: Document, node: Node, arches: tuple[Arch, ...], variants: Variants
+) -> Entry | None:
     fields = document.fields(node, "an entry")
     op = None if fields is None else _read_op(document, node, fields)
     if fields is None or op is None:
@@ -165,14 +170,16 @@ def _read_entry(document: Document, node: Node, arches: tuple[Arch, ...]) -> Ent
     choices = {}
     for axis in op.axes:
         if axis.name in given:
-            choices[axis.name] = read_values(document, given[axis.name], axis)
+            choices[axis.name] = read_values(document, given[axis.name], axis, variants)
         elif axis.default is not None:
             choices[axis.name] = (axis.default,)
         elif _lacks(fields, axis.name, given):
             document.mistake(node, f"this entry needs {axis.name}: {accepted(axis)}")
     if "arches" in given:
         arches = _read_arches(document, given["arches"], within=arches)
-    exclusions = _read_exclusions(document, given["exclude"], op) if "exclude" in given else ()
+    exclusions = (
+        _read_exclusions(document, given["exclude"], op, variants) if "exclude" in given else ()
+    )
     return Entry(line_of(node), op, arches, choices, exclusions)
 
 
@@ -189,7 +196,9 @@ def _read_op(document: Document, entry: Node, fields: Mapping[str, Field]) -> Op
     return next((OPS[nearest] for nearest in get_close_matches(name, OPS)), None)
 
 
-def _read_exclusions(document: Document, node: Node, op: Op) -> tuple[Exclusion, ...]:
+def _read_exclusions(
+    document: Document, node: Node, op: Op, variants: Variants
+) -> tuple[Exclusion, ...]:
     axes = {axis.name: axis for axis in op.axes}
     exclusions = []
     for item in node.value if isinstance(node, SequenceNode) else [node]:
@@ -201,6 +210,6 @@ def _read_exclusions(document: Document, node: Node, op: Op) -> tuple[Exclusion,
             if key == "arch":
                 choices[key] = tuple(arch.name for arch in _read_arches(document, value))
             else:
-                choices[key] = read_values(document, value, axes[key])
+                choices[key] = read_values(document, value, axes[key], variants)
         exclusions.append(Exclusion(line_of(item), choices))
     return tuple(exclusions)

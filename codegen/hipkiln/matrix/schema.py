@@ -5,6 +5,7 @@ from typing import Any
 from hipkiln.arches import ARCHES, FAMILIES
 from hipkiln.matrix.entries import ANCHOR_PREFIX, FORMAT_VERSION
 from hipkiln.ops import OPS
+from hipkiln.ops.attention.variants.definition import NAME
 from hipkiln.ops.base import Axis, Op
 
 Schema = dict[str, Any]
@@ -36,11 +37,30 @@ def json_schema() -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "hipkiln matrix",
-        **_object({**top, "tables": tables}, required=list(top), patternProperties=anchors),
+        **_object(
+            {**top, "tables": tables, "variants": _variants()},
+            required=list(top),
+            patternProperties=anchors,
+        ),
         "definitions": {
             "arches": _one_or_list({"enum": [*ARCHES, *FAMILIES]}),
             "entries": {"anyOf": [entry, entries]},
         },
+    }
+
+
+def _variants() -> Schema:
+    text = {"type": "string"}
+    keys = {
+        "arguments": {"type": "object", "additionalProperties": text},
+        "score": {"description": "An expression for the new score.", "type": ["string", "number"]},
+        "mask": {"description": "An expression that is true where a key is seen.", **text},
+    }
+    return {
+        "description": "Rules of your own for attention's scores and masks, by name.",
+        "type": "object",
+        "propertyNames": {"pattern": f"^{NAME}$"},
+        "additionalProperties": _object(keys, minProperties=1),
     }
 
 
@@ -65,6 +85,8 @@ def _axis(axis: Axis) -> Schema:
             number["multipleOf"] = axis.numbers.step
         mapping = _object(dict.fromkeys(axis.fields, number), minProperties=1)
         forms.append(mapping if axis.fields else number)
+    if axis.takes_variants:
+        forms = [{"type": "string", "pattern": f"^{NAME}$"}]
     default = {} if axis.default is None else {"default": axis.default}
     value = forms[0] if len(forms) == 1 else {"anyOf": forms}
     return {"description": axis.help, **default, **_one_or_list(value)}

@@ -7,11 +7,14 @@ from yaml import MappingNode, Node
 
 from hipkiln.errors import suggest
 from hipkiln.matrix.document import Document, describe, text_of
+from hipkiln.matrix.variants import Variants
 from hipkiln.ops.base import Axis, AxisValue
 
 
 def spell(value: object) -> str:
     """A value as a matrix would write it."""
+    if isinstance(value, dict) and "name" in value:
+        return str(value["name"])
     if isinstance(value, dict):
         return "{" + ", ".join(f"{field}: {number}" for field, number in value.items()) + "}"
     return str(value)
@@ -24,6 +27,8 @@ def accepted(axis: Axis) -> str:
         choices.append(f"a mapping with some of {', '.join(axis.fields)} (each {_span(axis)})")
     elif axis.numbers:
         choices.append(_span(axis))
+    elif axis.takes_variants:
+        choices.append("a name under `variants`")
     return _either(choices)
 
 
@@ -32,13 +37,20 @@ def whole_number(node: Node) -> int | None:
     return int(match[1]) if match else None
 
 
-def read_values(document: Document, node: Node, axis: Axis) -> tuple[AxisValue, ...]:
+def read_values(
+    document: Document, node: Node, axis: Axis, variants: Variants
+) -> tuple[AxisValue, ...]:
     """The distinct values of one value or a list."""
-    values = (_read_value(document, item, axis) for item in document.items(node, axis.name))
+    values = (
+        _read_value(document, item, axis, variants) for item in document.items(node, axis.name)
+    )
     return tuple({spell(value): value for value in values if value is not None}.values())
 
 
-def _read_value(document: Document, node: Node, axis: Axis) -> AxisValue | None:
+def _read_value(document: Document, node: Node, axis: Axis, variants: Variants) -> AxisValue | None:
+    named = variants if axis.takes_variants else {}
+    if (name := text_of(node) or "") in named:
+        return named[name]
     if axis.fields and isinstance(node, MappingNode) and node.value:
         return _read_mapping(document, node, axis)
     text = (text_of(node) or "").lower()
@@ -48,7 +60,7 @@ def _read_value(document: Document, node: Node, axis: Axis) -> AxisValue | None:
     if number is not None and number in (axis.numbers or ()) and not axis.fields:
         return number
     cause = f"{axis.name} must be {accepted(axis)}, not {describe(node)}"
-    document.mistake(node, cause + _advice(text, axis))
+    document.mistake(node, cause + _advice(text, axis, named))
     return None
 
 
@@ -65,11 +77,11 @@ def _read_mapping(document: Document, node: Node, axis: Axis) -> dict[str, int]:
     return numbers
 
 
-def _advice(text: str, axis: Axis) -> str:
+def _advice(text: str, axis: Axis, names: Iterable[str]) -> str:
     parts = re.split(r"[,;\s]+", text)
     if len(parts) > 1 and not axis.fields:
         return f"; write a list as [{', '.join(parts)}]"
-    nearest = suggest(text, [*axis.words, *axis.aliases])
+    nearest = suggest(text, [*axis.words, *axis.aliases, *names])
     return f"; {nearest}" if nearest.endswith("?") else ""
 
 

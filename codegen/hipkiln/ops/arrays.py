@@ -20,6 +20,7 @@ _NUMPY_DTYPES = {
     "int64": np.int64,
     "uint8": np.uint8,
     "fp8_ocp": ml_dtypes.float8_e4m3fn,
+    "bool": np.bool_,
 }
 
 

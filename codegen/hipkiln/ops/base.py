@@ -11,7 +11,7 @@ from hipkiln.ops.parts import Given, Peer, Trial, Tuner, Workloads
 from hipkiln.ops.problem import Problem
 from hipkiln.ops.signature import Fields, Signature
 
-AxisValue = str | int | Mapping[str, int]
+AxisValue = str | int | Mapping[str, Any]
 
 DTYPE_BYTES = {"fp16": 2, "bf16": 2, "fp8": 1}
 DTYPE_ALIASES = {
@@ -36,6 +36,7 @@ class Axis:
     aliases: Mapping[str, str] = field(default_factory=dict)  # Other spellings of the words.
     numbers: range | None = None  # What a number, or a field's value, may be.
     fields: tuple[str, ...] = ()  # If there are any, a mapping of some of them replaces the number.
+    takes_variants: bool = False  # A variant's name then stands for all that is written of it.
 
 
 class Unworkable(Exception):

@@ -51,7 +51,7 @@ def change_of_name(old: str, new: str) -> str:
 def _parse(name: str) -> _Name:
     """A name says what the instance computes, then its pipeline and sizes, and last its arch."""
     axes = (axis for op in OPS.values() for axis in op.axes if axis.name == "pipeline")
-    pipelines = "|".join(word for axis in axes for word in axis.words)
+    pipelines = "|".join(word for axis in axes for word in axis.words if word != "auto")
     parts = re.fullmatch(rf"([^_]+_[^_]+)(.*?)_((?:{pipelines})_.*)_(gfx\w+|sm_\d+)", name)
     if not parts:
         return _Name(name, (name,), set(), set())

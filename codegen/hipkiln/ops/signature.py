@@ -41,6 +41,15 @@ class Parameter:
         fields[self.name] = tensors.input(self.name, value)
 
 
+class Bundle(Parameter):
+    """A keyword that may be a mapping. `spread` turns that into plain, private keywords."""
+
+    parts: tuple[Parameter, ...] = ()  # Those keywords, unless it is its own.
+
+    def spread(self, value: Mapping[Any, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+
 class In(Parameter):
     """A tensor that the op reads."""
 
@@ -205,6 +214,8 @@ class Signature:
         self.results = tuple(each for each in parameters if isinstance(each, Out))
         self.scalars = tuple(each for each in parameters if isinstance(each, Scalar))
         self.indices = frozenset(each.name for each in parameters if isinstance(each, Indices))
+        self._bundles = tuple(each for each in parameters if isinstance(each, Bundle))
+        self.parts = {part.name: part for each in self._bundles for part in each.parts}
         self.not_in_struct = tuple(each.name for each in self.scalars if not each.in_struct)
 
     def split(self, given: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -213,6 +224,14 @@ class Signature:
         for each in self.operands:
             operands.append(keywords.pop(each.name, None))
         return operands, keywords
+
+    def spread(self, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With the parts of each mapping in its place. If there is none, it is the same object."""
+        for each in self._bundles:
+            if isinstance(value := keywords.get(each.name), Mapping):
+                others = {name: own for name, own in keywords.items() if name != each.name}
+                keywords = others | each.spread(value)
+        return keywords
 
     def returned(self, results: Mapping[str, Any]) -> Any:
         """What a call returns, from the results that exist, in their order."""

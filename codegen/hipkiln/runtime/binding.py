@@ -22,7 +22,7 @@ def bind(op: Op, memory: Memory, operands: Sequence[Any], keywords: Mapping[str,
     for i, operand in enumerate(signature.operands):
         operand.bind(fields, operands[i], memory)
     for name, value in keywords.items():
-        if not (keyword := signature.keywords.get(name)):
+        if not (keyword := signature.keywords.get(name) or signature.parts.get(name)):
             _refuse(op, name, value)
         elif value is not None:
             keyword.bind(fields, value, memory)

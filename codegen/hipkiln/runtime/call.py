@@ -12,7 +12,7 @@ from hipkiln.errors import InputError
 from hipkiln.ops.base import Op
 from hipkiln.ops.signature import Fields
 from hipkiln.runtime.binding import bind
-from hipkiln.runtime.dispatcher import Replanner
+from hipkiln.runtime.dispatcher import Dispatcher, Replanner
 from hipkiln.runtime.drivers.base import Region
 from hipkiln.runtime.drivers.gpu import GpuDriver, Step
 from hipkiln.runtime.host_copies import HostCopies, download
@@ -106,7 +106,11 @@ class _Call:
             on_host = {name: self._tensors[name] for name in self._on_host}
             copies = HostCopies(target.gpu, on_host, self._written)
             fields = _moved(fields, copies.allocate(stream()))
-        replanner = target.dispatcher.replanner(op.name, target.device, fields, self._new_workspace)
+        dispatcher, named = target.dispatcher, fields
+        if "variant" in fields:
+            dispatcher, name = target.find_variant(op, fields)
+            named = fields | {"variant": name}
+        replanner = dispatcher.replanner(op.name, target.device, named, self._new_workspace)
         planned = replanner.planned
         target.provide(planned, stream)
         if target.recorder:
@@ -122,7 +126,7 @@ class _Call:
             launch = partial(gpu.launch, steps)
         else:
             tags = target.driver.address_tag
-            launch = self._on_cpu(self._tagged(op, fields) if tags else planned)
+            launch = self._on_cpu(self._tagged(dispatcher, op, named) if tags else planned)
         if copies:
             launch = partial(copies.around, launch)
         if not op.signature.indices.isdisjoint(fields):
@@ -139,12 +143,12 @@ class _Call:
             return plan, record(Request, request)
         return plan, None
 
-    def _tagged(self, op: Op, fields: Fields) -> Planned:
+    def _tagged(self, dispatcher: Dispatcher, op: Op, fields: Fields) -> Planned:
         """The same plan at tagged addresses, which only the driver sees."""
         tag = self._target.driver.address_tag
         tagged = {n: t.address + tag for n, t in fields.items() if type(t) is Tensor and t.address}
         moved, on = _moved(fields, tagged), self._target.device
-        return self._target.dispatcher.replanner(
+        return dispatcher.replanner(
             op.name, on, moved, lambda _: self._tensors["workspace"].address + tag
         ).planned
 

@@ -3,6 +3,7 @@
 A test holds each class to its op's signature. None is the same as leaving a keyword out.
 """
 
+from collections.abc import Mapping
 from typing import Any, TypedDict
 
 
@@ -29,6 +30,10 @@ class _BothPasses(_Keywords, total=False):
     num_splits: int | None
     dropout_p: float | None
     rng_state: Any
+    key_spans: Any
+    mask: Any
+    variant: str | Mapping[str, Any] | None
+    variant_args: Mapping[str, Any] | None
 
 
 class AttentionKeywords(_BothPasses, total=False):
@@ -39,6 +44,7 @@ class AttentionKeywords(_BothPasses, total=False):
     out: Any
     batch_invariant: bool
     out_scale: Any
+    key_indices: Any
 
 
 class BackwardKeywords(_BothPasses, total=False):

@@ -81,6 +81,15 @@ class Library:
                 number, or an fp32 tensor with one element.
             dropout_p: The share of the weights to drop. The others are divided by `1 - dropout_p`.
             rng_state: The seed and the offset that decide which, as an int64 tensor of `[2]`.
+            key_spans: Each query sees only the keys from its `begin` to before its `end`. It is
+                int32, and broadcasts to `[batch, sq, 2]`, or if `q` is packed, to `[tokens, 2]`.
+            mask: True where a key is seen: `[m, n]` or `[batch, heads, m, n]`, lined up with the
+                last query and the last key.
+            key_indices: The only keys that each query sees, as int32 `[batch, sq, count]`, or if
+                `q` is packed, `[tokens, count]`.
+            variant: The name of a variant in the matrix or, for an on-demand library, a mapping
+                that defines one.
+            variant_args: The variant's tensors and numbers, by name.
 
         Returns:
             The result, `[batch, sq, heads, dim_v]`, or `(out, lse)` with `return_lse`.
@@ -109,7 +118,8 @@ class Library:
 
         Pass that call's keywords again: `scale`, `causal`, `window`, `softcap`, `bias`,
         `alibi_slopes`, `sinks`, `cu_seqlens_q`, `cu_seqlens_k`, `max_seqlen_q`, `max_seqlen_k`,
-        `seqlens_k`, `dropout_p` and `rng_state`. Here `return_lse` changes nothing.
+        `seqlens_k`, `dropout_p`, `rng_state`, `key_spans`, `mask`, `variant` and `variant_args`.
+        Here `return_lse` changes nothing.
 
         Args:
             dout: The gradient of the result.

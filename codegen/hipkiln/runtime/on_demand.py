@@ -1,7 +1,8 @@
 """`load()` without a folder: plans over `default` and `training`, and compiles what plans name.
 
 The user's cache has a folder for each arch, hipkiln and compiler. In it, `planner` is a dispatcher
-with a row for every instance, and `library` is an ordinary library of those compiled so far.
+with a row for every instance, and `library` is an ordinary library of those compiled so far. A
+variant that a call defines gets a planner of its own.
 Jinja and YAML are imported only to compile.
 """
 
@@ -11,23 +12,33 @@ import os
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hipkiln.arches import find_arch
-from hipkiln.errors import InputError, LibraryError
+from hipkiln.errors import InputError, LibraryError, UnsupportedError
 from hipkiln.library import installed
 from hipkiln.library.cache import entry, mended, unusable
 from hipkiln.library.locks import ForkBarrier, file_lock
 from hipkiln.library.manifest import Manifest, StoredFile, host_platform
 from hipkiln.library.version import __version__
+from hipkiln.ops.attention.variants import Definition, definition_of, is_definition
+from hipkiln.ops.base import Instance, Op
+from hipkiln.ops.signature import Fields
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Driver
 from hipkiln.runtime.structs import Planned
 from hipkiln.runtime.target import NotCompiled, Target
 from hipkiln.toolchain.compilers import Compiler, Compilers
 from hipkiln.toolchain.publisher import HEADER_SOURCE, name_hash
+
+if TYPE_CHECKING:
+    from hipkiln.matrix.tables import Tuning
+
+    _Rows = tuple[list[Instance], Tuning]
 
 _CACHE = "on-demand"
 
@@ -46,9 +57,23 @@ class OnDemandTarget(Target):
         self._root = in_use.enter_context(self._entry())
         weakref.finalize(self, in_use.close)
         folder = self._root / "library"
-        with self._locked():
-            planner = self._open_planner(folder)
+        self._planners: dict[tuple[str, str, Definition], Dispatcher] = {}  # By op and dtype too.
+        planner = self._open_planner("planner", folder, self._default_rows)
         super().__init__(folder, _manifest_so_far(folder), driver, planner)
+
+    def find_variant(self, op: Op, fields: Fields) -> tuple[Dispatcher, str]:
+        if not is_definition(text := fields["variant"]):
+            raise UnsupportedError(
+                f"an on-demand library has no matrix to find the variant {text!r} in; pass a "
+                "mapping that defines it, or load a library that was built with it"
+            )
+        given, dtype = definition_of(text), fields["q"].dtype.partition("_")[0]
+        variant = replace(given, name=f"v{given.digest}")
+        key = op.name, dtype, variant
+        if key not in self._planners:
+            name = f"planner-{op.name}-{dtype}-{variant.name}"
+            self._planners[key] = self._open_planner(name, self.folder, partial(self._rows, *key))
+        return self._planners[key], variant.name
 
     def provide(self, planned: Planned, stream: Callable[[], int]) -> None:
         """Compiles the missing ones side by side. The lock keeps builds from retiring files."""
@@ -65,36 +90,53 @@ class OnDemandTarget(Target):
                         f"cannot compile {', '.join(sorted(missing))} under graph capture; "
                         "as a warm-up, make the same call once before the capture"
                     )
-                manifest = self._compile({*missing, *(each.name for each in manifest.instances)})
+                manifest = self._compile(missing, manifest)
             self.manifest = manifest
             self._instances |= {instance.name: instance for instance in manifest.instances}
             for name in names:
                 self._load(name)
 
-    def _compile(self, names: Collection[str]) -> Manifest:
+    def _compile(self, names: Collection[str], so_far: Manifest) -> Manifest:
         """Ninja skips those that it has compiled before."""
         with _importing:
-            from hipkiln.matrix.shipped import default_instances
+            from hipkiln.matrix import make_instance
             from hipkiln.toolchain import build
 
         _announce(self._root.parent)
-        instances = default_instances(self._arch.name)
-        wanted = [instances[name] for name in sorted(names)]
-        make = partial(build, wanted, self.folder, compilers=self._compilers)
+        known = self._default_rows()[0] + [i for key in self._planners for i in self._rows(*key)[0]]
+        wanted = {each.name: each for each in known if each.name in names}
+        wanted |= {i.name: make_instance(i.op, i.arch, **i.axes) for i in so_far.instances}
+        instances = [wanted[name] for name in sorted(wanted)]
+        make = partial(build, instances, self.folder, compilers=self._compilers)
         return mended(make, self.folder).manifest
 
-    def _open_planner(self, library: Path) -> Dispatcher:
-        folder = self._root / "planner"
-        whole = [file for file in folder.glob("*.so") if name_hash(file.read_bytes()) in file.name]
-        if not whole:
-            with _importing:
-                from hipkiln.matrix.shipped import default_set
-                from hipkiln.toolchain import build_dispatcher
+    def _default_rows(self) -> "_Rows":
+        with _importing:
+            from hipkiln.matrix.shipped import default_set
 
-            rows = default_set(self._arch.name)
-            build = partial(build_dispatcher, rows.instances, folder, rows.tuning)
-            whole = [mended(partial(build, ahead_of=library), folder, library)]
-        return Dispatcher(whole[0], (files("hipkiln") / "templates" / HEADER_SOURCE).read_text())
+        rows = default_set(self._arch.name)
+        return rows.instances, rows.tuning
+
+    def _rows(self, op: str, dtype: str, variant: Definition) -> "_Rows":
+        with _importing:
+            from hipkiln.matrix.shipped import with_variant
+            from hipkiln.matrix.tables import UNTUNED
+
+        return with_variant(self._arch.name, op, dtype, variant), UNTUNED
+
+    def _open_planner(self, name: str, library: Path, rows: Callable[[], "_Rows"]) -> Dispatcher:
+        folder = self._root / name
+        with self._locked():
+            whole = [f for f in folder.glob("*.so") if name_hash(f.read_bytes()) in f.name]
+            if not whole:
+                with _importing:
+                    from hipkiln.toolchain import build_dispatcher
+
+                instances, tuning = rows()
+                build = partial(build_dispatcher, instances, folder, tuning, ahead_of=library)
+                whole = [mended(build, folder, library)]
+            header = files("hipkiln") / "templates" / HEADER_SOURCE
+            return Dispatcher(whole[0], header.read_text())
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

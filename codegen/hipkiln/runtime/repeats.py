@@ -40,6 +40,8 @@ class Repeats:
         values = (*operands, *keywords.values())
         names_and_types = (op, *keywords, *map(type, values))
         if not (form := self._forms.get(names_and_types)):
+            if (spread := op.signature.spread(keywords)) is not keywords:
+                return self.run(op, operands, spread)
             plan, request = prepare(self._target, op, operands, keywords)
             if request and (form := _Form(op, request, keywords, values)).can_repeat:
                 self._make_room()

@@ -40,12 +40,15 @@ class Planned(NamedTuple):
 class ProblemWriter:
     def __init__(self, header: Header, layout: Layout) -> None:
         self._blank = layout.blank_maker()
-        self._offsets = {name: field.offset for name, field in layout.fields.items()}
-        self._scalars = {
-            name: struct.Struct("=" + layout.codec(name).format[-1])
-            for name, field in layout.fields.items()
-            if field.type not in header.structs
-        }
+        self._offsets: dict[str, int] = {}
+        self._scalars: dict[str, struct.Struct] = {}
+        for name, field in layout.fields.items():
+            size_bytes = getattr(layout.ctype, name).size // field.length
+            for i in range(field.length):
+                own = f"{name}_{i}" if field.length > 1 else name
+                self._offsets[own] = field.offset + i * size_bytes
+                if field.type not in header.structs:
+                    self._scalars[own] = struct.Struct("=" + layout.codec(name).format[-1])
         tensor = header.structs["hipkiln_tensor"]
         self._tensors = [
             tensor.codec("data", "dtype", "rank", "shape", "stride", length=rank)

@@ -3,12 +3,17 @@
 import os
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hipkiln.errors import LibraryError
+from hipkiln.errors import LibraryError, UnsupportedError
 from hipkiln.library.locks import ThreadLock
 from hipkiln.library.manifest import FILE_NAME, BuiltInstance, Manifest
+from hipkiln.ops.attention.extras import variants_among
+from hipkiln.ops.attention.variants import Definition, definition_of, is_definition
+from hipkiln.ops.base import Op
+from hipkiln.ops.signature import Fields
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Driver, Launch
 from hipkiln.runtime.drivers.gpu import GpuDriver
@@ -59,6 +64,24 @@ class Target:
 
     def provide(self, planned: Planned, stream: Callable[[], int]) -> None:
         """Gets the instances that a plan for this stream names. A built library has them all."""
+
+    def find_variant(self, op: Op, fields: Fields) -> tuple[Dispatcher, str]:
+        """The dispatcher that has the call's variant, and the name by which it knows that."""
+        text = fields["variant"]
+        if not is_definition(text):
+            return self.dispatcher, text
+        wanted = definition_of(text)
+        names = [name for name, each in self.variants.items() if each.digest == wanted.digest]
+        if not names:
+            raise UnsupportedError(
+                "this library was built without that variant; add it to the matrix, or have it "
+                "compiled on demand by hipkiln.load() without a folder"
+            )
+        return self.dispatcher, wanted.name if wanted.name in names else names[0]
+
+    @cached_property
+    def variants(self) -> dict[str, Definition]:
+        return variants_among(each.axes for each in self.manifest.instances)
 
     def kernel(self, launch: PlannedLaunch) -> object:
         """The driver's handle for a launch's kernel. Its code object is loaded on first use."""

@@ -8,6 +8,7 @@ from hipkiln.errors import InputError
 from hipkiln.matrix.tables import UNTUNED, Tuning
 from hipkiln.ops import OPS
 from hipkiln.ops.arrays import Placeholder
+from hipkiln.ops.attention.variants import definition_of
 from hipkiln.ops.base import Instance
 from hipkiln.ops.problem import Problem
 from hipkiln.ops.signature import Fields
@@ -29,6 +30,9 @@ def dispatcher_for(
 
 def fields_of(problem: Problem, arch: Arch) -> Fields:
     given = placeholders(problem, arch)
+    if "variant" in given:
+        given["variant"] = definition_of(given["variant"]).name
+    given = {**OPS[problem.op].signature.spread(given)}
     for place, (name, value) in enumerate(given.items(), 1):
         if isinstance(value, Placeholder):
             given[name] = _placed(name, value, place * _ROOM_BYTES)

@@ -27,7 +27,7 @@ from hipkiln.runtime.drivers.gpu import GpuDriver
 from hipkiln.runtime.library import Library, plan_op, target_of
 from hipkiln.runtime.plan import results_of, zeroed_bytes_of
 from hipkiln.runtime.tensors import Tensor, framework_of
-from hipkiln.tools.trial import arguments
+from hipkiln.tools.trial import arguments, defined
 
 _ARGS = struct.Struct("=3Q2I")  # Of both kernels in soak/instance.hip.j2.
 _PIECE_BYTES = 16
@@ -78,10 +78,12 @@ def soak(
     assert target.gpu
     memory = _memory_of(target.gpu, kernels)
     random = np.random.default_rng(problem.seed)
-    given = arguments(problem, find_arch(library.device.arch), filled=False)
+    op, arch = OPS[problem.op], find_arch(library.device.arch)
+    given = {
+        **op.signature.spread(arguments(defined(problem, target.variants), arch, filled=False))
+    }
     given |= memory.mirrors({k: v for k, v in given.items() if isinstance(v, np.ndarray)}, random)
 
-    op = OPS[problem.op]
     given["stream"] = _STREAM
     plan, scratch = plan_op(library, op, given), []
     if plan.workspace_bytes:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from hipkiln.arches import Arch, find_arch
-from hipkiln.errors import InputError
+from hipkiln.errors import InputError, suggest
 from hipkiln.ops import OPS
 from hipkiln.ops.accuracy import Comparison
 from hipkiln.ops.arrays import Arrays, Placeholders
+from hipkiln.ops.attention.variants import Definition, is_definition
 from hipkiln.ops.problem import Problem
 from hipkiln.runtime.drivers.emulator import Emulator
 from hipkiln.runtime.library import Library, plan_op, target_of
@@ -28,6 +29,18 @@ class Outcome:
     @property
     def passed(self) -> bool:
         return all(comparison.passed for comparison in self.comparisons)
+
+
+def defined(problem: Problem, variants: Mapping[str, Definition]) -> Problem:
+    """With the whole of its variant in place of the name, as the functions below need."""
+    name = getattr(problem, "variant", None)
+    if name is None or is_definition(name):
+        return problem
+    if name not in variants:
+        raise InputError(
+            f"there is no variant {name!r}" + f"; {suggest(name, variants)}" * bool(variants)
+        )
+    return replace(problem, variant=variants[name].text)  # type: ignore[call-arg]
 
 
 def arguments(problem: Problem, arch: Arch, filled: bool = True) -> dict[str, Any]:
@@ -57,7 +70,7 @@ def attempt(library: Library, problem: Problem) -> Outcome:
     """A problem that names its instance is planned for a few compute units, by its seed, so that a
     persistent workgroup takes several tiles. A GPU first runs it as it would any call."""
     target, arch, op = target_of(library), find_arch(library.device.arch), OPS[problem.op]
-    trial = op.trial()
+    trial, problem = op.trial(), defined(problem, target.variants)
 
     def run(compute_units: int) -> tuple[dict[str, Any], Plan]:
         given = arguments(problem, arch)

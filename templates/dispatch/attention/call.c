@@ -1,5 +1,7 @@
 #include "attention/call.h"
 
+#include "attention/masks.h"
+#include "attention/variants.h"
 #include "checks.h"
 #include "hipkiln/attention/args.h"
 
@@ -11,7 +13,7 @@ static hipkiln_status check_memory(hipkiln_plan* plan, const problem* p) {
       READS(p, bias), READS(p, alibi_slopes), READS(p, sinks),
       READS(p, cu_seqlens_q), READS(p, cu_seqlens_k), READS(p, seqlens_k), READS(p, block_table),
       READS(p, q_descale), READS(p, k_descale), READS(p, v_descale), READS(p, out_scale),
-      READS(p, rng_state),
+      READS(p, rng_state), READS(p, key_indices), READS_EXTRAS(p),
   };
   TRY(check_views(plan, tensors, COUNT_OF(tensors), p->workspace));
   for (const named_tensor* t = tensors; t < tensors + 4; ++t) {
@@ -313,6 +315,8 @@ hipkiln_status read_checked_attention_call(hipkiln_plan* plan, attention_call* c
   TRY(read_window(plan, call));
   TRY(check_scores(plan, call));
   TRY(read_dropout(plan, call));
+  TRY(read_masks(plan, call));
+  if (!p->variant) TRY(read_variant_arguments(plan, NULL, call, NULL));
 #define DESCALE(x) p->has_##x##_descale_value, p->x##_descale_value, &p->x##_descale
   TRY(check_descale(plan, call, "q_descale", call->dtype, DESCALE(q)));
   TRY(check_descale(plan, call, "k_descale", call->kv_dtype, DESCALE(k)));

@@ -21,16 +21,28 @@ typedef struct attention_call {
   count max_seqlen_q, max_seqlen_k; /* The same, or less if the caller says so. */
   count window_left, window_right;
   bool drops;
+  mask_kinds masks;
 
   /* Each names what needs more than the leanest instance has, or is null. */
   const char* needs_paged;
   const char* needs_no_maps;
   const char* needs_general;
+  const char* needs_masks;
   const char* needs_narrow;
   int alignment_bytes; /* Which that tensor lacks. */
 } attention_call;
 
 score_rule scores_needed(const attention_call* call);
+
+/* Whether it has masks or a variant, whose arguments the kernels find in the workspace. */
+static inline bool has_extras(const attention_call* call) {
+  return call->masks || call->problem.variant;
+}
+
+/* For a list of named tensors. */
+#define READS_EXTRAS(p)                                                                      \
+  READS(p, key_spans), READS(p, mask), READS(p, variant_tensors[0]),                         \
+      READS(p, variant_tensors[1]), READS(p, variant_tensors[2]), READS(p, variant_tensors[3])
 
 /* Whether only the device knows the lengths. */
 bool lengths_vary(const attention_call* call);

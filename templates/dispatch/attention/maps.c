@@ -6,8 +6,6 @@
 
 enum { PANEL_BYTES = 128 }; /* Of SwizzledTile, in nvidia/wgmma.h. */
 
-static count common_divisor(count a, count b) { return b ? common_divisor(b, a % b) : a; }
-
 int box_rows(const attention_row* row, const attention_call* call) {
   const hipkiln_attention_problem* p = &call->problem;
   if (!can_be_mapped(&p->k) || !can_be_mapped(&p->v)) return 0;

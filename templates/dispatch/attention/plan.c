@@ -1,6 +1,8 @@
 /* Attention's entry points: sizes the grids of the chosen instances, and lists their launches. */
 #include "attention/arguments.h"
+#include "attention/gather.h"
 #include "attention/maps.h"
+#include "attention/prelude.h"
 #include "attention/sections.h"
 #include "attention/select.h"
 #include "attention/splits.h"
@@ -8,6 +10,7 @@
 #include "tensor.h"
 
 _Static_assert(sizeof(hipkiln_attention_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
+_Static_assert(sizeof(hipkiln_prelude_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
 
 /* A launch of an attention kernel, which a merge follows if it splits. */
 typedef struct pass {
@@ -125,12 +128,15 @@ static count merge_workgroups(const pass* p) {
   return ceil_div(times(split_rows(p), quads * slices), HIPKILN_MERGE_THREADS);
 }
 
-static hipkiln_status add_pass(hipkiln_plan* plan, const pass* p) {
+/* Its own part of the workspace follows that of the extras. */
+static hipkiln_status add_pass(hipkiln_plan* plan, const pass* p, count extras_bytes) {
   const attention_row* row = p->row;
   const instance* own = &row->instance;
   hipkiln_attention_args args = p->args;
+  unsigned char* const workspace = p->call.problem.workspace.data;
+  if (extras_bytes) args.extras = workspace;
   if (workspace_bytes(p)) {
-    args.notes = p->call.problem.workspace.data;
+    args.notes = workspace + extras_bytes;
     args.split_values = (float*)(args.notes + own_bytes(p));
     args.split_totals = args.split_values + split_rows(p) * args.splits * args.head_dim_v;
   }
@@ -178,19 +184,45 @@ static int list_passes(const attention_call* call, attention_choice chosen, pass
   return 2;
 }
 
+static bool has_no_query(const attention_call* call) {
+  return call->batch == 0 || is_empty(&call->problem.q);
+}
+
+static hipkiln_status plan_gathered(hipkiln_plan* plan, const attention_call* call, request asked) {
+  gather g;
+  TRY(size_gather(plan, call, &g));
+  asked.call = &g.decode;
+  attention_choice chosen;
+  TRY(select_attention(plan, &asked, &chosen));
+  if (has_no_query(call)) return HIPKILN_OK;
+
+  const pass only = pass_over(&g.decode, chosen.decode, 0, 1);
+  TRY(claim_workspace(plan, call->problem.workspace, g.bytes + workspace_bytes(&only), 0));
+  TRY(add_gather(plan, only.row, &g.before));
+  TRY(add_pass(plan, &only, g.bytes));
+  return add_gather(plan, only.row, &g.after);
+}
+
 static hipkiln_status plan_call(hipkiln_plan* plan, attention_call* call, request asked) {
   TRY(read_attention_call(plan, call));
   asked.splits = call->problem.num_splits;
+  if (is_present(&call->problem.key_indices)) return plan_gathered(plan, call, asked);
   attention_choice chosen;
   TRY(select_attention(plan, &asked, &chosen));
-  if (call->batch == 0 || is_empty(&call->problem.q)) return HIPKILN_OK;
+  if (has_no_query(call)) return HIPKILN_OK;
 
   pass passes[2];
   const int pass_count = list_passes(call, chosen, passes);
+  prelude ahead;
+  ahead.row = NULL, ahead.bytes = 0;
   count bytes = 0; /* They run one after the other, and use the same workspace. */
-  for (int i = 0; i < pass_count; ++i) bytes = most(bytes, workspace_bytes(&passes[i]));
-  TRY(claim_workspace(plan, call->problem.workspace, bytes, 0));
-  for (int i = 0; i < pass_count; ++i) TRY(add_pass(plan, &passes[i]));
+  for (const pass* p = passes; p < passes + pass_count; ++p) {
+    bytes = most(bytes, workspace_bytes(p));
+    if (p->row->prelude) TRY(size_prelude(plan, p->row, call, &p->args, &ahead));
+  }
+  TRY(claim_workspace(plan, call->problem.workspace, ahead.bytes + bytes, 0));
+  if (ahead.row) TRY(add_prelude(plan, &ahead));
+  for (int i = 0; i < pass_count; ++i) TRY(add_pass(plan, &passes[i], ahead.bytes));
   return HIPKILN_OK;
 }
 

@@ -5,6 +5,28 @@
 
 /* Each serves all that those before it do. */
 typedef enum score_rule { SCORES_PLAIN, SCORES_COMPUTED, SCORES_GENERAL } score_rule;
+typedef enum mask_kinds { MASKS_NONE, MASKS_SPANS, MASKS_ANY } mask_kinds;
+
+enum { LENGTH_ANY = -1, LENGTH_BATCH = -2, LENGTH_HEADS = -3 };
+
+typedef struct variant_table {
+  const char* name;
+  int dtype, rank, length[HIPKILN_MAX_RANK];
+} variant_table;
+
+typedef struct variant_scalar {
+  const char* name;
+  bool is_int;
+} variant_scalar;
+
+/* A variant's arguments. Those that it does not have are nameless. */
+typedef struct variant_row {
+  const char* name;
+  const char* takes; /* For messages. */
+  const char* names; /* As a call's `variant_names` must give them. */
+  variant_table tables[HIPKILN_MAX_VARIANT_TENSORS];
+  variant_scalar scalars[HIPKILN_MAX_VARIANT_NUMBERS];
+} variant_row;
 
 typedef struct attention_row {
   instance instance;
@@ -22,6 +44,9 @@ typedef struct attention_row {
   bool tensor_maps; /* It takes a hipkiln_attention_mapped_args. */
   bool invariant;   /* It has the order of attention/invariant_order.h, with these sizes: */
   int stretch_keys, carry_bytes;
+  mask_kinds masks;
+  const variant_row* variant;   /* It serves the calls that name this one, and no others. */
+  const char *prelude, *gather; /* The symbols of those kernels, if it has them. */
 } attention_row;
 
 extern const attention_row attention_rows[];

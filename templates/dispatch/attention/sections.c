@@ -14,9 +14,10 @@ static count heads_that_fit(const attention_call* call) {
 }
 
 /* For XcdTiles: whole KV heads for each die, and under a mask, two rounds of a persistent grid. */
-static count heads_for_dies(count heads, count dies, const hipkiln_attention_args* args) {
+static count heads_for_dies(count heads, count dies, const attention_call* call,
+                            const hipkiln_attention_args* args) {
   const bool is_persistent = args->workgroups < args->work_items;
-  const bool is_masked = least(args->window_left, args->window_right) < args->seqlen_k;
+  const bool is_masked = call->masks || least(args->window_left, args->window_right) < args->seqlen_k;
   const count two_rounds = ceil_div(2ll * args->workgroups, most(1, args->tiles));
   const count step = dies * args->group;
   return ceil_div(most(heads, is_persistent && is_masked ? two_rounds : 0), step) * step;
@@ -41,7 +42,7 @@ void form_sections(const attention_row* row, const attention_call* call, count a
                    hipkiln_attention_args* args) {
   const count fitting = least(all_heads, heads_that_fit(call));
   const count heads =
-      row->dies ? least(all_heads, heads_for_dies(fitting, row->dies, args)) : fitting;
+      row->dies ? least(all_heads, heads_for_dies(fitting, row->dies, call, args)) : fitting;
   /* The heads left over make a section of their own, or in XcdTiles, join the last. */
   const count last = (row->dies ? all_heads / heads : ceil_div(all_heads, heads)) - 1;
   const count last_heads = all_heads - last * heads;

@@ -1,6 +1,8 @@
 #include "attention/select.h"
 
+#include "attention/masks.h"
 #include "attention/splits.h"
+#include "attention/variants.h"
 #include "tensor.h"
 
 enum {
@@ -24,6 +26,7 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
   const attention_row* row = any_row;
   const attention_call* call = any_call;
   const bool invariant = call->problem.batch_invariant;
+  NEED_VARIANT(why, row, call);
   NEED(why, THIS_SERIES, call->drops || !row->drops, "serves only calls with dropout");
   NEED(why, THIS_SERIES, invariant || !row->invariant, "serves only calls with batch_invariant");
   NEED(why, THIS_SERIES, row->invariant || !invariant,
@@ -51,6 +54,10 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
        "has %s scores, and %s needs `scores: general`%s",
        row->scores == SCORES_PLAIN ? "plain" : "computed", call->needs_general,
        scores_needed(call) == SCORES_COMPUTED ? " or `computed`" : "");
+  NEED(why, THIS_SERIES, row->masks >= call->masks, "does not serve %s, which needs `masks: %s`",
+       call->needs_masks, call->masks == MASKS_ANY ? "any" : "spans");
+  NEED(why, THIS_SERIES, row->gather || !is_present(&call->problem.key_indices),
+       "takes one head at a time, and key_indices needs split_kv or `tile_order: even`");
   NEED(why, THIS_SERIES, row->narrow || !call->needs_narrow,
        "needs an alignment of %d bytes in the address, strides and row length of %s%s",
        call->alignment_bytes, call->needs_narrow,
@@ -110,9 +117,12 @@ static double rounds_of_shares(const attention_row* row, const attention_call* c
 }
 
 /* Not for whole prompts of one length, which the other orders distribute as well, and with no
- * merge. Nor where `num_splits` forbids cuts, or is meant for the sequences that decode. */
+ * merge. Nor where `num_splits` forbids cuts, or is meant for the sequences that decode. Its cuts
+ * know nothing of spans, and it skips no tile for a mask, so with those it is only for caches. */
 static bool suits_even_order(const attention_call* call) {
   const hipkiln_attention_problem* p = &call->problem;
+  if (call->masks && !is_present(&p->seqlens_k)) return false;
+  if (has_mask(call) && length(&p->mask, -1) > call->max_seqlen_q) return false;
   if (is_present(&p->cu_seqlens_q)) return !p->num_splits;
   return p->num_splits != 1 && (is_ragged(call) || call->max_seqlen_k > 2 * call->max_seqlen_q);
 }
@@ -124,12 +134,18 @@ static double cost_of_step(const attention_row* row) {
          (row->narrow ? 8 : 1);
 }
 
+/* Masks that the call has no use for cost a little; and if it needs no prelude, a launch more. */
+static double cost_of_masks(const attention_row* row, const attention_call* call) {
+  if (row->masks == call->masks) return 1;
+  return has_extras(call) || call->drops ? 1 + 0.05 * (row->masks - call->masks) : LAST_RESORT * LAST_RESORT;
+}
+
 static estimate prefill_cost(const void* any_row, const void* call) {
   const attention_row* row = any_row;
   const double rounds = !row->shares_keys        ? rounds_of_tiles(row, call)
                         : suits_even_order(call) ? rounds_of_shares(row, call)
                                                  : LAST_RESORT * rounds_of_tiles(row, call);
-  const double steps = rounds * (row->tile_q + 32.0) / row->speed;
+  const double steps = rounds * (row->tile_q + 32.0) / row->speed * cost_of_masks(row, call);
   return (estimate){.cost = steps * cost_of_step(row) * (1 + 0.125 * row->scores)};
 }
 
@@ -138,7 +154,7 @@ static estimate prefill_cost(const void* any_row, const void* call) {
 static estimate decode_cost(const void* any_row, const void* call) {
   const attention_row* row = any_row;
   const count tiles = ceil_div(most(1, expected_decode_rows(call)), row->tile_q);
-  const double steps = tiles * (row->tile_q / row->speed + 32.0);
+  const double steps = tiles * (row->tile_q / row->speed + 32.0) * cost_of_masks(row, call);
   return (estimate){.cost = steps * cost_of_step(row) * (1 + 0.025 * row->scores)};
 }
 
@@ -156,11 +172,14 @@ static void suggest_entry(char* text, const char* opening, const attention_call*
   append(text, ", head_dim: %lld", call->head_dim);
   if (call->head_dim_v != call->head_dim) append(text, ", head_dim_v: %lld", call->head_dim_v);
   const bool invariant = call->problem.batch_invariant;
-  if (call->needs_paged || call->needs_narrow || invariant) append(text, ", kv_layout: paged");
+  if (call->needs_paged || call->needs_narrow || invariant || call->masks) {
+    append(text, ", kv_layout: paged");
+  }
   if (call->needs_general) append(text, ", scores: general");
   if (call->needs_narrow) append(text, ", loads: narrow");
   if (invariant) append(text, ", tile_order: invariant");
   if (call->drops) append(text, ", dropout: with");
+  suggest_extras(text, call);
   append(text, "%s}", decode ? ", pipeline: split_kv" : "");
 }
 
@@ -188,7 +207,7 @@ static request without_splits(request asked) {
 
 static attention_choice choose(const request* asked) {
   const attention_call* call = asked->call;
-  const choice tuned = tuned_row(&PREFILL, asked);
+  const choice tuned = has_extras(call) ? (choice){0} : tuned_row(&PREFILL, asked);
   if (tuned.row) { /* It takes the whole call, as it did when it was timed. */
     const bool decodes = ((const attention_row*)tuned.row)->shares_keys && only_decodes(call);
     return decodes ? (attention_choice){.decode = tuned} : (attention_choice){.prefill = tuned};
@@ -200,7 +219,11 @@ static attention_choice choose(const request* asked) {
   const choice prefill = cheapest_row(&PREFILL, &rest);
   const attention_row* row = prefill.row;
   /* In one launch, sequences that wait for memory run beside those that compute. */
-  const bool takes_all = row && row->shares_keys && decode_cost(row, call).cost <= 2 * decode.cost;
+  bool takes_all = row && row->shares_keys && decode_cost(row, call).cost <= 2 * decode.cost;
+  /* With a prelude, a plan has room for only one merge, or one list of routes. */
+  if (row && decode.row && (row->prelude || ((const attention_row*)decode.row)->prelude)) {
+    takes_all |= row->instance.second_symbol || has_mask(call);
+  }
   if (decode.row && !takes_all) return (attention_choice){prefill, decode};
   return (attention_choice){.prefill = row && serves(&PREFILL, asked, row) ? prefill : (choice){0}};
 }

@@ -6,7 +6,7 @@ typedef hipkiln_attention_backward_problem problem;
 
 static hipkiln_attention_problem forward_problem(const problem* p) {
 #define SAME(field) .field = p->field
-  return (hipkiln_attention_problem){
+  hipkiln_attention_problem forward = {
       SAME(q), SAME(k), SAME(v), SAME(out), SAME(lse),
       SAME(has_scale), SAME(scale), SAME(causal), SAME(softcap),
       SAME(has_window), SAME(window_left), SAME(window_right),
@@ -14,8 +14,12 @@ static hipkiln_attention_problem forward_problem(const problem* p) {
       SAME(cu_seqlens_q), SAME(cu_seqlens_k), SAME(seqlens_k),
       SAME(max_seqlen_q), SAME(max_seqlen_k),
       SAME(dropout_p), SAME(rng_state), SAME(num_splits),
+      SAME(key_spans), SAME(mask), SAME(variant), SAME(variant_names),
   };
 #undef SAME
+  memcpy(forward.variant_tensors, p->variant_tensors, sizeof p->variant_tensors);
+  memcpy(forward.variant_numbers, p->variant_numbers, sizeof p->variant_numbers);
+  return forward;
 }
 
 static hipkiln_status check_gradient(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,
@@ -51,7 +55,7 @@ hipkiln_status read_backward_call(hipkiln_plan* plan, attention_backward_call* c
       READS(p, out), WRITES(p, dq), WRITES(p, dk), WRITES(p, dv),
       READS(p, lse), READS(p, dlse), WRITES(p, dbias), WRITES(p, dsinks),
       READS(p, bias), READS(p, alibi_slopes), READS(p, sinks), READS(p, rng_state),
-      READS(p, cu_seqlens_q), READS(p, cu_seqlens_k), READS(p, seqlens_k),
+      READS(p, cu_seqlens_q), READS(p, cu_seqlens_k), READS(p, seqlens_k), READS_EXTRAS(p),
   };
   TRY(check_views(plan, tensors, COUNT_OF(tensors), p->workspace));
   for (const named_tensor* t = tensors; t < tensors + WITH_ROWS; ++t) {

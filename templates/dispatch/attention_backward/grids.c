@@ -31,7 +31,7 @@ static bool has_one_edge(const attention_call* call) {
 }
 
 static bool is_uneven(const attention_call* call) {
-  return has_one_edge(call) || (lengths_vary(call) && call->batch > 1);
+  return has_one_edge(call) || call->masks || (lengths_vary(call) && call->batch > 1);
 }
 
 /* Uneven tiles even out if a section lasts two rounds. A head's workgroups stay on one die if its

@@ -2,17 +2,17 @@
 #include "attention/arguments.h"
 #include "attention/layouts.h"
 #include "attention/maps.h"
+#include "attention/masks.h"
+#include "attention/variants.h"
 #include "attention_backward/grids.h"
 #include "attention_backward/select.h"
 #include "hipkiln/attention_backward/args.h"
 #include "planner.h"
 
 _Static_assert(sizeof(hipkiln_backward_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
+_Static_assert(sizeof(hipkiln_backward_prepare_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
 
-enum {
-  PART_ALIGNMENT = 256,     /* Of the workspace's parts, from its start. */
-  FILLING_THREADS = 1 << 17, /* Enough to keep a device's memory busy. */
-};
+enum { FILLING_THREADS = 1 << 17 }; /* Enough to keep a device's memory busy. */
 
 typedef struct launches {
   hipkiln_plan* plan;
@@ -32,6 +32,7 @@ static hipkiln_backward_args shared_arguments(const attention_backward_row* row,
       SAME(seqlen_q), SAME(seqlen_k), SAME(window_left), SAME(window_right),
       SAME(scale), SAME(softcap), SAME(cu_seqlens_q), SAME(cu_seqlens_k), SAME(seqlens_k),
       SAME(alibi_slopes), SAME(bias), SAME(bias_key_stride), SAME(bias_kind), SAME(dropout),
+      .mask = byte_mask(&call->forward),
       .splits = splits,
       .query_tiles = numbered_tiles(&call->forward, false, row->key_pass.step),
       .key_tiles = numbered_tiles(&call->forward, true, row->key_pass.own),
@@ -57,24 +58,20 @@ static hipkiln_status lay_out_workspace(launches* l) {
   hipkiln_backward_args* args = &l->args;
   const bool has_dbias = is_present(&l->call->problem.dbias);
   const count scores = times(times(args->batch, args->heads), times(args->max_seqlen_q, args->max_seqlen_k));
-  const count floats[] = {
-      times(query_rows(l), row->drops ? 4 : 2),
-      times(query_rows(l), row->sum_dims),
-      args->splits > 1 ? times(key_rows(l), args->splits * (row->head_dim + row->head_dim_v)) : 0,
-      has_dbias ? scores : 0,
-  };
-  count starts[COUNT_OF(floats) + 1] = {0};
-  for (size_t i = 0; i < COUNT_OF(floats); ++i) {
-    starts[i + 1] = starts[i] + ceil_div(times(floats[i], sizeof(float)), PART_ALIGNMENT) * PART_ALIGNMENT;
-  }
-  const hipkiln_workspace workspace = l->call->problem.workspace;
-  TRY(claim_workspace(l->plan, workspace, starts[COUNT_OF(floats)], 0));
-  const uintptr_t base = (uintptr_t)workspace.data;
-  args->notes = workspace.data;
-  args->sums = (float*)(base + starts[1]);
-  args->partials = (float*)(base + starts[2]);
-  args->score_gradients = has_dbias ? (float*)(base + starts[3]) : NULL;
-  return HIPKILN_OK;
+  const count partials = times(key_rows(l), args->splits * (row->head_dim + row->head_dim_v));
+  const count runs = query_rows(l) / most(args->heads, 1) / HIPKILN_EDGE_ROWS;
+
+  const hipkiln_workspace* workspace = &l->call->problem.workspace;
+  count bytes = 0;
+#define WORDS(words) claim_part(workspace, &bytes, times(words, 4))
+  args->notes = WORDS(times(query_rows(l), row->notes));
+  args->sums = WORDS(times(query_rows(l), row->sum_dims));
+  if (args->splits > 1) args->partials = WORDS(partials);
+  if (has_dbias) args->score_gradients = WORDS(scores);
+  if (is_present(&l->call->problem.key_spans)) args->hulls = WORDS(2 * runs);
+  if (row->variant) args->variant = WORDS(sizeof *args->variant / 4);
+#undef WORDS
+  return claim_workspace(l->plan, *workspace, bytes, 0);
 }
 
 static hipkiln_status add_edge(const launches* l, const char* symbol, int lds_bytes,
@@ -86,9 +83,10 @@ static hipkiln_status add_edge(const launches* l, const char* symbol, int lds_by
 
 static hipkiln_status add_prepare(const launches* l) {
   const hipkiln_attention_backward_problem* p = &l->call->problem;
-  const hipkiln_backward_prepare_args all = {
+  hipkiln_backward_prepare_args all = {
       l->args, token_major(&p->dout), token_major(&p->out), head_major(&p->lse, 0),
-      head_major(&p->dlse, 0)};
+      head_major(&p->dlse, 0), query_lists(&p->key_spans), .variant = {0}};
+  TRY(read_variant_arguments(l->plan, l->row->variant, &l->call->forward, &all.variant));
   return add_edge(l, l->row->prepare, 0, query_rows(l) / HIPKILN_EDGE_ROWS, &all, sizeof all);
 }
 
@@ -148,6 +146,7 @@ static hipkiln_status add_finish(const launches* l) {
       .dsinks = p->dsinks.data,
       .dsinks_stride = stride_bytes(&p->dsinks, -1),
       .sinks_kind = float_kind(&p->sinks),
+      .key_spans = query_lists(&p->key_spans),
   };
   const count sinks = is_present(&p->dsinks) ? l->args.heads : 0, bias = share_out_bias(l, &all);
   const count keys = l->args.splits > 1 ? key_rows(l) / HIPKILN_EDGE_ROWS : 0;

@@ -20,6 +20,9 @@ typedef struct attention_backward_row {
   int sum_dims; /* Of a query's fp32 sums of dQ, if it has no query pass. */
   int workgroups_per_cu, dies;
   float work; /* Roughly, the time that it takes over a score. */
+  mask_kinds masks;
+  const variant_row* variant;
+  int notes; /* The words that the passes read for each query. */
   const char *prepare, *finish;
 } attention_backward_row;
 

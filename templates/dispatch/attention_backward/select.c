@@ -1,5 +1,6 @@
 #include "attention_backward/select.h"
 
+#include "attention/variants.h"
 #include "attention_backward/grids.h"
 #include "tensor.h"
 
@@ -11,6 +12,7 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
   const row_type* row = any_row;
   const call_type* call = any_call;
   const attention_call* forward = &call->forward;
+  NEED_VARIANT(why, row, forward);
   NEED(why, THIS_SERIES, row->dtype == forward->dtype, "has dtype %s, not %s",
        MATRIX_DTYPE_NAMES[row->dtype], MATRIX_DTYPE_NAMES[forward->dtype]);
   NEED(why, THIS_SIZE, forward->head_dim <= row->head_dim && forward->head_dim_v <= row->head_dim_v,
@@ -22,6 +24,8 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
        "has %s scores, and %s needs `scores: general`%s",
        row->scores == SCORES_PLAIN ? "plain" : "computed", forward->needs_general,
        scores_needed(forward) == SCORES_COMPUTED ? " or `computed`" : "");
+  NEED(why, THIS_SERIES, row->masks >= forward->masks, "does not serve %s, which needs `masks: %s`",
+       forward->needs_masks, forward->masks == MASKS_ANY ? "any" : "spans");
   NEED(why, THIS_SERIES, row->drops || !forward->drops,
        "has no dropout, and dropout_p needs `dropout: with`");
   NEED(why, THIS_SERIES, row->query_pass.own || !call->problem.deterministic,
@@ -57,7 +61,9 @@ static void suggest(char* text, const char* opening, const void* any_call) {
   if (forward->needs_general) append(text, ", scores: general");
   if (forward->drops) append(text, ", dropout: with");
   if (call->needs_narrow) append(text, ", loads: narrow");
-  append(text, "}\nThe shipped set `training` serves every call, and is faster.");
+  suggest_extras(text, forward);
+  append(text, "}");
+  if (!call->problem.variant) append(text, "\nThe shipped set `training` serves every call, and is faster.");
 }
 
 const selector ATTENTION_BACKWARD = {

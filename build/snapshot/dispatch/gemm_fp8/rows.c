@@ -5,10 +5,11 @@ const gemm_fp8_row gemm_fp8_rows[] = {
     {.instance = {.main = {"gemm_fp8_row_baseline_separate_m16_n64_k256_b4_w4_gfx942", .threads = 256, .lds_bytes = 20480},
                   .second_symbol = "gemm_fp8_row_baseline_separate_m16_n64_k256_b4_w4_gfx942_reduce",
                   .arch = ARCH_GFX942},
+     .a = ELEMENT_FP8, .b = ELEMENT_FP8, .grouped = false,
      .scales = SCALES_ROW, .reduction = REDUCTION_SEPARATE,
      .tile_m = 16, .tile_n = 64, .tile_k = 256, .buffers = 4,
      .workgroups_per_cu = 3, .products_per_ns = 2218, .tensor_maps = false,
-     .near_rows = false,
+     .near_rows = false, .paired = false,
     },
     {.instance.main.symbol = NULL}, /* C allows no empty array. */
 };

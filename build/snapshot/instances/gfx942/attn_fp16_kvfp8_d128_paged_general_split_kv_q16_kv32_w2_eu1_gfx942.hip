@@ -34,7 +34,7 @@ using Kv = PagedKv<Config>;
 extern "C" __global__ __launch_bounds__(128, 1)
 void attn_fp16_kvfp8_d128_paged_general_split_kv_q16_kv32_w2_eu1_gfx942(const Args args) {
   await_previous_kernel();
-  split_kv<Config, Kv, ScoreRule>(args);
+  split_kv<Config, Order, Kv, ScoreRule>(args);
 }
 
 extern "C" __global__ __launch_bounds__(HIPKILN_MERGE_THREADS, 2)

@@ -1,16 +1,20 @@
 """Attention's axes, and which of their combinations make sense."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from hipkiln.arches import Arch
+from hipkiln.ops.attention.extras import MASKS, VARIANT, extras_in
 from hipkiln.ops.attention.instance import Alternatives, AttentionInstance, Requested, Variant
 from hipkiln.ops.attention.pipelines import PIPELINES
 from hipkiln.ops.base import DTYPE_ALIASES, DTYPE_BYTES, Axis, Unworkable
 
 MAX_HEAD_DIM = 576
 MAX_HEAD_DIM_V = 512
+
+_FASTEST_FIRST = "warp_specialized", "latent_wgmma", "persistent", "direct_k", "latent"
 
 AXES = (
     Axis("dtype", "The type of Q.", None, tuple(DTYPE_BYTES), DTYPE_ALIASES),
@@ -62,12 +66,15 @@ AXES = (
         "without",
         ("without", "with"),
     ),
+    MASKS,
+    VARIANT,
     Axis(
         "pipeline",
         "The design of the main loop. `split_kv` is for decode, where a sequence has few queries. "
+        "`auto` is `baseline`, or with masks or a variant, the fastest that the other axes allow. "
         "The manual's page on pipelines describes each.",
-        "baseline",
-        tuple(PIPELINES),
+        "auto",
+        ("auto", *PIPELINES),
     ),
     Axis(
         "tile",
@@ -128,6 +135,15 @@ AXES = (
 
 
 def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
+    if axes["pipeline"] != "auto":
+        return _make(arch, axes)
+    for pipeline in _FASTEST_FIRST if (axes["masks"], axes["variant"]) != ("none", "none") else ():
+        with suppress(Unworkable):
+            return _make(arch, {**axes, "pipeline": pipeline})
+    return _make(arch, {**axes, "pipeline": "baseline"})
+
+
+def _make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
     def unless(word: str, axis: str, otherwise: Any = None) -> Any:
         return otherwise if axes[axis] == word else axes[axis]
 
@@ -141,7 +157,10 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
         loads=axes["loads"],
         pipeline=axes["pipeline"],
         dropout=axes["dropout"],
+        **extras_in(axes),
     )
+    if variant.mask_level and variant.pipeline == "warp_specialized":
+        variant = replace(variant, kv_layout="paged")  # Its dense loads would take in hidden keys.
     _check(arch, variant)
     tile = unless("auto", "tile", {})
     alternatives = Alternatives(axes["instruction"], axes["priority"], axes["kv_loads"])
@@ -201,6 +220,8 @@ def _check_invariant(variant: Variant) -> None:
     """One instance must serve a query in every layout and at every length."""
     if variant.drops:
         raise Unworkable("`invariant` has no dropout")
+    if variant.has_extras:
+        raise Unworkable("`invariant` has neither masks nor variants")
     if variant.splits_keys:
         raise Unworkable("split_kv has no tile order `invariant`; use `baseline` with a small tile")
     if variant.kv_layout != "paged" or variant.loads != "wide":

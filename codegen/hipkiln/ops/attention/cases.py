@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from hipkiln.arches import ARCHES
+from hipkiln.ops.attention.extras import variant_in
 from hipkiln.ops.attention.instance import stretch_keys
 from hipkiln.ops.attention.problem import AttentionProblem
 
@@ -24,6 +25,7 @@ def own_fields(name: str, axes: Mapping[str, Any]) -> dict[str, Any]:
         "lse": True,
         "batch_invariant": axes.get("tile_order") == "invariant",
         "dropout_p": 0.25 if axes.get("dropout") == "with" else None,
+        "variant": (variant := variant_in(axes)) and variant.text,
     }
 
 
@@ -67,6 +69,8 @@ def steady_cases(name: str, axes: Mapping[str, Any]) -> dict[str, AttentionProbl
         fields |= {"page_size": 16}
     plain = AttentionProblem(**fields, v_in_k=is_latent(axes), num_splits=1)
     cases = {"plain": plain}
+    if axes.get("masks", "none") != "none":
+        cases |= {"key_spans": replace(plain, key_spans="padding:4096")}
     if axes["scores"] != "plain":
         cases |= {"softcap": replace(plain, softcap=30.0), "ALiBi": replace(plain, alibi=True)}
     if axes["scores"] == "general":
@@ -143,6 +147,7 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
     if decodes or axes.get("tile_order") == "even":
         for fields in _cuts(tile_q, tile_kv, decodes):
             yield case(**{"num_splits": None, "kv_heads": 1} | fields)
+    yield from (case(**fields) for fields in _masks(axes, longest))
     if common["batch_invariant"]:
         yield from (case(**fields) for fields in _stretches(tile_q, stretch_keys(tile_kv)))
     if axes["scores"] != "plain":  # Only the peak comes near the first cap.
@@ -160,6 +165,35 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
             aligned = {"seqlen_k": 3 * tile_kv + 8, "bias": bias}  # Its rows are read in chunks.
             yield case(batch=2, seqlen_q=longest, softcap=1.5, alibi=True, **aligned)
             yield case(seqlen_q=9, window=(2 * tile_kv + 7, 0), **aligned)
+
+
+def _masks(axes: Mapping[str, Any], longest: int) -> Iterator[dict[str, Any]]:
+    """`longest` is more queries than a tile has, unless it decodes."""
+    if (masks := axes.get("masks", "none")) == "none":
+        return
+    tile = axes["tile"]["kv"]
+    ragged = {"seqlen_q": (longest, 0, 3), "seqlen_k": (4 * tile + 5, 2, tile + 1)}
+    paged = {"page_size": 16} if axes["kv_layout"] == "paged" else {}
+    yield ragged | {"key_spans": "random", "sinks": True}
+    yield ragged | paged | {"key_spans": f"documents:{tile + 3}", "window": (tile, 1)}
+    yield {"batch": 2, "seqlen_q": 3, "seqlen_k": 3 * tile, "key_spans": f"padding:{2 * tile - 1}"}
+    if masks != "any":
+        return
+    few = {"heads": 2, "kv_heads": 1, "seqlen_q": (5, 2), "seqlen_k": (7 * tile + 9, 2 * tile)}
+    yield few | paged | {"mask": f"random:{tile}"}
+    yield few | {"mask": "tree", "causal": True}
+    yield few | {"mask": f"keys:{tile + 1}", "key_spans": "random"}
+    yield {"seqlen_q": longest, "seqlen_k": 5 * tile + 1, "mask": f"blocks:{2 * tile}", "seed": 2}
+    shares_keys = axes["pipeline"] == "split_kv" or axes["tile_order"] == "even"
+    if (
+        shares_keys
+        and paged
+        and axes.get("dropout") != "with"
+        and not variant_in(axes)
+        and axes["loads"] == "wide"
+    ):
+        yield few | paged | {"key_indices": 2 * tile + 3, "causal": True, "sinks": True}
+        yield few | {"seqlen_q": 2, "key_indices": tile, "key_spans": "random", "mask": "tree"}
 
 
 def _boxes(tile_kv: int) -> Iterator[dict[str, Any]]:

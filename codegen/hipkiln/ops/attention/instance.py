@@ -1,10 +1,11 @@
 """An attention instance: what it computes, how it is arranged, and what that costs."""
 
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from hipkiln.arches import MatrixInstruction
+from hipkiln.ops.attention.extras import WithExtras
 from hipkiln.ops.base import Instance
 from hipkiln.ops.layout import round_up
 
@@ -18,7 +19,7 @@ def stretch_keys(tile_kv: int) -> int:
 
 
 @dataclass(frozen=True)
-class Variant:
+class Variant(WithExtras):
     """The axes that decide which calls an instance serves."""
 
     dtype: str
@@ -101,6 +102,7 @@ class AttentionInstance(Instance):
             v.scores != "plain" and v.scores,
             v.loads != "wide" and v.loads,
             v.drops and "dropout",
+            *v.extra_words,
             v.pipeline,
             f"q{self.tile_q}_kv{self.tile_kv}_w{self.waves}_eu{self.waves_per_eu}",
             self.tile_order != self.tile_orders[0] and self.tile_order,
@@ -112,7 +114,7 @@ class AttentionInstance(Instance):
     @property
     def axes(self) -> dict[str, Any]:
         return {
-            **asdict(self.variant),
+            **self.variant.axes,
             "tile": {"q": self.tile_q, "kv": self.tile_kv},
             "waves": self.waves,
             "waves_per_eu": self.waves_per_eu,
@@ -156,9 +158,40 @@ class AttentionInstance(Instance):
         if self.is_invariant:
             return "InvariantOrder<Config>"
         if self.shares_keys:
-            return "EvenShares<Config>"
-        order = f"XcdTiles<Config, {self.dies}>" if self.dies else "QueryTiles<Config>"
-        return f"SplitTiles<Config, {order}>" if self.has_merge else order
+            order = "EvenShares<Config>"
+        else:
+            order = f"XcdTiles<Config, {self.dies}>" if self.dies else "QueryTiles<Config>"
+            order = f"SplitTiles<Config, {order}>" if self.has_merge else order
+        return f"Spanned<{order}>" if self.variant.mask_level else order
+
+    @property
+    def has_prelude(self) -> bool:
+        return self.variant.has_extras
+
+    @property
+    def lists_routes(self) -> bool:
+        """Whether it skips the tiles that a mask hides. See attention/route.h."""
+        return self.variant.masks == "any" and not self.shares_keys
+
+    @property
+    def gathers(self) -> bool:
+        """Whether it serves `key_indices`. See attention/gather.h."""
+        return (
+            self.variant.masks == "any" and self.shares_keys and self.variant.kv_layout == "paged"
+        )
+
+    @property
+    def walks_back(self) -> bool:
+        """Whether it takes the last tile first, as attention/steps.h explains."""
+        return False
+
+    @property
+    def source_type(self) -> str:
+        return f"{self.variant.kv_layout.capitalize()}Kv<Config>"
+
+    @property
+    def kv_type(self) -> str:
+        return f"ListedKv<Config, {self.source_type}>" if self.lists_routes else self.source_type
 
     @property
     def matrix_dtype(self) -> str:
@@ -167,6 +200,16 @@ class AttentionInstance(Instance):
     @property
     def score_rule_type(self) -> str:
         return f"{self.variant.scores.capitalize()}Scores<Config>"
+
+    @property
+    def whole_rule_type(self) -> str:
+        """The score rule, inside all that adds to it."""
+        rule, v = self.score_rule_type, self.variant
+        if v.definition:
+            rule = f"variant::VariedScores<Config, {rule}, variant::Own>"
+        if v.drops:
+            rule = f"WithDropout<Config, {rule}>"
+        return f"MaskedScores<Config, {rule}>" if v.masks == "any" else rule
 
     @property
     def own_speed(self) -> float:
@@ -184,7 +227,8 @@ class AttentionInstance(Instance):
 
     @property
     def kernels(self) -> tuple[str, ...]:
-        return (self.name, f"{self.name}_merge") if self.has_merge else (self.name,)
+        others = {"merge": self.has_merge, "prelude": self.has_prelude, "gather": self.gathers}
+        return self.name, *(f"{self.name}_{each}" for each, exists in others.items() if exists)
 
     @property
     def threads(self) -> int:

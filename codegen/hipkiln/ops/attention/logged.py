@@ -1,10 +1,13 @@
 """An attention call as a problem, for the log. It reads no tensor's contents.
 
-Lengths that only an index tensor holds are made up to fit the bounds that the call gives.
+Lengths that only an index tensor holds are made up to fit the bounds that the call gives, and so
+are the contents of masks.
 """
 
+import json
 from typing import Any
 
+from hipkiln.ops.attention.variants import definition_of, is_definition
 from hipkiln.ops.problem import Numbers
 from hipkiln.ops.signature import Fields
 
@@ -41,6 +44,10 @@ def logged(fields: Fields) -> dict[str, Any]:
         "alibi": "alibi_slopes" in fields,
         "sinks": "sinks" in fields,
         "lse": "lse" in fields,
+        "key_spans": "causal" if "key_spans" in fields else None,
+        "mask": _mask(fields["mask"].shape, max(queries), max(keys)) if "mask" in fields else None,
+        "key_indices": fields["key_indices"].shape[-1] if "key_indices" in fields else None,
+        "variant": _without_spaces(fields["variant"]) if "variant" in fields else None,
         "views": "contiguous" if are_aligned else "unaligned",
     }
 
@@ -53,6 +60,17 @@ def _lengths(tensor: Any, batch: int, bound: int | None, pages: int = 1) -> Numb
         return Numbers([longest])
     share, spare = divmod(tokens - longest, batch - 1)
     return Numbers([longest, *[share + 1] * spare, *[share] * (batch - 1 - spare)])
+
+
+def _mask(shape: tuple[int, ...], queries: int, keys: int) -> str:
+    return "tree" if shape[-1] <= queries < keys else "keys:128" if shape[-2] == 1 else "blocks:128"
+
+
+def _without_spaces(variant: str) -> str:
+    """A line of the log is split at them."""
+    if not is_definition(variant):
+        return variant
+    return json.dumps(definition_of(variant).written, separators=(",", ":")).replace(" ", r"\u0020")
 
 
 def _unless(default: object, value: Any) -> Any:

@@ -13,6 +13,7 @@ from hipkiln.ops.parts import Peer
 
 _DENSE = {"q", "k", "v", "out", "causal", "scale"}
 _PAGED = {"block_table", "seqlens_k", "max_seqlen_k"}
+_FLEXIBLE = {"key_spans", "mask", "variant", "variant_args"}
 _DESCALES = ("q_descale", "k_descale", "v_descale")
 
 
@@ -31,6 +32,8 @@ def peers(given: Mapping[str, Any]) -> dict[str, Peer]:
         for name, module in (("flash-attn", "flash_attn"), ("AITER", "aiter")):
             if find_spec(module):
                 found[name] = partial(_flash_attn_func, module)
+    if used & _FLEXIBLE and used <= _DENSE | _FLEXIBLE:
+        found["FlexAttention"] = import_module("hipkiln.ops.attention.flex").flex(given)
     served = _DENSE | _PAGED | {"window", "softcap", "cu_seqlens_q", "max_seqlen_q", *_DESCALES}
     if used <= served and find_spec("flash_attn_interface"):
         found["FlashAttention-3"] = _flash_attention_3(given)

@@ -1,10 +1,17 @@
 """An attention call, by its sizes and options."""
 
+import re
 from dataclasses import dataclass
 
 from hipkiln.errors import InputError
 from hipkiln.ops.base import DTYPE_BYTES
-from hipkiln.ops.problem import MOST_NUMBERS, Numbers, Problem, option
+from hipkiln.ops.problem import MOST_NUMBERS, Numbers, Problem, flag_of, option
+
+# Those that end in a colon take a size.
+_PATTERNS = {
+    "key_spans": ("causal", "prefix:", "documents:", "padding:", "random"),
+    "mask": ("tree", "blocks:", "keys:", "random:"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +76,26 @@ class AttentionProblem(Problem):
         "limit.",
         Numbers,
     )
+    key_spans: str | None = option(
+        None,
+        "Give each query a span of keys: `causal`, `prefix:N`, causal `documents:N` of N keys, "
+        "`padding:N` after N keys, or `random`.",
+        str,
+    )
+    mask: str | None = option(
+        None,
+        "Give a bool mask: a `tree` of the queries; `blocks:N` of N x N, a quarter of them open; "
+        "`keys:N`, one row of such runs; or `random:N`, with partly open blocks, for each head.",
+        str,
+    )
+    key_indices: int | None = option(
+        None, "Give each query a list of this many random keys.", int, least=0
+    )
+    variant: str | None = option(
+        None, "The name of a variant, or its definition as JSON. Its tensors are random.", str
+    )
+    variant_int: int = option(7, "The value of a variant's int arguments.", least=-(2**31))
+    variant_float: float = option(0.5, "The value of its float arguments.")
     scale: float | None = option(
         None, "The factor of each dot product. The default is 1 / sqrt(head dim).", float
     )
@@ -103,6 +130,21 @@ class AttentionProblem(Problem):
             raise InputError("--out-dtype does not go with --out-scale, whose result is FP8")
         if self.room and len(self.room) != 2:
             raise InputError(f"--room takes two numbers, TOKENS,KEYS, not {self.room}")
+        for name in _PATTERNS:
+            if getattr(self, name) is not None:
+                self.kind_and_size(name)
+
+    def kind_and_size(self, name: str) -> tuple[str, int]:
+        """Of `key_spans` or `mask`."""
+        parts = re.fullmatch(r"([a-z]+:?)([1-9][0-9]{0,8})?", getattr(self, name))
+        if not parts or parts[1] not in _PATTERNS[name] or parts[1].endswith(":") != bool(parts[2]):
+            choices = ", ".join(each.replace(":", ":N") for each in _PATTERNS[name])
+            raise InputError(f"{flag_of(name)} must be one of {choices}")
+        return parts[1].rstrip(":"), int(parts[2] or 1)
+
+    @property
+    def has_extras(self) -> bool:
+        return bool(self.key_spans or self.mask or self.variant) or self.key_indices is not None
 
     @property
     def sequences(self) -> int:
@@ -110,6 +152,8 @@ class AttentionProblem(Problem):
 
     @property
     def why_not_tuned(self) -> str:
+        if self.has_extras:
+            return "the best kernel for a mask or a variant depends on its values"
         return "batch_invariant takes one kernel for all shapes" if self.batch_invariant else ""
 
     @property

@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hipkiln.ops.attention import dropout
+from hipkiln.ops.attention.masks import Masks
+from hipkiln.ops.attention.variants import definition_of
+from hipkiln.ops.attention.variants.evaluation import Varied, vary
 
 Floats = NDArray[np.float64]
 Rounding = Callable[[Floats], Floats]
@@ -43,6 +46,11 @@ def attention(
     v_descale: Any = 1.0,
     dropout_p: float = 0,
     rng_state: Any = None,
+    key_spans: Any = None,
+    mask: Any = None,
+    key_indices: Any = None,
+    variant: Any = None,
+    variant_args: Any = None,
     round_scores: Rounding = exactly,
     round_weights: Rounding = exactly,
     dot_error: Callable[[Floats, Floats], Floats] | None = None,
@@ -64,16 +72,19 @@ def attention(
     slopes = np.broadcast_to(wide(0 if alibi_slopes is None else alibi_slopes), (batch, heads))
     sinks = np.full(heads, -np.inf) if sinks is None else wide(sinks)
 
+    # Queries with their own lists have few keys in common.
+    at_once = 1 if sampled and key_indices is not None else _QUERIES_AT_ONCE
     out = np.full((*q.shape[:-1], v.shape[-1]), np.nan)
     lse = np.full(q.shape[:-1], np.nan)
     for b in spread(batch, _SAMPLED_SEQUENCES if sampled else batch):
         rows = slice(cu_seqlens_q[b], cu_seqlens_q[b + 1]) if packed else b
         sq = len(q[rows])
         sk, locate = keys_of(b, k, cu_seqlens_k, seqlens_k, block_table)
+        masks = Masks(b, rows, sq, sk, key_spans, mask, key_indices)
         queries = spread(sq, _SAMPLED_QUERIES if sampled else sq)
-        for first in range(0, len(queries), _QUERIES_AT_ONCE):
-            i = queries[first : first + _QUERIES_AT_ONCE]
-            j, distance, visible = visible_among(np.arange(sk), i + sk - sq, causal, window)
+        for first in range(0, len(queries), at_once):
+            i = queries[first : first + at_once]
+            j, distance, times = visible_among(masks, i, np.arange(sk), causal, window)
             keys, values = (wide(cache[locate(j)].swapaxes(0, 1)) for cache in (k, v))
             for h in range(heads):
                 g = h // (heads // kv_heads)
@@ -85,10 +96,14 @@ def attention(
                     scores = scores + wide(bias[broadcast_index(bias, b, h, i[:, None], j)])
                 if alibi_slopes is not None:
                     scores = scores - slopes[b, h] * np.abs(distance)
-                scores = np.where(visible, round_scores(scores), -np.inf)
+                scores = np.where(times * masks.is_open(h, i, j), round_scores(scores), -np.inf)
+                scores, slope = varied(variant, variant_args, scores, masks, h, i, j)
+                scores = round_scores(scores)
+                if key_indices is not None:
+                    scores = scores + np.log(np.maximum(times, 1))
                 if dot_error:
                     factor = abs(q_descale[b, g] * k_descale[b, g] * scale)
-                    errors = dot_error(wide(q[rows][i, h]), keys[g]) * factor
+                    errors = dot_error(wide(q[rows][i, h]), keys[g]) * factor * np.abs(slope)
                     moves, lse[rows][i, h] = _drift(scores, errors, sinks[h])
                     walk = np.sqrt(moves**2 @ values[g] ** 2) * abs(v_descale[b, g])
                     out[rows][i, h] = 2 * walk  # Different keys' errors add up as a random walk.
@@ -126,14 +141,26 @@ def keys_of(
 
 
 def visible_among(
-    keys: Any, diagonals: Any, causal: bool, window: tuple[int, int] | None
+    masks: Masks, i: Any, keys: Any, causal: bool, window: tuple[int, ...] | None
 ) -> tuple[Any, Any, Any]:
-    """The keys that some query sees; how far each is behind each query; and which pairs meet."""
+    """The keys that some query sees; how far each is behind each query; and how often they meet.
+
+    It leaves out `mask`, which may differ from head to head.
+    """
     left, right = (np.inf if side < 0 else side for side in window or (-1, -1))
-    distance = diagonals[:, None] - keys
-    visible = (distance <= left) & (-distance <= (0 if causal else right))
-    seen = visible.any(axis=0)
-    return keys[seen], distance[:, seen], visible[:, seen]
+    distance = (i + masks.sk - masks.sq)[:, None] - keys
+    times = ((distance <= left) & (-distance <= (0 if causal else right))) * masks.counts(i, keys)
+    seen = times.any(axis=0)
+    return keys[seen], distance[:, seen], times[:, seen]
+
+
+def varied(
+    variant: Any, arguments: Any, scores: Floats, of: Masks, h: int, i: Any, j: Any
+) -> Varied:
+    if variant is None:
+        return Varied(scores, 1.0)
+    places = {"batch": of.b, "head": h, "query": i[:, None] + of.sk - of.sq, "key": j}
+    return vary(definition_of(variant), arguments or {}, scores, **places)
 
 
 def dropout_gains(p: float, rng_state: Any, b: int, h: int, queries: Any, keys: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from hipkiln.errors import InputError
 from hipkiln.ops import values
+from hipkiln.ops.bundles import Arguments, NameOrMapping
 from hipkiln.ops.signature import (
     Fields,
     Flag,
@@ -58,6 +59,8 @@ def check_indices(fields: Fields, contents: Mapping[str, Any]) -> None:
     check_sequences(fields, contents)
 
 
+VARIANT_ARGS = Arguments("variant_args", "variant", tensors=4, numbers=8)
+
 SIGNATURE = Signature(
     In("q"),
     In("k"),
@@ -85,6 +88,11 @@ SIGNATURE = Signature(
     Scale("out_scale", optional=True),
     Probability("dropout_p"),
     In("rng_state", optional=True),
+    In("key_spans", optional=True),
+    In("mask", optional=True),
+    In("key_indices", optional=True),
+    NameOrMapping("variant"),
+    VARIANT_ARGS,
     # Packed rows past the last sequence are never written.
     Out("out", _out_shape, _out_dtype, keyword=True, partly_written_with="cu_seqlens_q"),
     Out("lse", _lse_shape, "fp32", when="return_lse", partly_written_with="cu_seqlens_q"),

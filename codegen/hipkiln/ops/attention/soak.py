@@ -32,6 +32,8 @@ def _large_cases(
         features |= {"page_size": 16}
     if axes["scores"] == "general":
         features |= {"softcap": 30.0, "alibi": True}
+    if (masks := axes.get("masks", "none")) != "none":
+        features |= {"key_spans": "random", "mask": f"keys:{tile_kv}" if masks == "any" else None}
 
     def case(**fields: Any) -> AttentionProblem:
         return AttentionProblem(**common | fields)

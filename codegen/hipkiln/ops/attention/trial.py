@@ -10,7 +10,8 @@ import numpy as np
 from hipkiln.arches import Arch
 from hipkiln.ops.accuracy import Comparison, Floats, compare, dot_tolerance, saturated, tolerance
 from hipkiln.ops.arrays import Arrays
-from hipkiln.ops.attention import reference
+from hipkiln.ops.attention import patterns, reference
+from hipkiln.ops.attention.masks import Masks
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.layout import ceil_div
 
@@ -38,6 +39,11 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
     if p.out_scale is not None:
         out_dtype, given["out_scale"] = "fp8", p.out_scale
     out = arrays.blank((*rows, p.heads, p.head_dim_v or p.head_dim), out_dtype)
+
+    given |= {name: _holding(arrays, each) for name, each in patterns.masks(p, rows).items()}
+    if p.variant:
+        own = patterns.variant_arguments(p).items()
+        given["variant_args"] = {name: _holding(arrays, each) for name, each in own}
 
     slots, in_use = _lay_out_keys(p, arrays, given)
     k = arrays.blank((*slots, kv_heads, p.head_dim), kv_dtype)
@@ -73,6 +79,25 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
     return {"q": q, "k": k, "v": v, "out": out, "return_lse": p.lse, **given}
 
 
+def _holding(arrays: Arrays, pattern: patterns.Pattern | float) -> Any:
+    if not isinstance(pattern, patterns.Pattern):
+        return pattern
+    if arrays.has_memory:
+        return arrays.holding(pattern.values(), pattern.dtype)
+    return arrays.blank(pattern.shape, pattern.dtype)
+
+
+def _within_masks(p: AttentionProblem, given: Mapping[str, Any], b: int, keys: Any) -> Any:
+    """Those of a sequence's keys that the masks allow a kernel to read."""
+    sq, sk, first = p.lengths_q[b], p.lengths_k[b], sum(p.lengths_q[:b]) if p.has_extras else 0
+    rows = slice(first, first + sq) if p.is_packed else b
+    if p.key_spans:
+        spanned = Masks(b, rows, sq, sk, given["key_spans"]).counts(np.arange(sq), np.arange(sk))
+        inside = np.flatnonzero(spanned.any(axis=0))
+        keys = keys[(inside.min(initial=sk) <= keys) & (keys <= inside.max(initial=-1))]
+    return keys if p.key_indices is None else keys[np.isin(keys, given["key_indices"][rows])]
+
+
 def _lay_out_keys(
     p: AttentionProblem, arrays: Arrays, given: dict[str, Any]
 ) -> tuple[tuple[int, ...], Iterator[tuple[Any, ...]]]:
@@ -80,7 +105,8 @@ def _lay_out_keys(
     lengths, longest = p.lengths_k, max(p.lengths_k)
     reach = p.window[0] if p.window and p.window[0] >= 0 else longest
     spans = [(max(0, sk - sq - reach), sk) for sq, sk in zip(p.lengths_q, lengths, strict=True)]
-    seen = enumerate(np.arange(*span) for span in spans)  # Only a caller that fills them pays.
+    # Only a caller that fills them pays for these.
+    seen = ((b, _within_masks(p, given, b, np.arange(*span))) for b, span in enumerate(spans))
     in_rows = ((np.full_like(j, b), j) for b, j in seen)
     if p.layout_of_kv == "dense":
         return (p.sequences, longest), in_rows

@@ -14,7 +14,8 @@ _DTYPES = list(DTYPE_BYTES)
 def series(instance: AttentionInstance) -> tuple[str, ...]:
     v, order = instance.variant, "even" if instance.shares_keys else "tiles"
     order = "invariant" if instance.is_invariant else order
-    return v.dtype, v.kv_dtype, v.kv_layout, v.scores, v.loads, v.dropout, v.pipeline, order
+    features = v.scores, v.loads, v.dropout, *v.extra_words
+    return v.dtype, v.kv_dtype, v.kv_layout, *features, v.pipeline, order
 
 
 def size(instance: AttentionInstance) -> tuple[int, ...]:

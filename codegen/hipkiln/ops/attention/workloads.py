@@ -1,5 +1,6 @@
 """The standard shapes, and how much work an attention problem is."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -50,6 +51,10 @@ SUITES: dict[str, dict[str, AttentionProblem]] = {
 
 def flops(p: AttentionProblem) -> int:
     """2 * heads * unmasked pairs * (head_dim + head_dim_v)."""
+    if p.has_extras:
+        from hipkiln.ops.attention.patterns import visible_pairs  # It imports NumPy.
+
+        return 2 * visible_pairs(p) * _both_dims(p)
     left, right = p.window or (-1, -1)
     right = 0 if p.causal else right
 
@@ -64,10 +69,11 @@ def bytes_moved(p: AttentionProblem) -> int:
     """Q, K, V and the output, once each. A V that lies in K adds nothing."""
     row_bytes = p.head_dim * DTYPE_BYTES[p.dtype] + (p.head_dim_v or p.head_dim) * 2
     key_bytes = (p.head_dim if p.v_in_k else _both_dims(p)) * DTYPE_BYTES[p.kv_dtype or p.dtype]
-    return (
-        sum(p.lengths_q) * p.heads * row_bytes
-        + sum(p.lengths_k) * (p.kv_heads or p.heads) * key_bytes
+    listed = math.inf if p.key_indices is None else p.key_indices
+    keys = int(
+        sum(min(sk, max(sq, 1) * listed) for sq, sk in zip(p.lengths_q, p.lengths_k, strict=True))
     )
+    return sum(p.lengths_q) * p.heads * row_bytes + keys * (p.kv_heads or p.heads) * key_bytes
 
 
 def _both_dims(p: AttentionProblem) -> int:

@@ -1,14 +1,16 @@
 """The backward pass's axes."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from hipkiln.arches import Arch
 from hipkiln.ops.attention.axes import AXES as FORWARD_AXES
+from hipkiln.ops.attention.extras import MASKS, VARIANT, extras_in
 from hipkiln.ops.attention_backward import baseline, interleaved, warp_specialized
 from hipkiln.ops.attention_backward.instance import BackwardInstance, Requested, Variant
-from hipkiln.ops.base import DTYPE_ALIASES, Axis
+from hipkiln.ops.base import DTYPE_ALIASES, Axis, Unworkable
 
 _PIPELINES = {
     "baseline": baseline.resolve,
@@ -40,11 +42,18 @@ AXES = (
         help="`wide` needs rows that are aligned to 16 bytes, and go forwards by at most 2 MiB. "
         "`narrow` does not, but is slower and needs `baseline`.",
     ),
+    replace(
+        MASKS,
+        help="`spans` adds `key_spans`. `any` adds `mask` as well, and like a variant, makes "
+        "`plain` scores `computed`.",
+    ),
+    VARIANT,
     Axis(
         "pipeline",
-        "The design of the main loop. The manual's page on training describes each.",
-        "baseline",
-        tuple(_PIPELINES),
+        "The design of the main loop. `auto` is `baseline`, or with masks or a variant, the "
+        "fastest that the other axes allow. The manual's page on training describes each.",
+        "auto",
+        ("auto", *_PIPELINES),
     ),
     Axis(
         "passes",
@@ -63,10 +72,22 @@ AXES = (
 
 
 def make(arch: Arch, axes: Mapping[str, Any]) -> BackwardInstance:
-    variant = Variant(**{name: axes[name] for name in Variant.__dataclass_fields__})
+    own = "dtype", "head_dim", "head_dim_v", "scores", "dropout", "loads", "pipeline"
+    variant = Variant(**{name: axes[name] for name in own}, **extras_in(axes))
+    if variant.scores == "plain" and (variant.masks == "any" or variant.definition):
+        variant = replace(variant, scores="computed")
     if axes["head_dim_v"] == "same":
         variant = replace(variant, head_dim_v=variant.head_dim)
     tile = {} if axes["tile"] == "auto" else axes["tile"]
     passes = None if axes["passes"] == "auto" else axes["passes"]
     requested = Requested(passes, tile.get("q"), tile.get("kv"))
-    return _PIPELINES[variant.pipeline](arch, variant, requested)
+
+    def with_pipeline(name: str) -> BackwardInstance:
+        return _PIPELINES[name](arch, replace(variant, pipeline=name), requested)
+
+    if variant.pipeline != "auto":
+        return with_pipeline(variant.pipeline)
+    for name in ("warp_specialized", "interleaved") if variant.has_extras else ():
+        with suppress(Unworkable):
+            return with_pipeline(name)
+    return with_pipeline("baseline")

@@ -104,6 +104,7 @@ def _passes(
         loads = sum(bundle * ceil_div(step // bundle * 2 * d // CHUNK_BYTES, threads) for d in dims)
         notes = variant.notes * (length if owns_keys else columns)
         rule = {"plain": 0, "computed": 16 + length, "general": 24 + 4 * length}[variant.scores]
+        rule += variant.extra_registers
         narrow = 32 * (variant.loads == "narrow")
         fetched = 4 * loads * ahead * (2 if narrow else 1)
         operands = (4 + 3 * (held < 4)) * slice_words(arch) + narrow

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from hipkiln.ops.attention.extras import variant_in
 from hipkiln.ops.attention_backward.problem import BackwardProblem
 from hipkiln.ops.layout import ceil_div
 
@@ -18,6 +19,7 @@ def _own_fields(name: str, axes: Mapping[str, Any]) -> dict[str, Any]:
         "heads": 1,
         "num_splits": 1,
         "dropout_p": _DROPOUT_P if axes["dropout"] == "with" else None,
+        "variant": (variant := variant_in(axes)) and variant.text,
     }
 
 
@@ -52,6 +54,13 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[BackwardProblem]:
     )
     yield case(heads=4, kv_heads=2, seqlen_q=(step + 2, 1), seqlen_k=(19, 3), num_splits=3)
     yield case(seqlen_q=2, seqlen_k=9, causal=True, scale=0.0, num_splits=2)
+    if axes["masks"] != "none":
+        yield case(seqlen_q=(2 * step + 1, 0, 3), seqlen_k=(own + 9, 2, 5), key_spans="random")
+        yield case(seqlen_q=2 * own + 5, key_spans=f"documents:{own + 1}", num_splits=2)
+        yield case(seqlen_q=step, seqlen_k=2 * own + 1, key_spans=f"padding:{own + 3}")
+    if axes["masks"] == "any":
+        yield case(heads=2, kv_heads=1, seqlen_q=(step + 1, 2), seqlen_k=(9, 40), mask="random:4")
+        yield case(seqlen_q=5, seqlen_k=step + 3, mask="tree", key_spans="random")
     if axes["scores"] != "plain":  # Only the peak comes near the first cap.
         few: dict[str, Any] = {"seqlen_q": step + 1, "seqlen_k": step + 3}
         yield case(**few, softcap=16.0, late_peak=True, dropout_p=None)
@@ -67,16 +76,18 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[BackwardProblem]:
 def soak_cases(name: str, axes: Mapping[str, Any], compute_units: int) -> Iterator[BackwardProblem]:
     """A query sees at most two tiles of keys, so that the order of its additions changes no bit."""
     step, own = axes["tile"]["q"], axes["tile"]["kv"]
-    common = _own_fields(name, axes) | {"heads": 6, "kv_heads": 2}
+    common: dict[str, Any] = _own_fields(name, axes) | {"heads": 6, "kv_heads": 2}
     if axes["loads"] == "wide":
         common["views"] = "contiguous"
     batch = ceil_div(compute_units, 2)
     yield BackwardProblem(**common, batch=batch, seqlen_q=3 * step, seqlen_k=2 * own)
 
-    lengths = [3 * own + 5 - i * 37 % (2 * own) for i in range(ceil_div(batch, 2))]
+    lengths: Any = [3 * own + 5 - i * 37 % (2 * own) for i in range(ceil_div(batch, 2))]
     features: dict[str, Any] = {"window": (own - 1, 0), "sinks": True, "num_splits": 2}
     if axes["scores"] != "plain":
         features |= {"softcap": 30.0, "alibi": True}
+    if axes["masks"] != "none":
+        features |= {"key_spans": "random", "mask": "keys:9" if axes["masks"] == "any" else None}
     yield BackwardProblem(**common | features, seqlen_q=lengths)
 
 

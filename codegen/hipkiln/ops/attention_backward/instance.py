@@ -3,17 +3,18 @@
 attention_backward/tiles.h describes the passes.
 """
 
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from hipkiln.arches import MatrixInstruction
+from hipkiln.ops.attention.extras import WithExtras
 from hipkiln.ops.base import Instance
 from hipkiln.ops.layout import round_up
 
 
 @dataclass(frozen=True)
-class Variant:
+class Variant(WithExtras):
     """The axes that decide which calls an instance serves, but for its number of passes."""
 
     dtype: str
@@ -31,7 +32,7 @@ class Variant:
     @property
     def notes(self) -> int:
         """The words that the passes read for each query."""
-        return 4 if self.drops else 2
+        return 2 + 2 * self.drops + 2 * bool(self.mask_level)
 
 
 class Requested(NamedTuple):
@@ -85,6 +86,7 @@ class BackwardInstance(Instance):
             v.scores != "plain" and v.scores,
             v.loads != "wide" and v.loads,
             v.drops and "dropout",
+            *v.extra_words,
             v.pipeline,
             f"p{len(self.passes)}_q{self.key_pass.step}_kv{self.key_pass.own}",
             self.arch.name,
@@ -94,7 +96,7 @@ class BackwardInstance(Instance):
     @property
     def axes(self) -> dict[str, Any]:
         tile = {"q": self.key_pass.step, "kv": self.key_pass.own}
-        return {**asdict(self.variant), "passes": len(self.passes), "tile": tile}
+        return {**self.variant.axes, "passes": len(self.passes), "tile": tile}
 
     @property
     def passes(self) -> tuple[Pass, ...]:
@@ -146,5 +148,6 @@ class BackwardInstance(Instance):
         v = self.variant
         products = 5.5 / 7 if self.is_fused else 1  # The additions to dQ take time too.
         features = 1 + 0.25 * (("plain", "computed", "general").index(v.scores) + v.drops)
+        features += 0.1 * v.mask_level
         dims = self.padded_head_dim + self.padded_head_dim_v
         return round(dims * products * features * (8 if v.loads == "narrow" else 1) / self.speed, 1)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from hipkiln.errors import InputError
-from hipkiln.ops.attention import logged as forward
+from hipkiln.ops.attention.logged import is_aligned
+from hipkiln.ops.attention.logged import logged as logged_forward
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.problem import option
 from hipkiln.ops.signature import Fields
@@ -41,6 +42,7 @@ class BackwardProblem(AttentionProblem):
     out_dtype: ClassVar[None] = None  # type: ignore[misc]
     out_scale: ClassVar[None] = None  # type: ignore[misc]
     page_size: ClassVar[None] = None  # type: ignore[misc]
+    key_indices: ClassVar[None] = None  # type: ignore[misc]
     v_in_k: ClassVar[bool] = False  # type: ignore[misc]
     batch_invariant: ClassVar[bool] = False  # type: ignore[misc]
 
@@ -52,8 +54,8 @@ class BackwardProblem(AttentionProblem):
 
 def logged(given: Fields) -> dict[str, Any]:
     own = {each.name for each in fields(BackwardProblem)}
-    described = {name: value for name, value in forward.logged(given).items() if name in own}
-    if not all(forward.is_aligned(given[name]) for name in ("dout", "dq", "dk", "dv")):
+    described = {name: value for name, value in logged_forward(given).items() if name in own}
+    if not all(is_aligned(given[name]) for name in ("dout", "dq", "dk", "dv")):
         described["views"] = "unaligned"
     if "dbias" in given:
         sizes = zip(BIAS_AXES[::-1], given["dbias"].shape[::-1], strict=False)

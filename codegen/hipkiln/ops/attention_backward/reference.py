@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hipkiln.ops.attention import reference as forward
+from hipkiln.ops.attention.masks import Masks
 from hipkiln.ops.attention.reference import Floats, Rounding, exactly, spread, wide
 from hipkiln.ops.attention_backward.signature import Gradients
 
@@ -47,6 +48,10 @@ class Backward:
     seqlens_k: Any = None
     dropout_p: float = 0
     rng_state: Any = None
+    key_spans: Any = None
+    mask: Any = None
+    variant: Any = None
+    variant_args: Any = None
     dlse: Any = None
     bias_grad: bool = False
     rounded: Rounding = exactly
@@ -79,9 +84,10 @@ class Backward:
         scale = dim**-0.5 if self.scale is None else self.scale
         slopes = wide(0 if self.alibi_slopes is None else self.alibi_slopes)
         rounded = self.rounded
+        masks = Masks(b, rows, sq, sk, self.key_spans, self.mask)
         for i in _batches(all_i):
             j, distance, visible = forward.visible_among(
-                all_j[all_j < sk], i + sk - sq, self.causal, self.window
+                masks, i, all_j[all_j < sk], self.causal, self.window
             )
             for h in range(heads):
                 g = h // (heads // self.k.shape[-2])
@@ -96,15 +102,19 @@ class Backward:
                     scores = scores + wide(self.bias[at])
                 slope = slopes[forward.broadcast_index(slopes, b, h)]
                 scores = rounded(scores - slope * np.abs(distance))
+                scores = np.where(visible & masks.is_open(h, i, j), scores, -np.inf)
+                scores, varied_slopes = forward.varied(
+                    self.variant, self.variant_args, scores, masks, h, i, j
+                )
                 lse, delta = self._of_queries(b, h, i)
-                seen = visible & (lse > -np.inf)
-                weights = np.exp(np.where(seen, np.minimum(scores - lse, 0), -np.inf))
+                seen = (scores != -np.inf) & (lse > -np.inf)
+                weights = np.exp(np.where(seen, np.minimum(rounded(scores) - lse, 0), -np.inf))
                 weights[weights < self.least_weight] = 0
 
                 gains = forward.dropout_gains(self.dropout_p, self.rng_state, b, h, i, j)
                 sizes = np.outer(*(np.linalg.norm(each, axis=1) for each in (dout, v)))
                 dp = (rounded(dout @ v.T) + self.dot_error * sizes) * gains
-                dscores = rounded(weights * (dp - delta))
+                dscores = rounded(weights * (dp - delta) * varied_slopes)
                 if to.dbias is not None:
                     _add_broadcast(to.dbias, b, h, i, j, dscores)
                 dscores = rounded(dscores * cap_slopes) * scale

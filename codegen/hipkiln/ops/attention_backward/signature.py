@@ -26,25 +26,26 @@ def _gradient(of: str, **more: Any) -> Out:
 
 _REFUSED = {
     "block_table": "a paged cache has no gradients",
+    "key_indices": "it is for the forward pass alone; give the keys as a mask",
     **dict.fromkeys(("q_descale", "k_descale", "v_descale", "out_scale"), "FP8 has no gradients"),
     "batch_invariant": "gradients may depend on the batch; `deterministic` repeats one call's bits",
 }
 
 SIGNATURE = Signature(
     *map(In, ("dout", "q", "k", "v", "out", "lse")),
+    In("dlse", optional=True),
+    Flag("deterministic"),
+    Flag("bias_grad", in_struct=False),
     *(
         each
         for each in forward.SIGNATURE.parameters
         if not (each.is_operand or isinstance(each, Out) or each.name in _REFUSED)
     ),
-    In("dlse", optional=True),
-    Flag("deterministic"),
-    Flag("bias_grad", in_struct=False),
     *(_gradient(name, keyword=True) for name in "qkv"),
     _gradient("bias", when="bias_grad"),
     _gradient("sinks", when="sinks"),
     check_indices=forward.check_indices,
     returns=Gradients,
-    aliases=forward.SIGNATURE.aliases,
+    aliases={**forward.SIGNATURE.aliases, "dbias": "bias_grad"},
     refused=_REFUSED,
 )

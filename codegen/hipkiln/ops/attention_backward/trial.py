@@ -14,7 +14,7 @@ from hipkiln.ops.attention_backward.problem import BIAS_AXES, BackwardProblem
 from hipkiln.ops.attention_backward.reference import Backward
 from hipkiln.ops.attention_backward.signature import Gradients
 
-_OPTIONS = "scale", "causal", "window", "softcap", "dropout_p"
+_OPTIONS = "scale", "causal", "window", "softcap", "dropout_p", "variant"
 
 
 def arguments(problem: BackwardProblem, arrays: Arrays) -> dict[str, Any]:

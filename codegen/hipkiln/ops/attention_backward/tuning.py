@@ -10,7 +10,15 @@ MOST_RANKED = 4
 
 def series(instance: BackwardInstance) -> tuple[str, ...]:
     v = instance.variant
-    return v.dtype, v.scores, v.dropout, v.loads, v.pipeline, str(len(instance.passes))
+    return (
+        v.dtype,
+        v.scores,
+        v.dropout,
+        v.loads,
+        *v.extra_words,
+        v.pipeline,
+        str(len(instance.passes)),
+    )
 
 
 def size(instance: BackwardInstance) -> tuple[int, ...]:

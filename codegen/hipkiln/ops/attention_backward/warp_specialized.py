@@ -68,5 +68,5 @@ def _passes(
                     ("kConsumerRegisters", _CONSUMER_REGISTERS),
                 ),
             ),
-            summed // 2 + step + rule + 32 * (not is_fused),
+            summed // 2 + step + rule + variant.extra_registers + 32 * (not is_fused),
         )

@@ -21,6 +21,7 @@ KERNEL_DTYPES = {
     "int64": "int64",
     "fp8_e8m0fnu": "float8_e8m0fnu",
     "fp4_e2m1fn_x2": "float4_e2m1fn_x2",  # NumPy lacks it.
+    "bool": "bool",
 }
 DTYPES = KERNEL_DTYPES | {"uint8": "uint8", "int8": "int8"}  # The last two suit a workspace.
 _ELEMENT_BYTES = dict.fromkeys(DTYPES, 1) | {
@@ -87,7 +88,6 @@ def unsupported_dtype(name: str, dtype: object) -> InputError:
         "int": "; indices and lengths must be int32",
         "uint": "; if these bytes are e8m0 scales, view them as float8_e8m0fnu",
         "float": "; give scales, slopes, sinks and LSEs as float32",
-        "bool": "; give a mask as a bias of 0 and -inf",
     }
     known = ", ".join(KERNEL_DTYPES)
     return InputError(f"{name} has dtype {dtype}; hipkiln knows {known}{advice.get(kind, '')}")

@@ -28,6 +28,7 @@ _CODES = {  # The type code, and the bits.
     "fp16": (2, 16),
     "fp32": (2, 32),
     "bf16": (4, 16),
+    "bool": (6, 8),
     "fp8_e4m3fn": (10, 8),
     "fp8_e4m3fnuz": (11, 8),
     "fp8_e8m0fnu": (14, 8),

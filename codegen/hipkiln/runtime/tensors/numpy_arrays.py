@@ -23,7 +23,7 @@ from hipkiln.runtime.tensors.base import (
 @cache
 def _numpy_dtype(ours: str) -> np.dtype[Any]:
     """ml_dtypes takes longer to import than a library does to load, so it waits until needed."""
-    name = DTYPES[ours]
+    name = "bool_" if ours == "bool" else DTYPES[ours]
     module = np if hasattr(np, name) else import_module("ml_dtypes")
     dtype: np.dtype[Any] = np.dtype(getattr(module, name))
     return dtype

@@ -32,8 +32,8 @@ class Torch(StreamedFramework):
     def describe(self, name: str, value: Any, stream: int | None) -> Tensor:
         if value.requires_grad and torch.is_grad_enabled():
             raise InputError(
-                f"{name} requires grad, and hipkiln computes no gradients; "
-                "call it under torch.no_grad() or torch.inference_mode()"
+                f"{name} requires grad, and a library's methods know nothing of autograd; use "
+                "hipkiln.torch, or call it under torch.no_grad() or torch.inference_mode()"
             )
         if value.is_neg():
             raise InputError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")

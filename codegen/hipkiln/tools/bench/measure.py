@@ -22,9 +22,9 @@ from hipkiln.ops.base import Op
 from hipkiln.ops.layout import ceil_div
 from hipkiln.ops.parts import Given
 from hipkiln.ops.problem import Problem
-from hipkiln.runtime.library import Library, plan_op, run_op
+from hipkiln.runtime.library import Library, plan_op, run_op, target_of
 from hipkiln.tools.bench.results import OURS, Measurement, Timing
-from hipkiln.tools.trial import arguments
+from hipkiln.tools.trial import arguments, defined
 
 # Many times the largest last-level cache. Twice is too little: an H100's L2 keeps some lines in
 # preference to others, which made a decode kernel that prefetches seem 12% faster than it is.
@@ -49,7 +49,8 @@ def measure(
     One that takes `cutoff` times as long as an earlier one is timed only once. `on_turn` is told
     of each contender before it runs.
     """
-    op = OPS[problem.op]
+    op, flags = OPS[problem.op], problem.flags
+    problem = defined(problem, target_of(library).variants)
     workloads = op.need_workloads()
     arch = find_arch(library.device.arch)
 
@@ -98,7 +99,7 @@ def measure(
 
         _take_turns(replays, rounds, on_turn)
     work = workloads.flops(problem), workloads.bytes_moved(problem)
-    return Measurement(name, problem.flags, *work, timings)
+    return Measurement(name, flags, *work, timings)
 
 
 def side_by_side(library: Library, problems: Sequence[Problem], rounds: int) -> list[float]:
@@ -191,6 +192,8 @@ class _Checker:
 
 def _on_device(value: Any) -> Any:
     """A tensor laid out as the array is. It is random, unless the array's values matter."""
+    if isinstance(value, dict):
+        return {name: _on_device(each) for name, each in value.items()}
     if not isinstance(value, np.ndarray):
         return value
     strides = [stride // value.itemsize for stride in value.strides]
@@ -208,6 +211,8 @@ def _on_device(value: Any) -> Any:
 
 
 def _on_host(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _on_host(each) for name, each in value.items()}
     if not isinstance(value, torch.Tensor):
         return value
     raw = value.contiguous().view(-1).view(torch.uint8).cpu().numpy()

@@ -6,6 +6,7 @@ from random import Random
 
 from hipkiln.errors import InputError, suggest
 from hipkiln.ops import OPS
+from hipkiln.ops.attention import masked_shapes
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.problem import Numbers, Problem
@@ -27,7 +28,7 @@ def standard_suites(of_all_ops: bool = True) -> dict[str, Suite]:
 
 
 def suites() -> dict[str, Suite]:
-    """No table was tuned on the last two."""
+    """No table was tuned on the last three."""
     standard = {
         n: p for suite in standard_suites(of_all_ops=False).values() for n, p in suite.items()
     }
@@ -35,6 +36,7 @@ def suites() -> dict[str, Suite]:
         "standard": standard,
         HELD_OUT: _held_out(),
         "traffic": {**traffic(0)},
+        "masks": {**masked_shapes.SHAPES},
     }
     return standard_suites() | others
 

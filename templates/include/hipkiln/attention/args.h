@@ -92,6 +92,7 @@ typedef struct hipkiln_attention_args {
   int page_size;
   hipkiln_divisor by_page_size; /* Zeros without pages, which puts every key on page 0. */
   hipkiln_divisor by_heads, by_group;
+  float out_scale_value; /* Divides an FP8 output, unless `out_scale` points to another. */
 
   hipkiln_list cu_seqlens_q, cu_seqlens_k, seqlens_k, block_table, sinks;
   hipkiln_table q_descale, k_descale, v_descale;
@@ -117,16 +118,16 @@ typedef struct hipkiln_attention_args {
   unsigned merges_per_cut; /* Workgroups of the merge kernel. */
   unsigned char* notes;    /* Each workgroup's Cut, or in the invariant order, its Carry. */
 
-  int v_in_k; /* Each row of V is the start of K's, in the same memory. */
-
   int split_queries; /* The invariant order splits the keys of sequences with up to this many. */
 
-  int box_rows; /* Of the tensor maps of K and V; or 0, if there are none. */
+  /* Two flags share a word, since on Hopper this struct has all the room that a launch gives. */
+  unsigned v_in_k : 1;    /* Each row of V is the start of K's, in the same memory. */
+  unsigned box_rows : 31; /* Of the tensor maps of K and V; or 0, if there are none. */
 
-  float out_scale_value; /* Divides an FP8 output, unless the next one points to another. */
   const float* out_scale;
 
   hipkiln_dropout dropout;
+  unsigned char* extras; /* See extra_args.h. */
 } hipkiln_attention_args;
 
 /* The argument of kernels that load through Hopper's tensor maps, which the driver encodes. */

@@ -6,12 +6,12 @@
 //   computing:  scores, K(t + 1) | output, V(t) | barrier
 #pragma once
 
-#include "hipkiln/attention/backwards.h"
 #include "hipkiln/attention/bit_mask.h"
 #include "hipkiln/attention/key_streams.h"
 #include "hipkiln/attention/kv.h"
 #include "hipkiln/attention/output.h"
 #include "hipkiln/attention/queries.h"
+#include "hipkiln/attention/route.h"
 #include "hipkiln/attention/scores.h"
 #include "hipkiln/attention/xcd_order.h"
 
@@ -38,17 +38,18 @@ HIPKILN_INLINE void direct_k(const Args& args) {
     Softmax<Config> softmax(rule.softmax_scale());
     typename Tiles<Config>::Output output = {};
 
-    if (work.keys.size() > 0) {
+    const Span counted = counted_keys<Config>(args, work);
+    if (counted.size() > 0) {
       Math math(softmax, output);
-      KeyStream key_stream(Kv(args, work, args.k, args.head_dim), work.keys.begin, lds);
-      ValueFeed value_feed(Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
+      KeyStream key_stream(Kv(args, work, args.k, args.head_dim), counted.begin, lds);
+      ValueFeed value_feed(Kv(args, work, args.v, args.head_dim_v), counted.begin);
       value_feed.prepare();
       const QueriesInRegisters<Config> queries(args, work, lds);
       publish();
       refill(value_feed, lds.values[0]);
       auto&& first_keys = key_stream.next(0);
       repeat<KeyStream::kCopies>([&](int i) HIPKILN_INLINE_LAMBDA { key_stream.copy(i, 0); });
-      Scores latest = math.first_scores(first_keys, queries, rule, work.keys.begin);
+      Scores latest = math.first_scores(first_keys, queries, rule, counted.begin);
       publish();
 
       const auto step = [&](int parity, int key, Scores& scores,
@@ -75,7 +76,7 @@ HIPKILN_INLINE void direct_k(const Args& args) {
         math.accumulate(scores, values, next);
         publish();
       };
-      ValueSlices values(lds.values[Math::for_each_step(work.keys, latest, step)]);
+      ValueSlices values(lds.values[Math::for_each_step(counted, latest, step)]);
       math.follow(latest);
       math.accumulate_last(latest, values);
     }

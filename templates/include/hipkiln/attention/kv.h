@@ -4,7 +4,7 @@
 // Nor do they read past a row that is shorter than the instance's head dim.
 #pragma once
 
-#include "hipkiln/attention/work.h"
+#include "hipkiln/attention/extras.h"
 #include "hipkiln/tile/rows.h"
 
 namespace hipkiln::attention {
@@ -89,6 +89,9 @@ class PagedKv {
         row_bytes_(head_dim * Element::kBytes),
         last_key_(work.keys.end - 1) {
     if constexpr (kIsInvariant<Config>) first_key_ = work.first_visible_key(args);
+    if constexpr (kHasMask<Config>) {  // See gather.h.
+      if (&rows == &args.v) pages_ += load_constant<i64>(&extras_of(args).value_table_offset);
+    }
   }
 
   HIPKILN_INLINE Location locate(int first_key, int row_in_tile = 0) const {

@@ -20,6 +20,7 @@
 #include "hipkiln/attention/output.h"
 #include "hipkiln/attention/products.h"
 #include "hipkiln/attention/queries.h"
+#include "hipkiln/attention/route.h"
 #include "hipkiln/attention/scores.h"
 #include "hipkiln/tile/prefetch.h"
 #include "hipkiln/tile/two_way.h"
@@ -99,7 +100,7 @@ class Latent {
   static constexpr bool kFrugal = kWholeRows || (Config::kHasAllRegisters && Values::kBlocks > 1);
   // Two waves with whole rows leave each other few registers, but also hide each other's waits.
   static constexpr bool kCrowded = kWholeRows && !Config::kHasAllRegisters;
-  using Kv = Either<kFrugal, FrugalKv<Config>, PagedKv<Config>>;
+  using Kv = ListedKv<Config, Either<kFrugal, FrugalKv<Config>, PagedKv<Config>>>;
   using Feed = Prefetcher<Tile, typename T::Element, Kv, T::kThreads>;
 
   struct Lds : Queries::Lds {
@@ -115,11 +116,12 @@ class Latent {
       const ScoreRule rule(args, work);
       Softmax<Config> softmax(rule.softmax_scale());
       Output output = {};
-      if (work.keys.size() > 0) {
+      const Span counted = counted_keys<Config>(args, work);
+      if (counted.size() > 0) {
         if (args.v_in_k) {
-          loop<true>(args, work, lds, rule, softmax, output);
+          loop<true>(args, work, counted, lds, rule, softmax, output);
         } else {
-          loop<false>(args, work, lds, rule, softmax, output);
+          loop<false>(args, work, counted, lds, rule, softmax, output);
         }
       }
       store_results<Config, Values, Order>(reread(args), work, softmax, Values::reorder(output));
@@ -128,15 +130,15 @@ class Latent {
 
  private:
   template <bool VInK>
-  HIPKILN_INLINE static void loop(const Args& args, const Work& work, Lds& lds,
+  HIPKILN_INLINE static void loop(const Args& args, const Work& work, Span counted, Lds& lds,
                                   const ScoreRule& rule, Softmax<Config>& softmax, Output& output) {
-    Feed keys(Kv(args, work, args.k, args.head_dim), work.keys.begin);
-    Feed values(Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
+    Feed keys(Kv(args, work, args.k, args.head_dim), counted.begin);
+    Feed values(Kv(args, work, args.v, args.head_dim_v), counted.begin);
     keys.fetch();
     Queries queries(args, work, lds);
     if constexpr (Config::kHasAllRegisters && !kWholeRows) queries.move_to_accumulators();
 
-    for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
+    for (int key = counted.begin; key < counted.end; key += Config::kTileKv) {
       keys.store(lds.tile);
       (VInK ? keys : values).fetch();
       __syncthreads();

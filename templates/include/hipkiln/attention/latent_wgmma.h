@@ -105,14 +105,15 @@ class LatentWgmma {
         handover_(lds.handover, lds.handover_barriers) {}
 
   HIPKILN_INLINE static int tile_count(const Args& args, const Work& work) {
-    return Steps<Config>(work.keys).count * (args.v_in_k ? 1 : 2);
+    return Steps<Config>(counted_keys<Config>(args, work)).count * (args.v_in_k ? 1 : 2);
   }
 
   HIPKILN_INLINE void produce(const MappedArgs& maps, const Work& work) {
-    if (work.keys.size() <= 0) return;
+    const int tiles = tile_count(maps.args, work);
+    if (tiles == 0) return;
     Loader loader(maps, work);
     _Pragma("unroll 1")
-    for (int n = 0; n < tile_count(maps.args, work); ++n) {
+    for (int n = 0; n < tiles; ++n) {
       tiles_.load([&](RawTile& tile, Mbarrier& landed) {
         maps.args.v_in_k || n % 2 == 0 ? loader.next_keys(tile, landed)
                                        : loader.next_values(tile, landed);
@@ -128,22 +129,23 @@ class LatentWgmma {
     QuickSoftmax<Config, ScoreRule> softmax(rule);
     Output output = {};
 
-    if (work.keys.size() > 0) walk(args, work, softmax, output);
+    const Span counted = counted_keys<Config>(args, work);
+    if (counted.size() > 0) walk(args, counted, softmax, output);
     const Totals totals = {softmax.result(0), softmax.result(1)};
     hand_over([&](Handover& to) { to.totals[twin()] = totals; });
     store_results<Config, KvTile, Order>(args, works_.current(), totals, output);
   }
 
-  HIPKILN_INLINE void walk(const Args& args, const Work& work,
+  HIPKILN_INLINE void walk(const Args& args, Span counted,
                            QuickSoftmax<Config, ScoreRule>& softmax, Output& output) {
     const WgmmaQueries<Config, QueryTile> queries(queries_.acquire(), 0, softmax);
-    for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
+    for (int key = counted.begin; key < counted.end; key += Config::kTileKv) {
       tiles_.make_uniform();
       typename T::Scores scores;
       queries.start_multiplies_by(tiles_.acquire(), scores);
       wait_for_multiplies<0>(scores);
       if (!args.v_in_k) tiles_.release();
-      if (key + Config::kTileKv >= work.keys.end) queries_.release();
+      if (key + Config::kTileKv >= counted.end) queries_.release();
 
       Step step;
       step.weights = softmax.weigh(scores, key, [&](auto found) { step.factors = found.factors; });
@@ -159,7 +161,8 @@ class LatentWgmma {
 
   HIPKILN_INLINE void follow(const Args& args, const Work& work) {
     Output output = {};
-    for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
+    const Span counted = counted_keys<Config>(args, work);
+    for (int key = counted.begin; key < counted.end; key += Config::kTileKv) {
       if (!args.v_in_k) tiles_.skip();
       tiles_.acquire();
       Step step;

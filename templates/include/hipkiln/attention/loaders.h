@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hipkiln/attention/kv.h"
+#include "hipkiln/attention/route.h"
 #include "hipkiln/attention/steps.h"
 #include "hipkiln/nvidia/ring.h"
 #include "hipkiln/nvidia/wgmma.h"
@@ -99,7 +100,9 @@ class PagedTiles : PagedKv<Config> {
       : PagedKv<Config>(args, work, rows, head_dim),
         work_(work),
         map_(map),
+        route_(args, work),
         key_(Steps<Config>(work.keys).first) {
+    if constexpr (kIsListed<Config>) key_ = route_(route_.counted = key_);
     has_boxes_ = args.box_rows && (!this->has_pages() || u32(key_) % args.box_rows == 0);
     is_read_once_ = work.rows.size() == i64(work.sequence.queries.size()) * args.group;
     look_up_page();
@@ -112,6 +115,7 @@ class PagedTiles : PagedKv<Config> {
       copy_chunks(tile, landed);
     }
     key_ += Steps<Config>::kStride;
+    if constexpr (kIsListed<Config>) key_ = route_(route_.counted += Config::kTileKv);
     if (Config::kWalksBack) key_ = most(key_, work_.keys.begin);
     look_up_page();
   }
@@ -164,8 +168,17 @@ class PagedTiles : PagedKv<Config> {
     landed.arrive_after_copies();
   }
 
+  struct Route : Listed<Config> {
+    using Listed<Config>::Listed;
+    int counted;
+  };
+  struct NoRoute {
+    HIPKILN_INLINE NoRoute(const Args&, const Work&) {}
+  };
+
   const Work& work_;
   const void* map_;
+  Either<kIsListed<Config>, Route, NoRoute> route_;
   int key_, page_;
   bool has_boxes_, is_read_once_;
 };

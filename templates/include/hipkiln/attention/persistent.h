@@ -10,11 +10,11 @@
 // With kReadsLate they have two, so that half of the operands can be read between the products.
 #pragma once
 
-#include "hipkiln/attention/backwards.h"
 #include "hipkiln/attention/bit_mask.h"
 #include "hipkiln/attention/kv.h"
 #include "hipkiln/attention/output.h"
 #include "hipkiln/attention/queries.h"
+#include "hipkiln/attention/route.h"
 #include "hipkiln/attention/scores.h"
 #include "hipkiln/attention/interleaving.h"
 #include "hipkiln/attention/xcd_order.h"
@@ -54,19 +54,22 @@ class Persistent {
         const ScoreRule rule(reread(args), work);
         Softmax<Config> softmax(rule.softmax_scale(), sums);
         typename Tiles<Config>::Output output = {};
-        if (work.keys.size() > 0) attend(reread(args), work, rule, Math(softmax, output), lds);
+        const Span counted = counted_keys<Config>(reread(args), work);
+        if (counted.size() > 0) {
+          attend(reread(args), work, counted, rule, Math(softmax, output), lds);
+        }
         store_results<Config, Values, Order>(reread(args), work, softmax, output);
       });
     });
   }
 
  private:
-  HIPKILN_INLINE static void attend(const Args& args, const Work& work, const ScoreRule& rule,
-                                    Math math, Lds& lds) {
+  HIPKILN_INLINE static void attend(const Args& args, const Work& work, Span counted,
+                                    const ScoreRule& rule, Math math, Lds& lds) {
     const auto& q = args.q;
     load_together(q.data, q.batch_stride, q.token_stride, q.head_stride, args.head_dim);
-    KeyFeed key_feed(Kv(args, work, args.k, args.head_dim), work.keys.begin);
-    ValueFeed value_feed(Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
+    KeyFeed key_feed(Kv(args, work, args.k, args.head_dim), counted.begin);
+    ValueFeed value_feed(Kv(args, work, args.v, args.head_dim_v), counted.begin);
     key_feed.prepare();
     const QueriesInRegisters<Config> queries(args, work, lds);
 
@@ -78,7 +81,7 @@ class Persistent {
     value_feed.prepare();
     end_transfers<kCopies, kHasCopies>();
     KeySlices first_keys(lds.keys[0]);
-    Scores latest = math.first_scores(first_keys, queries, rule, work.keys.begin);
+    Scores latest = math.first_scores(first_keys, queries, rule, counted.begin);
     __syncthreads();
     key_feed.fill(lds.keys[(1 + kLead) % kBuffers]);
     end_transfers<kCopies, kHasCopies>();
@@ -109,7 +112,7 @@ class Persistent {
     };
 
     Groups::part();
-    const int last = Math::for_each_step(work.keys, latest, step) % kBuffers;
+    const int last = Math::for_each_step(counted, latest, step) % kBuffers;
     if constexpr (!kHasCopies) value_feed.fill(lds.values[last]);
     math.follow(latest);
     end_transfers<0, kHasCopies>();

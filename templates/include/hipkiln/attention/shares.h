@@ -14,6 +14,7 @@
 
 #include "hipkiln/attention/order.h"
 #include "hipkiln/attention/slots.h"
+#include "hipkiln/tile/lanes.h"
 
 namespace hipkiln::attention {
 
@@ -68,21 +69,6 @@ struct Strip {
                       Config::kTileQ);
   }
 };
-
-struct LaneSums {
-  u32 before, total;  // Of the lanes before this one, and of the whole wave.
-};
-
-template <int Lanes = arch::kWaveSize>
-HIPKILN_INLINE LaneSums sum_over_lanes(u32 value) {
-  if constexpr (Lanes == 1) {
-    return {0, value};
-  } else {
-    const LaneSums half = sum_over_lanes<Lanes / 2>(value);
-    const u32 other = exchange<Lanes / 2>(half.total);
-    return {half.before + (opaque(thread_index()) & Lanes / 2 ? other : 0), half.total + other};
-  }
-}
 
 // What is left of this workgroup's share. Each wave works it out for itself, a sequence to a lane.
 template <class Config>

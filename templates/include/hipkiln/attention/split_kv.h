@@ -7,9 +7,10 @@
 
 namespace hipkiln::attention {
 
-template <class Config, class Kv, class ScoreRule>
+template <class Config, class Order, class Kv, class ScoreRule>
 HIPKILN_INLINE void split_kv(const Args& args) {
-  baseline<Config, EvenShares<Config>, Kv, ScoreRule>(args);
+  static_assert(Order::kSharesKeys);
+  baseline<Config, Order, Kv, ScoreRule>(args);
 }
 
 }  // namespace hipkiln::attention

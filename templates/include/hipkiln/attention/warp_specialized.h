@@ -46,7 +46,7 @@ class WarpSpecialized : WgmmaProducts<Config> {
   static constexpr int kLoadingThreads = P::kFp8 ? kWarpgroupThreads : Loader::kThreads;
   using OwnTurns = Turns<Config::kOverlaps ? kConsumers : 1>;
   // With fewer consumers, passing over hidden tiles costs registers and saves no time.
-  static constexpr bool kPassesOverTiles = kConsumers > 2;
+  static constexpr bool kPassesOverTiles = kConsumers > 2 && !kHasSpans<Config>;
   using Works = WorkQueue<Config, Order, kLoadingThreads>;
 
   struct Lds : ScoreRule::Lds {
@@ -93,7 +93,7 @@ class WarpSpecialized : WgmmaProducts<Config> {
       wait_for_chunks();
     } else if (kWidens && self.warpgroup_ > kLoader) {
       keep_registers<Config::kProducerRegisters>();
-      self.works_.for_each([&](const Work& work) { self.widen(work); });
+      self.works_.for_each([&](const Work& work) { self.widen(maps.args, work); });
     } else {
       if constexpr (Config::kWarpgroups > 2) take_registers<Config::kConsumerRegisters>();
       const OwnTurns turns(self.warpgroup_);
@@ -113,12 +113,13 @@ class WarpSpecialized : WgmmaProducts<Config> {
         values_(lds.values, lds.value_barriers) {}
 
   HIPKILN_INLINE void produce(const MappedArgs& maps, const Work& work) {
-    if (work.keys.size() <= 0) return;
+    const Span counted = counted_keys<Config>(maps.args, work);
+    if (counted.size() <= 0) return;
     Loader loader(maps, work);
     const auto queries = [&](auto& tile, Mbarrier& landed) { loader.queries(tile, landed); };
     const auto keys = [&](auto& tile, Mbarrier& landed) { loader.next_keys(tile, landed); };
     const auto values = [&](auto& tile, Mbarrier& landed) { loader.next_values(tile, landed); };
-    const int steps = OwnSteps(work.keys).count;
+    const int steps = OwnSteps(counted).count;
 
     // Tiles load in the order in which their buffers come free: V a tile behind K, unless it has
     // yet to be transposed, and queries that stay in LDS after the first K. So do those that go by
@@ -134,8 +135,8 @@ class WarpSpecialized : WgmmaProducts<Config> {
     }
   }
 
-  HIPKILN_INLINE void widen(const Work& work) {
-    const int steps = OwnSteps(work.keys).count;
+  HIPKILN_INLINE void widen(const Args& args, const Work& work) {
+    const int steps = OwnSteps(counted_keys<Config>(args, work)).count;
     _Pragma("unroll 1")
     for (int step = 0; step <= steps; ++step) {
       if (step < steps) keys_.convert();
@@ -149,7 +150,7 @@ class WarpSpecialized : WgmmaProducts<Config> {
     OwnSoftmax softmax(rule, sums);
     Output output;
 
-    const OwnSteps all(work.keys);
+    const OwnSteps all(counted_keys<Config>(args, work));
     if (all.count == 0 || (Order::kSharesKeys && work.rows.size() <= warpgroup_ * kWarpgroupRows)) {
       if (all.count > 0) sit_out(all.count, turns);
       output = {};

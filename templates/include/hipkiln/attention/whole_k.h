@@ -13,6 +13,7 @@
 #include "hipkiln/attention/output.h"
 #include "hipkiln/attention/products.h"
 #include "hipkiln/attention/queries.h"
+#include "hipkiln/attention/route.h"
 #include "hipkiln/attention/scores.h"
 #include "hipkiln/tile/prefetch.h"
 
@@ -39,16 +40,17 @@ HIPKILN_INLINE void whole_k(const Args& args) {
     Softmax<Config> softmax(rule.softmax_scale());
     typename T::Output output = {};
 
-    if (work.keys.size() > 0) {
+    const Span counted = counted_keys<Config>(args, work);
+    if (counted.size() > 0) {
       Prefetcher<Keys, typename T::Element, Kv, T::kThreads, kAhead> keys(
-          Kv(args, work, args.k, args.head_dim), work.keys.begin);
+          Kv(args, work, args.k, args.head_dim), counted.begin);
       Prefetcher<Values, typename T::Element, Kv, T::kThreads> values(
-          Kv(args, work, args.v, args.head_dim_v), work.keys.begin);
+          Kv(args, work, args.v, args.head_dim_v), counted.begin);
       const QueriesInRegisters<Config> queries(args, work, lds);
       HIPKILN_UNROLL
       for (int slice = 0; slice < kAhead; ++slice) keys.fetch(slice);
 
-      for (int key = work.keys.begin; key < work.keys.end; key += Config::kTileKv) {
+      for (int key = counted.begin; key < counted.end; key += Config::kTileKv) {
         values.fetch();
         typename T::Scores scores = {};
         HIPKILN_UNROLL

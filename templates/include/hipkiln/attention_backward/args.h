@@ -1,7 +1,7 @@
 /* The arguments of the backward kernels. The dispatcher, in C, fills them. */
 #pragma once
 
-#include "hipkiln/attention/args.h"
+#include "hipkiln/attention/extra_args.h"
 
 enum {
   HIPKILN_EDGE_THREADS = 128, /* Of the kernels before and after the passes, */
@@ -24,6 +24,7 @@ typedef struct hipkiln_backward_args {
   long long bias_key_stride;
   int bias_kind;
   hipkiln_dropout dropout;
+  hipkiln_byte_mask mask;
 
   /* The grid of a pass: see work.h. */
   unsigned tiles;         /* Of a head: in each sequence, or if they are packed, in all. */
@@ -35,6 +36,8 @@ typedef struct hipkiln_backward_args {
   unsigned query_tiles, key_tiles; /* Of a head, in the whole batch. */
   int max_seqlen_q, max_seqlen_k;
   unsigned char* notes;
+  int* hulls;                    /* Null unless the call has spans. */
+  hipkiln_variant_args* variant; /* Null unless it has a variant. */
   float* sums;
   float* partials;
   float* score_gradients; /* Null unless the bias gets a gradient. */
@@ -55,6 +58,8 @@ typedef struct __attribute__((aligned(64))) hipkiln_backward_mapped_args {
 typedef struct hipkiln_backward_prepare_args {
   hipkiln_backward_args args;
   hipkiln_rows dout, out, lse, dlse;
+  hipkiln_query_lists key_spans;
+  hipkiln_variant_args variant;
 } hipkiln_backward_prepare_args;
 
 typedef struct hipkiln_backward_finish_args {
@@ -68,6 +73,7 @@ typedef struct hipkiln_backward_finish_args {
   long long dsinks_stride;
   int sinks_kind;
 
+  hipkiln_query_lists key_spans;
   hipkiln_rows dbias;
   long long dbias_key_stride;
   unsigned bias_batch, bias_heads, bias_queries, bias_keys; /* Its shape. */

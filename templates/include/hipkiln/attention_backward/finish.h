@@ -89,7 +89,7 @@ class Finish {
       const u32 terms = queries.begin < count ? queries.size() * heads.size() : 0;
       for (u32 term = thread_index() / width; term < terms; term += all.bias_slices) {
         const u32 i = queries.begin + term / heads.size(), h = heads.begin + term % heads.size();
-        const Span visible = sequence.visible_keys(args, i);
+        const Span visible = spanned_keys(args, all.key_spans, sequence, i);
         add_row(sums, score_gradients(args, b, h, i), all.bias_keys == 1, first_key, width, rounds,
                 {visible.begin, least(visible.end, args.max_seqlen_k)});
       }

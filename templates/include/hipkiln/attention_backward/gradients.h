@@ -6,7 +6,7 @@
 
 #include "hipkiln/attention/dropout.h"
 #include "hipkiln/attention/mask.h"
-#include "hipkiln/attention/tanh.h"
+#include "hipkiln/attention/variant.h"
 #include "hipkiln/attention_backward/workspace.h"
 #include "hipkiln/tile/stored_float.h"
 
@@ -57,8 +57,32 @@ class Gradients {
   }
 
  protected:
-  HIPKILN_INLINE bool is_masked(Step step) const {
-    return step.first < whole_steps_.begin || step.first >= whole_steps_.end;
+  HIPKILN_INLINE bool is_masked(Step step, const auto& notes) const {
+    if constexpr (!kHasSpans<Pass>) {
+      return step.first < whole_steps_.begin || step.first >= whole_steps_.end;
+    } else {  // A query must see the lane's first key and its last.
+      constexpr int kLastColumn = T::kColumns - 1, kLastRow = Tile::kLength - 1;
+      bool sees_all = true;
+      HIPKILN_UNROLL
+      for (int i = 0; i < (Pass::kOwnsKeys ? Tile::kLength : T::kColumns); ++i) {
+        sees_all &= Pass::kOwnsKeys ? spans(step, notes, 0, i) & spans(step, notes, kLastColumn, i)
+                                    : spans(step, notes, i, 0) & spans(step, notes, i, kLastRow);
+      }
+      return any_lane(!sees_all);
+    }
+  }
+
+  HIPKILN_INLINE bool spans(Step step, const auto& notes, int column, int j) const {
+    const int first = bit_cast<int>(notes.at(kFirstKey<Pass>, column, j));
+    return u32(key(step, column, j) - first) < bit_cast<u32>(notes.at(kKeyCount<Pass>, column, j));
+  }
+
+  HIPKILN_INLINE void hide(Tile& scores, int column, Step step, const auto& notes, float as) const {
+    if constexpr (kHasSpans<Pass>) {
+      scores.transform(column, [&](float s, int j) { return spans(step, notes, column, j) ? s : as; });
+    } else {
+      mask().apply(scores, column, step.first, as);
+    }
   }
 
   // It is made anew for each step that needs it, to spare registers.
@@ -98,9 +122,11 @@ class PlainGradients : public Gradients<Pass> {
       : Gradients<Pass>(args, work),
         scale_log2_(magnitude(args.scale) < 0x1p-126f ? 0x1p-126f : args.scale * kLog2E) {}
 
-  HIPKILN_INLINE void hide(Tile& scores, Step step) const {
-    if (__builtin_expect(this->is_masked(step), false)) {
-      this->mask().apply(scores, step.first, opaque(scale_log2_) * -kInfinity);
+  HIPKILN_INLINE void hide(Tile& scores, Step step, const auto& notes) const {
+    if (__builtin_expect(this->is_masked(step, notes), false)) {
+      const float hidden = opaque(scale_log2_) * -kInfinity;
+      HIPKILN_UNROLL
+      for (int c = 0; c < Tile::kColumns; ++c) Gradients<Pass>::hide(scores, c, step, notes, hidden);
     }
   }
 
@@ -109,7 +135,7 @@ class PlainGradients : public Gradients<Pass> {
   }
 
   HIPKILN_INLINE void weigh(Tile& scores, Step step, const auto& notes) const {
-    hide(scores, step);
+    hide(scores, step, notes);
     HIPKILN_UNROLL
     for (int c = 0; c < Tile::kColumns; ++c) {
       scores.transform(c, [&](float score, int j) {
@@ -131,13 +157,14 @@ class PlainGradients : public Gradients<Pass> {
   float scale_log2_;
 };
 
-// Softcap, bias, ALiBi and dropout, each skipped by a wave-uniform branch. It does everything in
+// Softcap, bias, ALiBi, mask, variant and dropout, where the call has them. It does everything in
 // the second half, so that only one column's slopes of the cap need registers.
 template <class Pass>
 class GeneralGradients : public Gradients<Pass> {
   using typename Gradients<Pass>::Tile;
   using Gradients<Pass>::args_, Gradients<Pass>::work_;
   static constexpr bool kReadsBias = Pass::kRule == Rule::kGeneral;
+  static constexpr bool kVaries = requires { typename Pass::Variant; };
 
  public:
   static constexpr bool kWeighsEarly = false;
@@ -149,6 +176,7 @@ class GeneralGradients : public Gradients<Pass> {
   HIPKILN_INLINE void differentiate(Tile& scores, Tile& dp, Step step, const auto& notes) const {
     const Args& args = reread(args_);
     const int head = Pass::kOwnsKeys ? step.head : work_.head;
+    const bool is_masked = this->is_masked(step, notes);
     step.first = opaque(step.first);
     HIPKILN_UNROLL
     for (int c = 0; c < Tile::kColumns; ++c) {
@@ -156,7 +184,10 @@ class GeneralGradients : public Gradients<Pass> {
       scale(args, scores, c, slopes);
       if (kReadsBias && args.bias.data) add_bias(args, scores, step, head, c);
       if (args.alibi_slopes.data) add_alibi(args, scores, step, head, c);
-      if (this->is_masked(step)) this->mask().apply(scores, c, step.first, -kInfinity);
+      if (is_masked) this->hide(scores, c, step, notes, -kInfinity);
+      if (kHasMask<Pass> && args.mask.rows.data) apply_mask(args, scores, step, head, c);
+      float varied_slopes[Tile::kLength];
+      if constexpr (kVaries) vary<typename Pass::Variant>(args, scores, step, head, c, varied_slopes);
 
       // Under a bias that dwarfs the scores, one rounding that the forward pass did not make
       // could lift an exponent far above zero.
@@ -170,6 +201,7 @@ class GeneralGradients : public Gradients<Pass> {
       dp.transform(c, [&](float d, int j) {
         return this->gradient(scores.at(c, j), d, notes, c, j);
       });
+      if constexpr (kVaries) dp.transform(c, [&](float d, int j) { return d * varied_slopes[j]; });
       if (kReadsBias && !Pass::kOwnsKeys && args.score_gradients) record(args, dp, step, c);
       dp.transform(c, [&](float gradient, int j) { return gradient * slopes[j]; });
     }
@@ -207,6 +239,30 @@ class GeneralGradients : public Gradients<Pass> {
     scores.transform(c, [&](float score, int j) {
       const float further = (Pass::kOwnsKeys ? 1 : -1) * Gradients<Pass>::T::Mma::row(j, 0);
       return multiply_add(-slope, magnitude(distance + further), score);
+    });
+  }
+
+  // Pairs that lie outside the sequence stand in for the nearest one. They are hidden already.
+  HIPKILN_INLINE void apply_mask(const Args& args, Tile& scores, Step step, int head, int c) const {
+    const Sequence& sequence = work_.sequence;
+    scores.transform(c, [&](float score, int j) {
+      const int query = least(this->query(step, c, j), sequence.queries.size() - 1);
+      const int key = least(this->key(step, c, j), sequence.keys.size() - 1);
+      const u8* const row = mask_row(args.mask, sequence, {query, head});
+      return is_open(args.mask, row, sequence, key) ? score : -kInfinity;
+    });
+  }
+
+  template <class Variant>
+  HIPKILN_INLINE void vary(const Args& args, Tile& scores, Step step, int head, int c,
+                           float* slopes) const {
+    const Variant variant(*args.variant);
+    scores.transform(c, [&](float score, int j) {
+      const int query = work_.sequence.diagonal(this->query(step, c, j));
+      const auto varied = variant(score, {work_.sequence.index, head, query, this->key(step, c, j)});
+      const bool is_visible = varied.is_visible & (score != -kInfinity) & (varied.score != -kInfinity);
+      slopes[j] = is_visible ? varied.slope : 0;
+      return is_visible ? varied.score : -kInfinity;
     });
   }
 

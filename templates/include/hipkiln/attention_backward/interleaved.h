@@ -114,7 +114,7 @@ class Interleaved {
 
     const auto adding = tasks<Dq::kAdditions>(HIPKILN_TASK(dq_.add(i)));
     first_.phases.add_dot_products(p, now.first, first_.own, adding, start_dp);
-    rule_.hide(p, step);
+    rule_.hide(p, step, notes_);
 
     const auto weighing = tasks<5 * kPairs>(HIPKILN_TASK(weigh(i, p, weights, step)));
     second_.phases.add_dot_products(dp, now.second, second_.own, weighing,

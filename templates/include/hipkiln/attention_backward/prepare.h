@@ -36,6 +36,20 @@ HIPKILN_INLINE float dot_product(const u8* a, const u8* b, int length) {
 template <class Config>
 inline constexpr float kOffsetUnit = Config::kRule == Rule::kPlain ? kLog2E : 1;
 
+// Of the spans of the workgroup's queries, which are the same for all heads.
+template <class Config>
+HIPKILN_INLINE void leave_hull(const hipkiln_backward_prepare_args& all, const auto& own) {
+  if (!all.args.hulls || own.head > 0 || wave_index() > 0) return;
+  const int position = own.position - own.row % HIPKILN_EDGE_ROWS + lane_index() % HIPKILN_EDGE_ROWS;
+  Span hull = kNoKeys;
+  if (u32(position) < u32(own.sequence.queries.size())) {
+    hull = hull_of(hull, spanned_keys(all.args, all.key_spans, own.sequence, position));
+  }
+  hull = outer_bounds<HIPKILN_EDGE_ROWS>(hull);
+  const u32 run = (own.tile * Config::kTileQueries + own.row) / HIPKILN_EDGE_ROWS;
+  if (lane_index() == 0) store_global(all.args.hulls + 2 * run, bit_cast<Words<2>>(hull));
+}
+
 template <class Config>
 HIPKILN_INLINE void prepare(const hipkiln_backward_prepare_args& all) {
   using Row = EdgeRow<Config::kTileQueries>;
@@ -62,13 +76,23 @@ HIPKILN_INLINE void prepare(const hipkiln_backward_prepare_args& all) {
     }
   }
 
+  if constexpr (kHasSpans<Config>) leave_hull<Config>(all, own);
+  if (args.variant && workgroup_index() == 0 && thread_index() == 0) {
+    store_struct(args.variant, all.variant);
+  }
+
   if (Row::first_dim() > 0) return;
-  const auto note = [&](Note which, auto value) {
+  const auto note = [&](int which, auto value) {
     store_global(&records.notes(tile)->words[which][NoteTile<Config>::place(own.row)], value);
   };
   const bool has_weights = lse != -kInfinity;  // If not, even NaN in `dlse` counts for nothing.
   note(kOffset, has_weights ? -lse * kOffsetUnit<Config> : -kInfinity);
   note(kShift, has_weights ? dlse - dot : 0);
+  if constexpr (kHasSpans<Config>) {
+    const Span keys = exists ? spanned_keys(args, all.key_spans, own.sequence, own.position) : Span{};
+    note(kFirstKey<Config>, keys.begin);
+    note(kKeyCount<Config>, keys.size());
+  }
   if constexpr (Config::kDrops) {
     RowCounter counter = {};
     if (args.dropout.state) {

@@ -57,8 +57,9 @@ class WarpSpecialized {
       lds.dq_barriers.init();
       lds.edge.init(1);
       async_proxy_fence();
-    } else if (thread_index() == arch::kWaveSize) {
-      lds.work = Work<Pass>(maps.args);
+    } else if (wave_index() == 1) {
+      const Work<Pass> work(maps.args);
+      if (lane_index() == 0) lds.work = work;
     } else if (thread_index() == 2 * arch::kWaveSize) {
       for (int i = 0; i < 2; ++i) prefetch_tensor_map(maps.own[i]), prefetch_tensor_map(maps.walked[i]);
     }

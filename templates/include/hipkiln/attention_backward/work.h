@@ -1,6 +1,7 @@
 // What one workgroup of a pass computes, and in which order.
 #pragma once
 
+#include "hipkiln/attention/extras.h"
 #include "hipkiln/attention_backward/tiles.h"
 
 namespace hipkiln::attention::backward {
@@ -125,10 +126,39 @@ struct Work {
       heads = {kv_head, kv_head + 1};
     }
     walked = {visible(args, seen.begin).begin, visible(args, seen.end - 1).end};
+    if constexpr (kHasSpans<Pass>) {
+      if (args.hulls && seen.size() > 0 && walked.size() > 0) keep_within_spans(args);
+    }
     if (seen.size() <= 0 || walked.size() <= 0) walked = {};
     if constexpr (Pass::kOwnsKeys) {  // The workspace has the queries in whole tiles.
       walked.begin -= u32(walked.begin) % Pass::kStep;
       if (walked.size() > 0) walked.end = rounded_end(sequence.queries.size());
+    }
+  }
+
+  // Each run of a few queries has left the hull of its spans. Every lane must come here.
+  HIPKILN_INLINE void keep_within_spans(const Args& args) {
+    constexpr int kRun = HIPKILN_EDGE_ROWS, kTile = Pass::kTileQueries;
+    const int first_run = TileNumbers<kTile>(args.cu_seqlens_q, args.seqlen_q).first_of(sequence.index) * (kTile / kRun);
+    const Span queries = Pass::kOwnsKeys ? walked : seen, keys = Pass::kOwnsKeys ? seen : walked;
+    const int last = (queries.end - 1) / kRun;
+    Span found_queries = kNoKeys, found_keys = kNoKeys;
+    _Pragma("unroll 4")
+    for (int first = queries.begin / kRun; first <= last; first += arch::kWaveSize) {
+      const int run = least<int>(first + lane_index(), last);
+      const auto hull = bit_cast<Span>(load_global<Words<2>>(args.hulls + 2 * u32(first_run + run)));
+      const Span met = {most(hull.begin, keys.begin), least(hull.end, keys.end)};
+      found_keys = hull_of(found_keys, met);
+      if (met.size() > 0) found_queries = hull_of(found_queries, {run * kRun, (run + 1) * kRun});
+    }
+    const auto of_wave = [](Span own) {
+      own = outer_bounds(own);
+      return Span{uniform(own.begin), uniform(own.end)};
+    };
+    (Pass::kOwnsKeys ? seen : walked) = of_wave(found_keys);
+    if constexpr (Pass::kOwnsKeys) {
+      const Span found = of_wave(found_queries);
+      walked = {most(walked.begin, found.begin), least(walked.end, found.end)};
     }
   }
 

@@ -14,11 +14,18 @@ enum Note {
   kStart,
 };
 
+// With spans, two more follow: the first key that the query sees, and how many.
+template <class Config>
+inline constexpr int kFirstKey = Config::kDrops ? 4 : 2;
+template <class Config>
+inline constexpr int kKeyCount = kFirstKey<Config> + 1;
+
 // The notes of a tile of queries, in the order in which the lanes of a key pass read them.
 template <class Config>
 struct NoteTile {
   using Mma = typename Config::Mma;
-  static constexpr int kRows = Config::kTileQueries, kNotes = Config::kDrops ? 4 : 2;
+  static constexpr int kRows = Config::kTileQueries;
+  static constexpr int kNotes = kFirstKey<Config> + 2 * kHasSpans<Config>;
   static constexpr int kQuads = kRows / Mma::kGroups / 4;  // Of one note, in each lane.
 
   alignas(16) float words[kNotes][kRows];

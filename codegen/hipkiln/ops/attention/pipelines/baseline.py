@@ -83,7 +83,7 @@ class BaselineInstance(AttentionInstance):
         rounded_sums = columns * instruction.rows // groups * (variant.dtype == "fp8")
         if rule and arch.replicated_operands:
             rule += 48
-        rule += 16 * variant.drops
+        rule += 16 * variant.drops + variant.extra_registers
         if variant.splits_keys and arch.platform == "amd" and self.waves > 4:
             addresses += 8  # Each wave's place, kept from one tile of a share to the next.
         if variant.kv_dtype != variant.dtype and arch.platform == "amd":

@@ -31,22 +31,26 @@ class InterleavingInstance(FittedInstance):
 
     @property
     def walks_back(self) -> bool:
-        """See attention/backwards.h."""
-        return self.variant.scores == "computed"
+        return self.variant.scores == "computed" and self.variant.masks != "any"
+
+    @property
+    def source_type(self) -> str:
+        return "RegularPagedKv<Config>" if self.has_regular_pages else super().source_type
 
     @property
     def kv_type(self) -> str:
-        layout = "RegularPaged" if self.has_regular_pages else self.variant.kv_layout.capitalize()
-        return (
-            f"BackwardKv<Config, {layout}Kv<Config>>" if self.walks_back else f"{layout}Kv<Config>"
-        )
+        mirrored = f"RoutedKv<Mirror<Config>, {self.source_type}>"
+        return mirrored if self.walks_back else super().kv_type
 
     @property
     def score_rule_type(self) -> str:
-        rule = super().score_rule_type
-        if self.walks_back:
-            return f"BackwardScores<Config, {rule}>"
-        return "PlainScores<Config, BitMask<Config>>" if self.arch.wave_size == 64 else rule
+        has_bits = self.variant.scores == "plain" and self.arch.wave_size == 64
+        return "PlainScores<Config, BitMask<Config>>" if has_bits else super().score_rule_type
+
+    @property
+    def whole_rule_type(self) -> str:
+        rule = super().whole_rule_type
+        return f"MirroredScores<Config, {rule}>" if self.walks_back else rule
 
     @property
     def pairs_values(self) -> bool:
@@ -121,6 +125,6 @@ class InterleavingInstance(FittedInstance):
         scores = self.words(self.wave_rows, self.tile_kv, 4)
         rounded_sums = self.words(self.wave_rows, self.instruction.rows, 4)
         queries = self.words(self.wave_rows, self.padded_head_dim)
-        rule = 16 * (self.variant.scores == "computed")
+        rule = 16 * (self.variant.scores == "computed") + self.variant.extra_registers
         sums = rounded_sums * (self.variant.dtype == "fp8")
         return output + queries + scores * 7 // 4 + sums + rule

@@ -75,7 +75,12 @@ class WarpSpecializedInstance(WgmmaInstance):
 
     @property
     def has_merge(self) -> bool:
-        return True
+        """Beside a prelude, a plan has no room for the launches that split the last tiles."""
+        return super().has_merge or not self.has_prelude
+
+    @property
+    def walks_back(self) -> bool:
+        return self.variant.scores != "plain" and self.variant.masks != "any"
 
     @property
     def lds_bytes(self) -> int:
@@ -121,7 +126,8 @@ class WarpSpecializedInstance(WgmmaInstance):
         computed = 40 if self._is_short_of_registers else 24  # Fitted to where ptxas spills.
         general = 56 if self._has_bias_chunks else scores + 16
         rule = {"plain": 0, "computed": computed, "general": general}[self.variant.scores]
-        return output + scores + weights + queries + rule + 16 * self.variant.drops + 32
+        rule += 16 * self.variant.drops + self.variant.extra_registers
+        return output + scores + weights + queries + rule + 32
 
 
 def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializedInstance:

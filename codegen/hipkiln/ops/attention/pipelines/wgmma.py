@@ -27,7 +27,8 @@ class WgmmaInstance(AttentionInstance):
     def matrix_dtype(self) -> str:
         """See attention/fp16_queries.h. Only plain scores can leave its factor to the softmax."""
         v = self.variant
-        return "fp16" if (v.dtype, v.kv_dtype, v.scores) == ("bf16", "fp8", "plain") else v.dtype
+        is_plain = v.scores == "plain" and not v.definition
+        return "fp16" if is_plain and (v.dtype, v.kv_dtype) == ("bf16", "fp8") else v.dtype
 
     @property
     def uses_tensor_maps(self) -> bool:
