@@ -8,6 +8,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from unittest.mock import patch
 
 import numpy as np
@@ -55,7 +56,7 @@ def layer_of(kind=Attention, prefix="layer", **options):
     return kind(HEADS, DIM, DIM**-0.5, num_kv_heads=KV_HEADS, prefix=prefix, **options)
 
 
-def latent_layer_of(scale):
+def latent_layer_of(scale, **options):
     return MLAAttention(
         num_heads=HEADS,
         scale=scale,
@@ -65,7 +66,7 @@ def latent_layer_of(scale):
         q_lora_rank=None,
         kv_lora_rank=RANK,
         kv_b_proj=torch.nn.Identity(),  # Decode does not expand the keys.
-        prefix="layer",
+        **{"prefix": "layer"} | options,
     )
 
 
@@ -176,6 +177,73 @@ def a_draft_that_is_not_causal_has_a_window_on_both_sides():
     assert_attends(layer, common, builder_of(layer, config).build(0, common), window=(3, 3))
 
 
+def images_attend_both_ways():
+    with building_a_model() as config:
+        config.model_config.model_arch_config.is_mm_prefix_lm = True
+        cases = {
+            (LONGEST, False): layer_of(),
+            (4, False): layer_of(prefix="window", per_layer_sliding_window=4),
+            (4, True): layer_of(
+                prefix="cut", per_layer_sliding_window=4, mm_prefix_clamp_sliding_window=True
+            ),
+        }
+        causal = layer_of(prefix="causal", use_mm_prefix=False)
+        with raises(UnsupportedError, match="images that attend both ways with alibi_slopes"):
+            layer_of(prefix="alibi", alibi_slopes=[1.0] * HEADS)
+    images = {
+        0: [(2, 9)],
+        1: [(5, 11), (14, 20), (27, 33)],
+        2: [(0, 1)],
+    }  # Both ends count.
+    common = common_step([0, 1, 23, 26], [48, 30, 3], mm_req_doc_ranges=images)
+    common.seq_lens_cpu_upper_bound = ints("cpu", [50, 30, 3])  # As if drafts had been rejected.
+    builder = builder_of(causal, config)
+    assert builder.get_cudagraph_support(config, SPEC).name == "UNIFORM_SINGLE_TOKEN_DECODE"
+    step = builder.build(0, common)
+    assert_attends(causal, common, step, causal=True)
+
+    for (width, is_cut), layer in cases.items():
+        bias = torch.full((3, 1, 22, 48), -torch.inf)
+        for sequence, first_query in enumerate([47, 8, 0]):
+            query, key = torch.arange(22)[:, None] + first_query, torch.arange(48)
+            is_near = query - key < width
+            visible = is_near & (key <= query)
+            for first, last in images[sequence]:
+                in_image = (first <= query) & (query <= last) & (first <= key) & (key <= last)
+                visible |= in_image & is_near if is_cut else in_image
+            bias[sequence, 0][visible] = 0
+        assert_attends(layer, common, step, bias=bias)
+    common.mm_req_doc_ranges = {0: images[0]}
+    assert builder.build(0, common).images is None
+
+
+def sparse_attention_sees_only_the_listed_keys():
+    listed = torch.full((32, 8), -1, dtype=torch.int32)
+    with building_a_model("deepseek_v3", hf_overrides={"index_topk": 8}) as config:
+        layer_of = partial(latent_layer_of, 0.1, use_sparse=True, topk_indices_buffer=listed)
+        layer = layer_of()
+        with raises(UnsupportedError, match="sparse attention with sinks"):
+            layer_of(prefix="sinks", sinks=torch.zeros(HEADS))
+    builder = builder_of(layer, config, LATENT_SPEC)
+    for starts, lengths in [([0, 1, 23, 24], [48, 30, 1]), ([0, 1, 2, 3], [9, 31, 2])]:
+        common, tokens = common_step(starts, lengths), starts[-1]
+        q, cache = normal("cpu", (tokens, HEADS, RANK + ROPE), (10, PAGE, RANK + ROPE))
+        bias = torch.full((3, 1, 22, 48), -torch.inf)
+        listed.fill_(-1)
+        for sequence, (start, end) in enumerate(pairwise(starts)):
+            for token in range(start, end):
+                chosen = torch.randperm(lengths[sequence] - end + token + 1)[:8]
+                listed[token, : len(chosen)] = chosen
+                bias[sequence, 0, token - start, chosen] = 0
+        layer.impl.record_logical_topk_ready()
+        step, k = builder.build(0, common), cache.unsqueeze(2)
+        assert not layer._use_sparse_mha(step)
+        out, _ = layer.impl.forward_mqa(q.split([RANK, ROPE], dim=-1), cache, step, layer)
+        layout = {"seqlens_k": common.seq_lens, "block_table": common.block_table_tensor}
+        layout["cu_seqlens_q"] = common.query_start_loc
+        assert_right(out, q, k, k[..., :RANK], scale=0.1, bias=bias, **layout)
+
+
 def cross_attention_caches_the_encoders_keys_and_then_reads_them():
     with building_a_model() as config:
         layer = layer_of(CrossAttention)
@@ -203,7 +271,6 @@ def what_is_not_served_is_refused_while_the_model_is_built():
             ({"dtype": torch.float32}, "dtype"),
             ({"kv_cache_dtype": "fp8_e5m2"}, "kv_cache_dtype"),
             ({"kv_cache_dtype": "float16"}, "a float16 cache needs a model of that dtype"),
-            ({"use_mm_prefix": True}, "multimodal"),
             ({"use_sparse": True}, "sparse"),
             ({"use_mla": True}, "MLA"),
         ]:

@@ -1,14 +1,17 @@
 """One layer's attention: over the paged cache, or for an encoder, over the step's own keys."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from vllm import _custom_ops, envs
+from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.quantization.utils.quant_utils import kFp8StaticTensorSym
 from vllm.platforms import current_platform
 from vllm.v1.attention.backend import AttentionImpl, AttentionType
 
+from hipkiln.errors import UnsupportedError
 from hipkiln.integrations.vllm.context_parallel import ContextParallel
 from hipkiln.integrations.vllm.kernels import (
     FP8_CACHES,
@@ -82,6 +85,19 @@ class Attention(AttentionImpl):
         # vLLM fuses in every layer if one declares it, so an encoder's must heed the ranks too.
         self._stores_fp8 = self.dcp_world_size == 1 and can_store_fp8(self._calls)
 
+        self._attend_to_images = None
+        model = get_current_vllm_config().model_config
+        if attn_type == AttentionType.DECODER and model.is_mm_prefix_lm:
+            refuse(
+                "images that attend both ways",
+                alibi_slopes=alibi_slopes,
+                decode_context_parallelism=self.dcp_world_size > 1,
+                VLLM_BATCH_INVARIANT=envs.VLLM_BATCH_INVARIANT,
+            )
+            with_spans = replace(self._calls, window=None, spans=True)
+            self._attend_to_images = kernels_for(with_spans)
+            self._stores_fp8 &= can_store_fp8(with_spans)
+
     def fused_output_quant_supported(self, quant_key: Any) -> bool:
         return self._stores_fp8 and bool(quant_key == kFp8StaticTensorSym)
 
@@ -125,7 +141,14 @@ class Attention(AttentionImpl):
             "sinks": self.sinks,
             "batch_invariant": self._calls.batch_invariant,
         }
-        if self._ranks:
+        if step.images and self._has_cache and layer.use_mm_prefix:
+            if self._attend_to_images is None:
+                raise UnsupportedError("the model has image ranges, but is_mm_prefix_lm is not set")
+            left = self._calls.window[0] if self._calls.window else None
+            spans = step.images.spans(left, layer.mm_prefix_clamp_sliding_window)
+            call |= {"causal": False, "window": None, "key_spans": spans}
+            self._attend_to_images(**call, **self._cached_keys(layer, kv_cache, step))
+        elif self._ranks:
             cached = self._cached_keys(layer, kv_cache, step)
             self._ranks.attend(step, call, cached, _own_keys(key, value, step))
         elif self._has_cache:

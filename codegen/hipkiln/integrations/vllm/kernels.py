@@ -40,6 +40,8 @@ class Calls:
     softcap: float | None = None
     alibi: bool = False
     batch_invariant: bool = False
+    spans: bool = False
+    listed_keys: int = 0  # For each query, in `key_indices`.
 
 
 def kernels_for(calls: Calls) -> Preloaded:
@@ -126,6 +128,10 @@ def _sample(
         "alibi_slopes": tensor(torch.float32, calls.heads) if calls.alibi else None,
         "batch_invariant": calls.batch_invariant,
     }
+    if calls.spans:
+        sample["key_spans"] = tensor(torch.int32, tokens, 2)
+    if calls.listed_keys:
+        sample["key_indices"] = tensor(torch.int32, tokens, calls.listed_keys)
     kv_dtype = current_platform.fp8_dtype() if calls.fp8_cache else dtype
     first_of_v = 0 if calls.keys == "latent" else calls.head_dim
     row = calls.kv_heads, max(calls.head_dim, first_of_v + calls.head_dim_v)

@@ -45,18 +45,22 @@ def _pickled_as(maker: Any, member: Any) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    """vLLM takes one class for a name, and latent attention needs another class than the rest."""
+    """vLLM takes one class for a name, and latent and sparse attention each need their own."""
     if name == "Backend":
-        return _class("latent", "LatentBackend") if _is_latent() else _class("backend", "Backend")
+        return _class(*_backend_of_the_model())
     if name == "LatentPrefill":
         return _class("latent_prefill", "LatentPrefill")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-def _is_latent() -> bool:
+def _backend_of_the_model() -> tuple[str, str]:
     try:
         config = import_module("vllm.config").get_current_vllm_config_or_none()
-        return bool(config and config.model_config and config.model_config.use_mla)
+        if not (config and config.model_config and config.model_config.use_mla):
+            return "backend", "Backend"
+        if getattr(config.model_config.hf_text_config, "index_topk", None) is None:
+            return "latent", "LatentBackend"
+        return "sparse", "SparseBackend"
     except (ImportError, AttributeError) as error:
         raise HipkilnError(_moved(error)) from error
 

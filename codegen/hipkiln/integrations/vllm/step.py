@@ -9,6 +9,7 @@ from vllm.config import CUDAGraphMode
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder
 
 from hipkiln.errors import UnsupportedError
+from hipkiln.integrations.vllm.images import Images
 
 
 @dataclass(kw_only=True)
@@ -22,16 +23,24 @@ class Step:
     block_table: Tensor
     slot_mapping: Tensor
     causal: bool
+    images: Images | None
 
 
 class StepBuilder(AttentionMetadataBuilder):
-    """A step holds only views of vLLM's own buffers, so a graph that is replayed sees new values.
+    """A step without images holds only views of vLLM's own buffers, so a graph that is
+    replayed sees new values.
 
     It takes no bound on the keys but the block table's width, which holds for every replay.
     """
 
-    _cudagraph_support = AttentionCGSupport.ALWAYS
     supports_draft_decode_metadata_update = True
+
+    @classmethod
+    def get_cudagraph_support(cls, vllm_config: Any, kv_cache_spec: Any) -> Any:
+        """A step with images makes other calls. A single query has no later key to see."""
+        if vllm_config.model_config.is_mm_prefix_lm:
+            return AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE
+        return AttentionCGSupport.ALWAYS
 
     def __init__(
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
@@ -57,6 +66,7 @@ class StepBuilder(AttentionMetadataBuilder):
             block_table=common.block_table_tensor[:batch],
             slot_mapping=common.slot_mapping,
             causal=common.causal,
+            images=Images.of(common) if common.causal else None,
         )
 
     def build_for_cudagraph_capture(self, common_attn_metadata: Any) -> Step:
