@@ -15,7 +15,7 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from hipkiln.errors import InputError
-from hipkiln.integrations import autograd, continuous_batching, huge_bias, lenient, masks
+from hipkiln.integrations import autograd, continuous_batching, hiding, huge_bias, lenient, masks
 from hipkiln.integrations.lazy_mask import LazyMask, make_mask
 
 __all__: list[str] = []
@@ -69,24 +69,19 @@ def _attention(
         visibility = attention_mask.visibility
         if is_training and not torch.compiler.is_compiling():
             visibility = attention_mask.visibility_at_first_run(module)
-    bounds = others.get("cu_seq_lens_q")
+    bounds, spans = others.get("cu_seq_lens_q"), None
     if visibility and visibility.sequences:
-        # Keeping them apart takes no bias, unless something else needs one.
         sequences = visibility.sequences
         if position_bias is None and sequences.agree_with(bounds, others.get("cu_seq_lens_k")):
             return sequences.attend(q, k, v, window=visibility.window, **scores), None
-        position_bias = masks.summed(position_bias, masks.apart(sequences.starts, shape))
+        spans = masks.apart(sequences.starts, shape)
     if bounds is not None:
-        if visibility and visibility.bias is None and position_bias is None:
+        if visibility and visibility.is_window and spans is None and position_bias is None:
             return _attend_packed(q, k, v, visibility, others, scores), None
-        position_bias = masks.summed(position_bias, masks.apart(bounds, shape))
+        spans = masks.shared(spans, masks.apart(bounds, shape))
     if visibility:
-        return visibility.attend(q, k, v, position_bias, **scores), None
-    bias = masks.summed(_as_bias(attention_mask), position_bias)
-    # With sinks, a row that is all hidden gives them all its weight, and the LSE is theirs.
-    if bias is not None and sinks is None and huge_bias.is_differentiated(q, k, v, bias):
-        q, bias = huge_bias.levelled(q, bias)
-    return lenient.attention(q, k, v, bias=bias, **scores), None
+        return visibility.attend(q, k, v, position_bias, spans, **scores), None
+    return _attend_by_values(q, k, v, attention_mask, position_bias, spans, scores), None
 
 
 def _unmasked(module: Any, is_causal: bool | None, queries: int, keys: int) -> masks.Visibility:
@@ -120,11 +115,29 @@ def _attend_packed(
     return out.unflatten(0, q.shape[:2])
 
 
-def _as_bias(mask: Any) -> Tensor:
+def _attend_by_values(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Any,
+    bias: Tensor | None,
+    spans: Tensor | None,
+    scores: dict[str, Any],
+) -> Tensor:
     mask = mask.computed() if isinstance(mask, LazyMask) else mask
     if mask.dtype == torch.bool:
-        return masks.as_bias(mask)
-    return mask if mask.dtype in (torch.float16, torch.bfloat16) else mask.float()
+        mask = mask[(None,) * (4 - mask.ndim)]
+        if mask.ndim == 4 and mask.shape[2] in (1, q.shape[1]) and mask.shape[3] in (1, k.shape[1]):
+            return hiding.attention(q, k, v, key_spans=spans, mask=mask, bias=bias, **scores)
+        mask = hiding.as_bias(mask)  # Which is aligned top left, and must reach every key.
+    mask = mask if mask.dtype in (torch.float16, torch.bfloat16) else mask.float()
+    if spans is not None:
+        bias = hiding.summed(bias, hiding.as_bias(hiding.within(spans, k.shape[1])))
+    bias = mask if bias is None else mask + bias
+    # With sinks, a row that is all hidden gives them all its weight, and the LSE is theirs.
+    if scores["sinks"] is None and huge_bias.is_differentiated(q, k, v, bias):
+        q, bias = huge_bias.levelled(q, bias)
+    return lenient.attention(q, k, v, bias=bias, **scores)
 
 
 def _operand(tensor: Tensor, batch: int) -> Tensor:

@@ -46,6 +46,8 @@ def gpu_library(tmp_path_factory):
     instances = default_instances(known[0].arch).values()
     patterns = "attn_bf16*_d64_*", "attn_bwd_bf16_d64_*", "attn_bf16_d128_*_narrow_*"
     wanted = [i for i in instances if any(fnmatchcase(i.name, each) for each in patterns)]
+    masked = [i for i in instances if i.axes.get("masks") == "any" and i not in wanted]
+    wanted += [i for i in masked if i.name.startswith("attn_bf16_d128_")]
     wanted += [i for i in instances if i.name.startswith("merge_attention_bf16")]
     wanted += [i for i in instances if i.axes.get("scales") == "row" and i.axes["tile"]["m"] == 16]
     wanted += [i for i in instances if fnmatchcase(i.name, "gemm_mx_bf16_fp4_*_m16_*")]

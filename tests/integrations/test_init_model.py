@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -110,12 +111,12 @@ def test_the_calls_of_a_model(file, config, prefill, decode):
 @pytest.mark.parametrize(
     ("config", "arches", "count"),
     [
-        (LLAMA, ["gfx942", "sm_90"], 1),
-        (MULTIMODAL, ["gfx1151"], 1),
-        (LATENT | {"quantization_config": BLOCK_FP8}, ["gfx950"], 3),
-        (LATENT | {"quantization_config": MODELOPT}, ["gfx942", "gfx1201"], 5),
-        (GPT_OSS, ["gfx1100", "gfx950"], 2),
-        (LATENT | FP8_EXPERTS, ["gfx942"], 4),
+        (LLAMA, ["gfx942", "sm_90"], 2),
+        (MULTIMODAL, ["gfx1151"], 2),
+        (LATENT | {"quantization_config": BLOCK_FP8}, ["gfx950"], 4),
+        (LATENT | {"quantization_config": MODELOPT, "index_topk": 64}, ["gfx942", "gfx1201"], 7),
+        (GPT_OSS, ["gfx1100", "gfx950"], 3),
+        (LATENT | FP8_EXPERTS, ["gfx942"], 5),
     ],
 )
 def test_the_instances_suffice_and_each_is_used(file, config, arches, count):
@@ -125,8 +126,9 @@ def test_the_instances_suffice_and_each_is_used(file, config, arches, count):
     both = select(None, ["default", "training"]).instances
     dispatcher = dispatcher_for(both, file.parent / "planner")
     prompt = read_model(file).calls[0].problem
+    sparse = [call.problem for call in read_model(file).calls if "sparse" in call.purpose]
     trained = {name: getattr(prompt, name) for name in ("dtype", "head_dim", "head_dim_v")}
-    trained |= {"bias": "bf16", "dropout_p": 0.1}
+    trained |= {"bias": "bf16", "dropout_p": 0.1, "mask": "keys:64"}
     for arch in arches:
         used = set()
         for call in read_model(file).calls:
@@ -136,7 +138,8 @@ def test_the_instances_suffice_and_each_is_used(file, config, arches, count):
             used.add(name)
         own = {each.name for each in instances if each.arch.name == arch}
         assert used == own and len(own) == count
-        for problem in (AttentionProblem(**trained), BackwardProblem(**trained)):
+        prompts = [replace(each, seqlen_q=prompt.seqlen_q, seqlen_k=None) for each in sparse]
+        for problem in (AttentionProblem(**trained), BackwardProblem(**trained), *prompts):
             assert explain(dispatcher, problem, ARCHES[arch]).planned
 
 
@@ -145,8 +148,8 @@ def test_uncommented_it_also_has_what_default_would_pick(file):
     init("--model", "config.json", "--arch=gfx942", "--arch=gfx1100")
     fewest = set(select(None).instances)
     assert sorted((i.op, i.arch.name, i.axes.get("head_dim")) for i in fewest) == [
-        ("attention", "gfx1100", 96),
-        ("attention", "gfx942", 96),
+        *[("attention", "gfx1100", 96)] * 2,
+        *[("attention", "gfx942", 96)] * 2,
         ("gemm_fp8", "gfx942", None),  # gfx1100 has no FP8.
     ]
     matrix = file.with_name("instances.yaml")

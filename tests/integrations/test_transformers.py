@@ -163,12 +163,12 @@ def test_ordinary_decoders_take_the_fast_kernels_and_compute_no_mask(
     monkeypatch.delattr(transformers.masking_utils, "sdpa_mask")  # Eager's is made from it.
     cache = {cache_name(model): transformers.DynamicCache(config=model.config)}
     model(**inputs, **cache)
-    assert "general" not in kernels[0] and "split_kv" not in kernels[0]
+    assert len(kernels) == 1 and "general" not in kernels[0] and "split_kv" not in kernels[0]
     assert all(bias is None for bias in biases)
 
     mask = torch.nn.functional.pad(inputs["attention_mask"], (0, 1), value=1)
     model(inputs["input_ids"][:, :1], attention_mask=mask, **cache)
-    assert biases[-1] is None if side == "left" else biases[-1].shape == (2, 1, 1, 2049)
+    assert biases[-1] is None
 
 
 def test_a_padded_prompt_takes_linear_memory(emulator):
@@ -322,18 +322,18 @@ def test_sinks_and_an_additive_mask(device):
 
 @pytest.mark.parametrize(("queries", "keys"), [(9, 9), (4, 11), (11, 4)])
 @pytest.mark.parametrize(("left", "right"), [(0, 0), (3, 0), (2, 2), (20, 0), (20, 20)])
-def test_a_mask_that_is_a_window_needs_no_bias(queries, keys, left, right):
+def test_a_mask_that_is_a_window_is_left_out(queries, keys, left, right):
     def band(left, right):
         everything = torch.ones(2, 1, queries, keys, dtype=torch.bool)
         return everything.tril(keys - queries + right).triu(keys - queries - left)
 
     visibility = masks.visibility_of_values(band(left, right))
-    assert visibility.bias is None and torch.equal(band(*visibility.window), band(left, right))
+    assert visibility.is_window and torch.equal(band(*visibility.window), band(left, right))
     padded = band(left, right)
     padded[1, :, :, -1] = False
     with_padding = masks.visibility_of_values(padded)
     assert with_padding.window == visibility.window
-    assert torch.equal(with_padding.bias.exp(), padded.bfloat16())
+    assert torch.equal(with_padding.mask, padded)
 
 
 def test_refusals(emulator):
@@ -357,8 +357,8 @@ def test_the_example_generates_what_sdpa_does(emulator, capsys):
 
 def test_the_library_of_init_serves_its_model(emulator, capsys):
     run_example("model_library", emulator)
-    [name] = capsys.readouterr().out.partition("the model ran on")[2].split()
-    assert name.startswith("attn_bf16_d64_")
+    names = capsys.readouterr().out.partition("the model ran on")[2].split()
+    assert len(names) == 2 and all(name.startswith("attn_bf16_d64_") for name in names)
 
 
 def test_the_logits_of_vit(emulator):

@@ -86,11 +86,9 @@ def test_a_position_bias_learns(emulator):
 
 @pytest.mark.parametrize("bounds", [None, [0, 9, 24, 48], [0, 9, 24, 30, 48]])
 def test_packed_sequences_need_no_bias(device, monkeypatch, bounds):
-    """Unless their bounds cut them at other places than their positions do."""
-    biases, attention = [], lenient.attention
-    monkeypatch.setattr(
-        lenient, "attention", lambda *a, **k: biases.append(k.get("bias")) or attention(*a, **k)
-    )
+    """They need spans if their bounds cut them at other places than their positions do."""
+    calls, attention = [], lenient.attention
+    monkeypatch.setattr(lenient, "attention", lambda *a, **k: calls.append(k) or attention(*a, **k))
     positions = torch.tensor([[*range(9), *range(15)], [*range(24)]], device=device)
     inputs = {"input_ids": batch(device)["input_ids"], "position_ids": positions}
     peers_inputs = inputs | {"position_ids": positions.clone()}
@@ -99,7 +97,8 @@ def test_packed_sequences_need_no_bias(device, monkeypatch, bounds):
     if is_cut_elsewhere := bool(bounds and 30 in bounds):
         peers_inputs["position_ids"][1, 6:] -= 6  # Only differences of positions matter.
     assert_trains_as("eager", small("mistral", device, sliding_window=12), inputs, peers_inputs)
-    assert [bias is not None for bias in biases] == [is_cut_elsewhere] * 2
+    assert [call.get("key_spans") is not None for call in calls] == [is_cut_elsewhere] * 2
+    assert all(call.get("bias") is None for call in calls)
 
 
 @pytest.mark.parametrize("use_reentrant", [False, True])

@@ -29,6 +29,7 @@ FOLDER = Path(__file__).parents[2] / "build" / "models"
 def build_library(folder):
     """Kernels that serve any call, with tiles as small as the models."""
     axes = {"dtype": "bf16", "kv_layout": "paged", "scores": "general"}
+    axes |= {"masks": "any", "pipeline": "baseline"}
     small = {"tile": {"q": 32, "kv": 32}, "waves": 1}
     dims = [
         {"head_dim": 64} | small,
@@ -42,7 +43,8 @@ def build_library(folder):
 
 def ledger():
     package = Path(hipkiln.__file__).parent
-    files = [package / "transformers.py", *package.glob("integrations/*mask*.py")]
+    files = [package / "transformers.py", package / "integrations/hiding.py"]
+    files += package.glob("integrations/*mask*.py")
     files += Path(__file__).parent.glob("*.py")
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
     return FOLDER / f"{transformers.__version__}-{digest[:12]}.json"

@@ -4,10 +4,9 @@ A model may edit its mask in any way, and sees exactly what it would under eager
 mask reaches attention untouched, it still means what it was made to mean, and needs no memory.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from inspect import getclosurevars, isfunction
 from typing import Any
 
 import torch
@@ -16,11 +15,12 @@ from torch.utils._pytree import tree_map_only
 from transformers import masking_utils as stock
 from transformers.utils.import_utils import is_tracing
 
+from hipkiln.integrations.mask_functions import band_of, packing_of, spans_of
 from hipkiln.integrations.masks import (
-    UNBOUNDED,
     Visibility,
     sequences_of,
     visibility_of_band,
+    visibility_of_spans,
     visibility_of_values,
 )
 
@@ -108,60 +108,44 @@ def make_mask(
         return None
 
     visibility = None
-    if (band := _band(mask_function)) and (padding is None or padding.shape[:-1] == shape[:1]):
-        lowest, highest = (side + q_offset - kv_offset for side in band)
+    if padding is None or padding.shape[:-1] == shape[:1]:
         unpadded = None if padding is None else padding[:, kv_offset:]
-        visibility = visibility_of_band(q_length, kv_length, lowest, highest, unpadded)
-    elif padding is None and q_offset == kv_offset == 0 and q_length == kv_length:
-        visibility = _packed(mask_function, batch_size, q_length)
+        visibility = _told(mask_function, shape, q_offset, kv_offset, unpadded, device)
     if visibility is None:
-        computed = values()
         if q_length == 1:  # Then there is too little to gain by waiting for the device.
-            return computed
-        visibility, values = visibility_of_values(computed == 0), partial(Tensor.detach, computed)
+            return values()
+        visible = values() == 0
+        visibility, values = visibility_of_values(visible), partial(_as_eager, visible, dtype)
     device = torch.empty(0, device=device).device
     mask = Tensor._make_wrapper_subclass(LazyMask, shape, dtype=dtype, device=device)
     mask.visibility, mask._values, mask._at_first_run = visibility, values, {}
     return mask
 
 
-def _packed(function: Any, batch: int, tokens: int) -> Visibility | None:
-    """For a band within each of the sequences that transformers found in `position_ids`."""
-    parts = _held(function, stock.and_masks()).get("mask_functions", ())
-    if len(parts) != 2:
-        return None
-    inner, positions = parts[0], None
-    if remap := getattr(stock, "remap_positions_for_packed_sequence", None):
-        held = _held(inner, remap(None, None))
-        inner, positions = held.get("mask_function", inner), held.get("position_ids")
-    numbers = _held(parts[1], stock.packed_sequence_mask_function(None)).get("packed_sequence_mask")
-    band = _band(inner)
-    if not band or numbers is None or numbers.shape != (batch, tokens):
-        return None
-    visibility = visibility_of_band(tokens, tokens, *band, None)
-    sequences = sequences_of(numbers, positions)
-    return replace(visibility, sequences=sequences) if visibility and sequences else None
-
-
-def _held(function: Any, example: Any) -> Mapping[str, Any]:
-    """The variables of a closure, if it has the example's code."""
-    is_alike = isfunction(function) and function.__code__ is example.__code__
-    return getclosurevars(function).nonlocals if is_alike else {}
-
-
-def _band(function: Any) -> tuple[int, int] | None:
-    """The least and the greatest `key - query` that it shows, if it is made of known parts."""
-    if function is stock.causal_mask_function:
-        return -UNBOUNDED, 0
-    if function is stock.bidirectional_mask_function:
-        return -UNBOUNDED, UNBOUNDED
-    if type(width := _held(function, stock.sliding_window_overlay(1)).get("sliding_window")) is int:
-        return 1 - width, UNBOUNDED
-    both_ways = stock.sliding_window_bidirectional_overlay(1)
-    if type(width := _held(function, both_ways).get("sliding_window")) is int:
-        return -width, width
-    parts = [_band(part) for part in _held(function, stock.and_masks()).get("mask_functions", ())]
-    bands = [band for band in parts if band]
-    if parts and bands == parts:
-        return max(band[0] for band in bands), min(band[1] for band in bands)
+def _told(
+    function: Any,
+    shape: tuple[int, int, int, int],
+    q_offset: int,
+    kv_offset: int,
+    unpadded: Tensor | None,
+    device: Any,
+) -> Visibility | None:
+    """What can be told from the function's parts, in linear memory."""
+    batch, _, queries, keys = shape
+    if band := band_of(function):
+        shift = q_offset - kv_offset
+        return visibility_of_band(queries, keys, (band[0] + shift, band[1] + shift), unpadded)
+    is_whole = unpadded is None and q_offset == kv_offset == 0 and queries == keys
+    if is_whole and (packing := packing_of(function)) and packing[1].shape == (batch, queries):
+        visibility = visibility_of_band(queries, keys, packing[0], None)
+        if visibility and (sequences := sequences_of(*packing[1:])):
+            return replace(visibility, sequences=sequences)
+    query = torch.arange(q_offset, q_offset + queries, device=device).expand(batch, -1)
+    if spans := spans_of(function, query, kv_offset + keys):
+        return visibility_of_spans(spans[0] - kv_offset, spans[1] - kv_offset, keys, unpadded)
     return None
+
+
+def _as_eager(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    zero = torch.zeros((), dtype=dtype, device=visible.device)
+    return torch.where(visible, zero, torch.finfo(dtype).min)

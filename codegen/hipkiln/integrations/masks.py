@@ -1,6 +1,5 @@
-"""A mask as attention's keywords: a window and bounds where those will do, else a bias."""
+"""A mask as attention's keywords: a window and bounds where those will do, else spans or a mask."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,15 +7,10 @@ import torch
 from torch import Tensor
 
 from hipkiln.errors import InputError
-from hipkiln.integrations import lenient
+from hipkiln.integrations import hiding, lenient
 
 UNBOUNDED = 1 << 40
 _NO_WINDOW, _CAUSAL = (-1, -1), (-1, 0)
-
-
-def as_bias(visible: Tensor) -> Tensor:
-    zero = torch.zeros((), dtype=torch.bfloat16, device=visible.device)
-    return torch.where(visible, zero, -math.inf)
 
 
 @dataclass(frozen=True)
@@ -50,13 +44,22 @@ def _pitch(x: Tensor) -> int:
 
 
 def apart(starts: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A bias that hides packed sequences from each other."""
+    """Spans that hide packed sequences from each other."""
     batch, _, queries, keys = shape
     if queries != keys:
         raise InputError("cu_seq_lens_q with this mask needs as many keys as queries")
-    tokens = torch.arange(batch * queries, device=starts.device).view(batch, 1, queries)
+    tokens = torch.arange(batch * queries, device=starts.device).view(batch, queries)
     sequence = torch.bucketize(tokens, starts, right=True)
-    return as_bias(sequence[..., None] == sequence[..., None, :])
+    edges = torch.cat([starts.new_zeros(1), starts, starts.new_full((1,), batch * queries)])
+    return (torch.stack([edges[sequence], edges[sequence + 1]], -1) - tokens[:, :1, None]).int()
+
+
+def shared(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    """The spans of the keys that both show."""
+    if first is None or second is None:
+        return second if first is None else first
+    begins = torch.maximum(first[..., 0], second[..., 0])
+    return torch.stack([begins, torch.minimum(first[..., 1], second[..., 1])], -1)
 
 
 class Sequences:
@@ -99,28 +102,57 @@ def sequences_of(numbers: Tensor, positions: Tensor | None) -> Sequences | None:
 
 @dataclass(frozen=True)
 class Visibility:
-    """Which keys each query sees: of the first `keys`, those that the window and the bias leave."""
+    """Which keys each query sees: of the first `keys`, those that window, spans and mask leave."""
 
     keys: int
     window: tuple[int, int]
-    bias: Tensor | None = None
-    runs: Runs | None = None  # Says the same as the bias, in a way that the fastest kernels take.
+    spans: Tensor | None = None
+    mask: Tensor | None = None
+    runs: Runs | None = None  # Says the same as the spans, in a way that every kernel takes.
     blind: Tensor | None = None  # `[batch, queries]`: those that see no key, if any do.
     sequences: Sequences | None = None  # The caller of `attend` must keep these apart.
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, **scores: Any) -> Tensor:
-        """What adding the mask to the scores would give. `bias` is added as well."""
-        seen = k[:, : self.keys], v[:, : self.keys]
-        if self.runs and bias is None and not torch.compiler.is_compiling():
-            out = self._attend_to_runs(self.runs, q, *seen, scores)
+    @property
+    def is_window(self) -> bool:
+        return self.spans is None and self.mask is None
+
+    def attend(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        bias: Tensor | None,
+        spans: Tensor | None,
+        **scores: Any,
+    ) -> Tensor:
+        """What adding the mask to the scores would give. `bias` and `spans` apply as well."""
+        seen_k, seen_v = k[:, : self.keys], v[:, : self.keys]
+        runs = self.runs if bias is None and spans is None else None
+        if runs and self._suits(runs, (q, k, v), scores):
+            out = self._attend_to_runs(runs, q, seen_k, seen_v, scores)
         else:
-            bias = summed(self.bias, None if bias is None else bias[..., : self.keys])
-            out = lenient.attention(q, *seen, window=self.window, bias=bias, **scores)
+            out = hiding.attention(
+                q,
+                seen_k,
+                seen_v,
+                window=self.window,
+                key_spans=shared(self.spans, spans),
+                mask=self.mask,
+                bias=None if bias is None else bias[..., : self.keys],
+                **scores,
+            )
         if self.blind is None or scores.get("sinks") is not None:
             return out
         # An additive mask hides with a finite number, so a row that is all hidden weighs all alike.
         mean = v.mean(1, keepdim=True).repeat_interleave(q.shape[2] // v.shape[2], 2)
         return torch.where(self.blind[..., None, None], mean, out)
+
+    def _suits(self, runs: Runs, operands: tuple[Tensor, ...], scores: dict[str, Any]) -> bool:
+        """Runs save a launch, unless they take two calls. Those serve a library without spans."""
+        if torch.compiler.is_compiling():
+            return False
+        is_one_call = self.window == _NO_WINDOW or runs.least_end == self.keys
+        return is_one_call or not hiding.library_serves("spans", operands, scores)
 
     def _attend_to_runs(
         self, runs: Runs, q: Tensor, k: Tensor, v: Tensor, scores: dict[str, Any]
@@ -140,53 +172,79 @@ class Visibility:
         return out
 
 
-def summed(first: Tensor | None, second: Tensor | None) -> Tensor | None:
-    return second if first is None else first if second is None else first + second
-
-
 def visibility_of_band(
-    queries: int, keys: int, lowest: int, highest: int, unpadded: Tensor | None
+    queries: int,
+    keys: int,
+    band: tuple[int, int],
+    unpadded: Tensor | None,
+    spans: Tensor | None = None,
 ) -> Visibility | None:
-    """Query i sees key j if `lowest <= j - i <= highest` and `unpadded[batch, j]`.
+    """Query i sees key j if `j - i` is in the band, j in any span, and `unpadded[batch, j]`.
 
-    It takes linear memory, and with padding, waits for the device once. None if no window fits.
+    The spans must lie in the band and the keys. It takes linear memory, and with padding, waits for
+    the device once. None if no window fits.
     """
+    lowest, highest = band
     keys = min(keys, queries + highest)
     left, right = keys - queries - lowest, highest - (keys - queries)
     if left < 0 or highest < 0:
         return None
-    visibility = Visibility(
-        keys, (-1 if left >= keys - 1 else left, -1 if right >= queries - 1 else right)
-    )
+    window = -1 if left >= keys - 1 else left, -1 if right >= queries - 1 else right
     if unpadded is None:
-        return visibility
+        return Visibility(keys, window, spans)
 
     unpadded = unpadded[:, :keys]
     before = torch.nn.functional.pad(unpadded.cumsum(1), (1, 0))  # The real keys before each place.
-    query = torch.arange(queries, device=unpadded.device)
-    first, end = (query + lowest).clamp(0, keys), (query + highest + 1).clamp(0, keys)
-    blind, counts = before[:, first] == before[:, end], before[:, -1]
-    begins = (before[:, 1:] == 0).sum(1)
+    if spans is None:
+        query = torch.arange(queries, device=unpadded.device).expand(len(unpadded), -1)
+        first, end = query + lowest, query + highest + 1
+    else:
+        first, end = spans.long().unbind(-1)
+    blind = before.gather(1, first.clamp(0, keys)) >= before.gather(1, end.clamp(0, keys))
+    counts, begins = before[:, -1], (before[:, 1:] == 0).sum(1)
     ends = begins + counts
     are_runs = (before.gather(1, ends[:, None])[:, 0] == counts).all()
     facts = torch.stack([counts.min(), ends.min(), are_runs, blind.any()])
     least_count, least_end, are_runs, any_blind = facts.tolist()
+    visibility = Visibility(keys, window, spans, blind=blind if any_blind else None)
     if least_count == keys:
         return visibility
-    runs_fit = are_runs and (least_end == keys or visibility.window in (_NO_WINDOW, _CAUSAL))
+    if not are_runs:
+        return replace(visibility, mask=unpadded[:, None, None])
+    runs_fit = spans is None and (least_end == keys or window in (_NO_WINDOW, _CAUSAL))
     return replace(
         visibility,
-        bias=as_bias(unpadded[:, None, None]),
+        spans=shared(spans, torch.stack([begins, ends], -1).int()[:, None]),
         runs=Runs(begins.int(), ends.int(), least_end) if runs_fit else None,
-        blind=blind if any_blind else None,
     )
+
+
+def visibility_of_spans(
+    begins: Tensor, ends: Tensor, keys: int, unpadded: Tensor | None
+) -> Visibility | None:
+    """For `[batch, queries]` of each. They are left out if a window says it all.
+
+    It waits for the device. None if a span is empty, or no window fits.
+    """
+    queries = begins.shape[1]
+    begins, ends = begins.clamp(0, keys), ends.clamp(0, keys)
+    query = torch.arange(queries, device=begins.device)
+    lowest, highest = (begins - query).min(), (ends - query).max() - 1
+    is_band = (begins == (query + lowest).clamp(min=0)).all()
+    is_band &= (ends == (query + highest + 1).clamp(max=keys)).all()
+    facts = torch.stack([lowest, highest, is_band, (begins >= ends).any()])
+    lowest, highest, is_band, any_empty = facts.tolist()
+    spans = None if is_band else torch.stack([begins, ends], -1).int()
+    if any_empty:
+        return None
+    return visibility_of_band(queries, keys, (lowest, highest), unpadded, spans)
 
 
 def visibility_of_values(visible: Tensor) -> Visibility:
     """For any `[batch, 1, queries, keys]`. It waits for the device, once.
 
     The window is the narrowest that holds all visible keys, so that the kernels skip the tiles
-    beyond it. The bias is left out if the window says it all, which allows the faster kernels.
+    beyond it. The mask is left out if the window says it all, which allows the faster kernels.
     """
     queries, keys = visible.shape[-2:]
     anywhere = visible.flatten(0, 1).any(0).view(torch.uint8)
@@ -199,5 +257,5 @@ def visibility_of_values(visible: Tensor) -> Visibility:
     is_all = (visible == ((diagonal - left <= key) & (key <= diagonal + right))).all()
     blind = ~visible[:, 0].any(-1)
     left, right, is_all, any_blind = torch.stack([left, right, is_all, blind.any()]).tolist()
-    bias = None if is_all else as_bias(visible)
-    return Visibility(keys, (left, right), bias, blind=blind if any_blind else None)
+    mask = None if is_all else visible
+    return Visibility(keys, (left, right), mask=mask, blind=blind if any_blind else None)

@@ -118,7 +118,7 @@ def _calls(
         needs = needs | {each for each in found if isinstance(each, Need)}
         yield from (each for each in found if isinstance(each, str))
     if sparse := next((name for name in _SPARSE if config.get(name)), None):
-        yield f"sparse attention, in which an indexer picks each query's keys ({sparse})"
+        yield f"an indexer, which picks each query's keys for sparse attention ({sparse})"
     if heads := _number(config, *_HEADS):
         for layer in _kinds_of_layer(config):
             own_heads = _number(layer, *_HEADS) or heads
@@ -159,7 +159,8 @@ def _attention(config: Config, heads: int, dtype: str, decodes: bool) -> Calls:
         )
         masked = replace(prefill, bias="bf16")
         yield Call("prefill", prefill)
-        yield Call("prefill with a mask, as in a padded batch", masked)
+        yield Call("prefill with a bias", masked)
+        yield Call("prefill with right padding or images", replace(prefill, key_spans="causal"))
         if not decodes:
             continue
         decode = replace(masked, seqlen_q=Numbers([1] * _DECODE_BATCH), seqlen_k=prefill.seqlen_q)
@@ -167,7 +168,12 @@ def _attention(config: Config, heads: int, dtype: str, decodes: bool) -> Calls:
         if latent := _number(config, "kv_lora_rank"):
             width = latent + _number(config, "qk_rope_head_dim")
             absorbed = replace(decode, kv_heads=1, head_dim=width, head_dim_v=latent)
-            yield Call("latent decode", replace(absorbed, bias=None, v_in_k=True), latent=True)
+            absorbed = replace(absorbed, bias=None, v_in_k=True)
+            if listed := _number(config, "index_topk"):
+                sparse = replace(absorbed, causal=False, key_indices=listed)
+                yield Call("sparse latent attention", sparse, latent=True)
+            else:
+                yield Call("latent decode", absorbed, latent=True)
 
 
 def _head_dims(config: Config, heads: int) -> list[tuple[int, int]]:

@@ -1,8 +1,8 @@
 """The matrix for a model: the fewest instances that serve its calls.
 
-A paged instance with general scores serves any call of its dtype, up to its head dims. Latent
-decode has one of its own, which would be slow for the others. The faster ones that `default`
-would pick follow as comments. A second set adds the backward pass and dropout.
+A paged instance with general scores serves any call of its dtype, up to its head dims. Calls with
+masks have one of their own, and so has latent decode: each would be slow for the others. The faster
+ones that `default` would pick follow as comments. A second set adds the backward pass and dropout.
 """
 
 from collections.abc import Iterator, Sequence
@@ -93,8 +93,9 @@ def _training(calls: Sequence[Call]) -> Iterator[tuple[str, dict[str, Any]]]:
         if largest := max((dim for dim in dims if dim <= _BACKWARD_DIMS[-1]), default=0):
             head_dim = next(dim for dim in _BACKWARD_DIMS if dim >= largest)
             axes = {"dtype": dtype, "head_dim": head_dim, "scores": "general", "dropout": "with"}
+            axes["masks"] = "any"
             yield "attention_backward", axes
-            yield "attention", axes | {"kv_layout": "paged"}
+            yield "attention", axes | {"kv_layout": "paged", "pipeline": "baseline"}
 
 
 def _covering(
@@ -102,11 +103,12 @@ def _covering(
 ) -> Iterator[tuple[str, dict[str, Any], Sequence[str]]]:
     """Entries, as an op, its axes and its arches: one for each kind of attention and of GEMM."""
     with_fp8 = [name for name in arches if find_arch(name).fp8]
-    kinds: dict[tuple[str, str | None, bool], list[AttentionProblem]] = {}
+    kinds: dict[tuple[str, str | None, bool, bool], list[AttentionProblem]] = {}
     for _, problem, latent in calls:
         if isinstance(problem, AttentionProblem):
-            kinds.setdefault((problem.dtype, problem.kv_dtype, latent), []).append(problem)
-    for (dtype, kv_dtype, latent), alike in kinds.items():
+            kind = problem.dtype, problem.kv_dtype, latent, problem.has_extras
+            kinds.setdefault(kind, []).append(problem)
+    for (dtype, kv_dtype, latent, has_masks), alike in kinds.items():
         head_dim = max(problem.head_dim for problem in alike)
         head_dim_v = max(problem.head_dim_v or problem.head_dim for problem in alike)
         axes = {
@@ -116,7 +118,8 @@ def _covering(
             "head_dim_v": None if head_dim_v == head_dim else head_dim_v,
             "kv_layout": "paged",
             "scores": "general",
-            "pipeline": "split_kv" if latent else None,
+            "masks": "any" if has_masks else None,
+            "pipeline": "split_kv" if latent else "baseline" if has_masks else None,
         }
         if where := (with_fp8 if kv_dtype else arches):
             yield "attention", {name: value for name, value in axes.items() if value}, where

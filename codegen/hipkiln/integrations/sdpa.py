@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hipkiln.errors import InputError, UnsupportedError
-from hipkiln.integrations import huge_bias, lenient, masks
+from hipkiln.integrations import hiding, huge_bias
 from hipkiln.integrations.autograd import autocast
 
 Shape = tuple[int, ...]
@@ -39,23 +39,24 @@ def attend(
                 f"but there are {queries} and {keys}"
             )
         reach, mask = keys - queries if mask.variant.name == "LOWER_RIGHT" else 0, None
-    bias = None if mask is None else _bias(mask, (*rows, keys), batch)
-    operands = (q, k, v) if bias is None else (q, k, v, bias)
+    mask = None if mask is None else _mask(mask, (*rows, keys), batch)
+    operands = (q, k, v) if mask is None else (q, k, v, mask)
     if 0 in rows:  # The kernels need a head. The sum gives each operand a gradient of zeros.
         return q.new_empty(*rows, v.shape[-1]) + sum(each.sum() for each in operands)
     if reach is not None and queries + reach < keys:
         keys = queries + reach
-        k, v, bias = k[..., :keys, :], v[..., :keys, :], None if bias is None else bias[..., :keys]
+        k, v, mask = k[..., :keys, :], v[..., :keys, :], None if mask is None else mask[..., :keys]
     window = None if reach is None else (-1, queries + reach - keys)
 
     q, k, v = _ours(q, batch, heads), _ours(k, batch, kv_heads), _ours(v, batch, kv_heads)
-    if bias is not None and mask.is_floating_point() and huge_bias.is_differentiated(*operands):
+    bias, mask = (None, mask) if mask is None or mask.dtype == torch.bool else (mask, None)
+    if bias is not None and huge_bias.is_differentiated(*operands):
         if is_causal:
             is_later = torch.ones(queries, keys, dtype=torch.bool, device=q.device).triu(1)
             bias = torch.where(is_later, -math.inf, bias)
         q, bias = huge_bias.levelled(q, bias)
-    out = lenient.attention(q, k, v, scale, window=window, bias=bias, dropout_p=dropout_p)
-    out = out.transpose(1, 2)
+    scores = {"scale": scale, "window": window, "dropout_p": dropout_p}
+    out = hiding.attention(q, k, v, mask=mask, bias=bias, **scores).transpose(1, 2)
     return out if len(batch) == 1 else out.view(*rows, out.shape[-1])
 
 
@@ -135,7 +136,7 @@ def _ours(tensor: Tensor, batch: Shape, heads: int) -> Tensor:
     return tensor.transpose(1, 2)
 
 
-def _bias(mask: Any, scores: Shape, batch: Shape) -> Tensor:
+def _mask(mask: Any, scores: Shape, batch: Shape) -> Tensor:
     """Its broadcast axes stay of size 1, so that neither it nor its gradient grows."""
     _require_plain("attn_mask", mask)
     if _broadcast(scores, mask.shape) != scores:
@@ -144,10 +145,10 @@ def _bias(mask: Any, scores: Shape, batch: Shape) -> Tensor:
         )
     if not mask.requires_grad:
         mask = mask[tuple(slice(None if step else 1) for step in mask.stride())]
-    bias = masks.as_bias(mask) if mask.dtype == torch.bool else autocast(mask)
-    if bias.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+    mask = autocast(mask)
+    if mask.dtype not in (torch.bool, torch.float16, torch.bfloat16, torch.float32):
         raise InputError(f"attn_mask is {mask.dtype}; it must be bool, fp16, bf16 or fp32")
-    last = (1, 1, 1, *bias.shape)[-3:]
-    if math.prod(bias.shape[:-3]) == 1:
-        return bias.reshape(1, *last)
-    return bias.expand(*batch, *last).reshape(math.prod(batch), *last)
+    last = (1, 1, 1, *mask.shape)[-3:]
+    if math.prod(mask.shape[:-3]) == 1:
+        return mask.reshape(1, *last)
+    return mask.expand(*batch, *last).reshape(math.prod(batch), *last)
