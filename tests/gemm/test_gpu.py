@@ -1,5 +1,6 @@
 """The kernels on the GPU at hand."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,13 +15,13 @@ from gemm.helpers import (
     fp8,
     named,
     problems,
-    shipped,
     small_instances,
 )
 from hipkiln import toolchain
 from hipkiln.arches import ARCHES
 from hipkiln.library.manifest import Manifest
-from hipkiln.matrix import make_instance
+from hipkiln.matrix import make_instance, select
+from hipkiln.ops.gemm_mx.reference import decoded
 from hipkiln.runtime.drivers import gpus
 
 pytestmark = pytest.mark.gpu
@@ -32,13 +33,18 @@ def on_gpu(tmp_path_factory):
     if not known:
         pytest.skip("needs a GPU with FP8")
     arch = known[0].arch
-    instances = {*small_instances(arch), *shipped(arch)}
+    instances = {*small_instances(arch), *select(None, (), [arch], ["gemm_*"]).instances}
     if ARCHES[arch].has_warpgroup_multiply:
         axes = {"pipeline": "warp_specialized", "reduction": "last_arriver", "tile": {"m": 64}}
         instances |= {make_instance("gemm_fp8", arch, scales=s, **axes) for s in ("row", "block")}
     folder = tmp_path_factory.mktemp("gpu") / "lib"
     toolchain.build(sorted(instances, key=lambda each: each.name), folder)
     return hipkiln.load(folder, device=str(known[0]))
+
+
+def dense(lib):
+    instances = Manifest.read(lib.folder).instances
+    return [each for each in instances if each.axes.get("groups") == "without"]
 
 
 def torch_call(lib, scales):
@@ -65,7 +71,7 @@ def test_partials_that_cancel(on_gpu, scales, reduction):
 def test_a_large_first_product_does_not_swallow_the_rest(on_gpu):
     largest = 448 if ARCHES[on_gpu.device.arch].fp8 == "ocp" else 240
     row = fp8(on_gpu, [[largest] + [1] * 16383])
-    for each in Manifest.read(on_gpu.folder).instances:
+    for each in dense(on_gpu):
         scale = np.ones((1, 128), np.float32) if each.axes["scales"] == "block" else 1.0
         out = on_gpu.gemm_fp8(row, row, scale, scale, out_dtype="fp32", instance=each.name)
         assert out.item() == pytest.approx(largest**2 + 16383, rel=0.005), each.name
@@ -75,7 +81,7 @@ def test_a_large_first_product_does_not_swallow_the_rest(on_gpu):
 def test_a_thousand_graph_replays_on_one_workspace_give_the_same_bits(on_gpu, scales):
     torch, inputs = torch_call(on_gpu, scales)
     workspace = torch.zeros(4 << 20, dtype=torch.uint8, device=inputs[0].device)
-    for each in Manifest.read(on_gpu.folder).instances:
+    for each in dense(on_gpu):
         if each.axes["scales"] != scales or each.axes["reduction"] == "none":
             continue
         options = {"instance": each.name, "split_k": 5, "out_dtype": "fp32"}
@@ -104,3 +110,39 @@ def test_a_call_with_its_own_workspace_can_be_captured(on_gpu, reduction):
         out = on_gpu.gemm_fp8(*inputs, **options)
     graph.replay()
     assert torch.equal(out, expected)
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2, 127, 128, 129, 245, 255])
+def test_every_code_of_mx_weights_is_exact_under_any_scale(on_gpu, exponent):
+    codes, b_scale = np.arange(256, dtype=np.uint8), np.full((256, 1), exponent, np.uint8)
+    pairs, singles = np.zeros((256, 16), np.uint8), np.zeros((256, 32), np.uint8)
+    pairs[codes, codes % 16] = singles[codes, codes % 32] = codes
+    weights = {"fp4": pairs, "fp8": singles.view(ml_dtypes.float8_e4m3fn)}
+    wide = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+    tried = [each for each in Manifest.read(on_gpu.folder).instances if each.axes["dtype"] in wide]
+    assert tried
+    for each in tried:
+        a, b = np.eye(32, dtype=wide[each.axes["dtype"]]), weights[each.axes["b_dtype"]]
+        out = on_gpu.gemm_mx(a, b, None, b_scale, out_dtype="fp32", instance=each.name)
+        np.testing.assert_array_equal(out, np.eye(32) @ decoded(b, b_scale).T, each.name)
+
+
+def test_a_captured_call_replays_with_any_routing(on_gpu):
+    torch, (a, b, a_scale, b_scale) = torch_call(on_gpu, "row")
+    b, b_scale = b.view(4, 384, -1), b_scale.view(4, 384)
+    alone = [on_gpu.gemm_fp8(a, b[g], a_scale, b_scale[g], out_dtype="fp32") for g in range(4)]
+    ends, rows = (torch.zeros(n, dtype=torch.int32, device=a.device) for n in (4, 200))
+    out = torch.empty(200, 384, device=a.device)
+    plan = on_gpu.plan_gemm_fp8(a, b, a_scale, b_scale, group_ends=ends, a_rows=rows, out=out)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        plan.run()
+    for sizes in [(50, 50, 50, 50), (0, 0, 200, 0), (1, 0, 130, 3), (0, 0, 0, 0)]:
+        ends.copy_(torch.tensor(sizes).cumsum(0))
+        rows.random_(16)
+        out.fill_(torch.nan)
+        graph.replay()
+        groups = torch.arange(4).repeat_interleave(torch.tensor(sizes)).to(a.device)
+        expected = torch.stack(alone)[groups, rows[: len(groups)]]
+        torch.testing.assert_close(out[: len(groups)], expected, rtol=0, atol=7168**0.5 * 2**-7)
+        assert out[len(groups) :].isnan().all()

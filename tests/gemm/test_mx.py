@@ -14,6 +14,7 @@ from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.ops.gemm_mx.trial import judge
 from hipkiln.runtime import log
 from hipkiln.tools import trial
+from hipkiln.tools.inspect import inspect
 from support.arches import AMD_ARCHES
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
@@ -177,3 +178,11 @@ def test_tiles_for_decode_have_enough_weights_in_flight_for_the_memory(arch):
     for each in for_decode:
         step_bytes = each.variant.b.bytes_of(each.tile.n * each.tile.k)
         assert each.workgroups_per_cu * (each.buffers - 1) * step_bytes >= needed, each.name
+
+
+def test_the_large_mxfp8_loop_of_gfx950_keeps_its_floor_as_modelled(tmp_path):
+    instances = select(None, ["default"], ["gfx950"], ["gemm_mx_fp8_fp8_staggered_*"]).instances
+    manifest = toolchain.build(instances, tmp_path, toolchain="bundled").manifest
+    (built,) = manifest.instances
+    report = inspect(tmp_path, manifest, built, paths=True)
+    assert report.spills == 0 and report.busy_by_call["with scales"] >= 0.75

@@ -38,7 +38,8 @@ double estimate_ns(const gemm_row* row, const gemm_call* call, count splits) {
   const double waits = rounds * steps * LATENCY_NS / (row->buffers - 1);
   const double longest = longer(longer(memory, loads), longer(products, waits));
   double ns = longest + NOT_OVERLAPPED * (memory + loads + products + waits - longest);
-  ns += rounds * START_NS + per_unit * rows * row->tile_n / OUTPUTS_PER_NS;
+  ns += (row->persistent ? 1 : rounds) * START_NS;
+  ns += per_unit * rows * row->tile_n / OUTPUTS_PER_NS;
 
   if (splits > 1) {
     const double partial_bytes = (double)sizeof(float) * splits * call->m * call->n;

@@ -5,7 +5,6 @@
 
 /* The most that any sizes of the groups can need. */
 static inline count tiles_of_rows(const gemm_row* row, count m, count groups) {
-  if (row->paired) return 2 * ceil_div(m, 2 * row->tile_m);
   return (m + least(groups, m) * (row->tile_m - 1)) / row->tile_m;
 }
 
@@ -19,7 +18,7 @@ static inline count busy_groups(const gemm_call* call) {
 }
 
 static inline count likely_tiles(const gemm_row* row, const gemm_call* call) {
-  const count of_each = tiles_of_rows(row, ceil_div(call->m, busy_groups(call)), 1);
+  const count of_each = ceil_div(ceil_div(call->m, busy_groups(call)), row->tile_m);
   return busy_groups(call) * of_each * ceil_div(call->n, row->tile_n);
 }
 

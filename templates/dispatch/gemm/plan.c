@@ -26,11 +26,10 @@ static hipkiln_status add_multiply(hipkiln_plan* plan, const gemm_call* call,
   count workgroups = times(output_tiles(row, call), args->splits);
   if (!row->tensor_maps) return add_launch(plan, own, &own->main, workgroups, args, sizeof *args);
   typedef hipkiln_gemm_mapped_args mapped;
-  if (row->paired) workgroups = least(workgroups, most(2, call->on.compute_units / 2 * 2));
+  if (row->persistent) workgroups = least(workgroups, call->on.compute_units);
   TRY(add_launch(plan, own, &own->main, workgroups, &(mapped){.args = *args}, sizeof(mapped)));
   TRY(add_tensor_map(plan, map_of(&call->problem.a, offsetof(mapped, a_map), row->tile_m)));
-  const int rows_of_b = row->paired ? row->tile_n / 2 : row->tile_n;
-  return add_tensor_map(plan, map_of(&call->problem.b, offsetof(mapped, b_map), rows_of_b));
+  return add_tensor_map(plan, map_of(&call->problem.b, offsetof(mapped, b_map), row->tile_n));
 }
 
 /* The grids of gemm/work.h and gemm/reduction.h. Every plan keeps its partial sums clear of the

@@ -26,5 +26,5 @@ typedef struct gemm_row {
   int products_per_ns; /* Of a CU. */
   bool tensor_maps;    /* It loads a and b through them. */
   bool near_rows;      /* It needs a call that has them. */
-  bool paired;         /* Its workgroups take tiles in pairs, and stay for further ones. */
+  bool persistent;     /* Its workgroups stay for further tiles. */
 } gemm_row;

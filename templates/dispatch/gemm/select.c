@@ -30,7 +30,7 @@ fit match_gemm(const void* any_row, const void* any_call, count splits, char* wh
   NEED(why, THIS_SERIES, !row->near_rows || call->has_near_rows,
        "is staggered, and rows that are reversed or over 2 MiB apart%s need baseline",
        p->a_rows.data ? ", or gathered from over 1 GiB," : "");
-  NEED(why, THIS_ROW, !row->paired || output_tiles(row, call) <= MAX_GEMM_LENGTH,
+  NEED(why, THIS_ROW, !row->persistent || output_tiles(row, call) <= MAX_GEMM_LENGTH,
        "can take at most 2^30 output tiles");
   if (splits <= 1 || row->reduction == REDUCTION_SEPARATE) return SERVES;
   NEED(why, THIS_SERIES, row->reduction != REDUCTION_NONE,

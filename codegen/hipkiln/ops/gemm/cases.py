@@ -16,6 +16,9 @@ def at_edges(axes: Mapping[str, Any], unit: int) -> Cases:
     yield dict(m=m - 1, n=n + 1, k=unit, out_dtype="fp16", bias="fp16")
     yield dict(m=m + 1, n=n - 1, k=k + unit, bias="fp32", **_EXACT)
     yield dict(m=1, n=n, k=(axes["buffers"] + 2) * k - unit, bias="bf16")
+    if axes.get("pipeline") == "warp_specialized" and axes["reduction"] == "none":
+        # A workgroup may stay for further tiles, and a trial has at most 16 of them.
+        yield dict(m=3 * m + 9, n=5 * n - 4, k=3 * k, bias="fp32", **_EXACT)
     if axes["reduction"] != "none":
         yield dict(m=m + 1, n=7, k=3 * k - unit, split_k=2, **_EXACT)
         yield dict(m=2, n=n + 2, k=k + unit, split_k=3, bias="bf16")

@@ -115,8 +115,8 @@ class GemmInstance(Instance):
         return "widened" if self.scales == "weight" else "wave"
 
     @property
-    def paired(self) -> bool:
-        """Whether two workgroups share their loads of b, and stay for further tiles."""
+    def persistent(self) -> bool:
+        """Whether a workgroup stays for further tiles."""
         return False
 
     @property

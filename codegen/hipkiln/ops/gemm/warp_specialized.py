@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from hipkiln.arches.elements import Element
+from hipkiln.arches.elements import BF16, FP4, Element
 from hipkiln.ops.gemm.instance import SCALE_BLOCK, GemmInstance, Variant
 from hipkiln.ops.gemm.sides import Side, Swizzle
 from hipkiln.ops.layout import ceil_div, round_up
@@ -13,7 +13,7 @@ _WARPGROUP_ROWS = 64
 _FEWEST_WARPGROUP_COLUMNS = 16
 _PRODUCER_REGISTERS = 40
 _BOX_BYTES = 128
-_PAIRED_TILE = (128, 256, 128)
+_PERSISTENT_TILE = (128, 256, 128)
 _WAVE_EPILOGUE_BYTES = 8 * (64 + 8) * 4
 
 
@@ -31,13 +31,15 @@ class WarpSpecializedInstance(GemmInstance):
 
     @property
     def products(self) -> str:
+        if (self.variant.a, self.variant.b) == (BF16, FP4):
+            return "folded"
         fits = self.op == "gemm_fp8" and self.tile.m >= _WARPGROUP_ROWS
         return "warpgroup" if fits else super().products
 
     @property
-    def paired(self) -> bool:
+    def persistent(self) -> bool:
         is_plain = self.reduction == "none" and not self.variant.grouped
-        return is_plain and self.tile == _PAIRED_TILE
+        return is_plain and self.tile == _PERSISTENT_TILE and self.wave_tile.n >= 64
 
     @property
     def divides(self) -> bool:
@@ -56,7 +58,7 @@ class WarpSpecializedInstance(GemmInstance):
 
     @property
     def blocks_together(self) -> int:
-        return 4 if self.accumulators <= 32 else 1
+        return 4 if self.accumulators <= 32 and self.products == "widened" else 1
 
     @property
     def lds_reads_per_product(self) -> float:
@@ -91,7 +93,7 @@ class WarpSpecializedInstance(GemmInstance):
         """With the ring's barriers, and the list of the rows of a."""
         rest = 16 * self.buffers + 4 * self.tile.m * self.variant.grouped
         main = super().lds_bytes
-        if self.paired:
+        if self.persistent:
             factors = 2 * 4 * (self.tile.m + 2 * self.tile.n)
             main = self.loop_bytes + factors + self.waves * _WAVE_EPILOGUE_BYTES
         return sum(round_up(size, self.tile_alignment_bytes) for size in (main, rest))
@@ -100,7 +102,7 @@ class WarpSpecializedInstance(GemmInstance):
 
     @cached_property
     def register_estimate(self) -> int:
-        if self.products == "widened":
+        if self.scales == "weight":
             return self.accumulators + self.wave_tile.m + 2 * self.window_loads + 40
         if self.products != "warpgroup":
             return 3 * self.accumulators + self.wave_tile.m * 2 + 32

@@ -3,7 +3,7 @@
 from hipkiln.ops.base import Op
 from hipkiln.ops.gemm import tuning
 from hipkiln.ops.gemm_mx.axes import AXES, make
-from hipkiln.ops.gemm_mx.cases import edge_cases, soak_cases
+from hipkiln.ops.gemm_mx.cases import edge_cases, soak_cases, steady_cases
 from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.ops.gemm_mx.signature import SIGNATURE, logged
 from hipkiln.ops.gemm_mx.workloads import WORKLOADS
@@ -26,6 +26,7 @@ GEMM_MX = Op(
     trial=_trial,
     edge_cases=edge_cases,
     soak_cases=soak_cases,
+    steady_cases=steady_cases,
     logged=logged,
     workloads=WORKLOADS,
     tuner=tuning,

@@ -21,5 +21,11 @@ def soak_cases(name: str, axes: Mapping[str, Any], compute_units: int) -> Iterat
         yield _problem(name, axes, fields)
 
 
+def steady_cases(name: str, axes: Mapping[str, Any]) -> dict[str, MxProblem]:
+    """Only some steps bring scales, which the hot loop alone does not show."""
+    m, n, k = (axes["tile"][side] for side in "mnk")
+    return {"with scales": _problem(name, axes, dict(m=m, n=n, k=32 * k, split_k=1))}
+
+
 def _problem(name: str, axes: Mapping[str, Any], fields: dict[str, Any]) -> MxProblem:
     return MxProblem(instance=name, dtype=axes["dtype"], b_dtype=axes["b_dtype"], **fields)

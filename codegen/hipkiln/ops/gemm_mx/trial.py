@@ -33,7 +33,10 @@ def arguments(problem: MxProblem, arrays: Arrays) -> dict[str, Any]:
         if not arrays.has_memory:
             return elements, arrays.blank(shape, "uint8")
         lowest = _ONE - (1 if p.exact else 5)
-        return elements, arrays.holding(random.integers(lowest, _ONE + 2, shape, np.uint8), "uint8")
+        scales = random.integers(lowest, _ONE + 2, shape, np.uint8)
+        if p.views == "strided" and scales.size:  # One that gemm/folded.h cannot fold.
+            scales.flat[random.integers(scales.size)] = _ONE + 2
+        return elements, arrays.holding(scales, "uint8")
 
     (a, a_scale), (b, b_scale) = operand((p.rows_of_a,), p.dtype), operand(p.shape_of_b, p.b_dtype)
     return {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale} | keywords(p, arrays)

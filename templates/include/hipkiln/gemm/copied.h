@@ -36,8 +36,9 @@ struct CopiedLoop {
       a.trim(stages[current].a, step);
       b.trim(stages[current].b, step);
       lds_barrier();
+      if constexpr (kLoadsWaitForCopies) scales.begin_step(step);
       if (step + kStages - 1 < steps) start_copies(step + kStages - 1, stages[vacant]);
-      scales.begin_step(step);
+      if constexpr (!kLoadsWaitForCopies) scales.begin_step(step);
       products.add(stages[current], scales);
       vacant = current;
       current = current + 1 == kStages ? 0 : current + 1;
@@ -45,6 +46,13 @@ struct CopiedLoop {
   }
 
  private:
+  // On CDNA they share a counter, so the wait for scales must not follow the newest copies.
+#if HIPKILN_FAMILY_CDNA
+  static constexpr bool kLoadsWaitForCopies = true;
+#else
+  static constexpr bool kLoadsWaitForCopies = false;
+#endif
+
   // Until only the copies of the last least(Most, steps) steps may be pending.
   template <int Most>
   HIPKILN_INLINE static void wait_until_pending(int steps) {

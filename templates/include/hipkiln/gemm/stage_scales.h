@@ -10,6 +10,7 @@ namespace hipkiln::gemm {
 struct NothingInStage : NoPanelScales {
   template <class RowsOfA>
   HIPKILN_INLINE void copy(const Args&, const Work&, const RowsOfA&, int) {}
+  HIPKILN_INLINE BothScales both(u32, u32, u32) const { return {1, 1}; }
 };
 
 // The lanes of one wave share out the copies.
@@ -38,8 +39,13 @@ class BlocksInStage : public PlainOperands {
     copy_rows(b_, work.b_scales(args), blocks_of(work.n));
   }
 
+  HIPKILN_INLINE BothScales both(u32 m, u32 n, u32 panel) const {
+    return {load_lds<float>(&a_[panel][m]), load_lds<float>(&b_[panel][n / kPanel])};
+  }
+
   HIPKILN_INLINE float of(u32 m, u32 n, u32 panel) const {
-    return load_lds<float>(&a_[panel][m]) * load_lds<float>(&b_[panel][n / kPanel]);
+    const auto [a, b] = both(m, n, panel);
+    return a * b;
   }
 
  private:

@@ -64,8 +64,8 @@ struct StaggeredLoop {
       multiply(kUpper);
 
       products.read_a(stage(step), kLower);
+      scales.publish(step + 1);  // First, or its wait for scales would wait for these copies too.
       fill_first(step + kStages);
-      scales.publish(step + 1);
       multiply(kLower);
     }
     products.add_last_terms();

@@ -2,15 +2,13 @@
 // others only multiply, with no barrier between them until the epilogue. What lies outside a
 // tensor comes as zeros and costs no traffic.
 //
-// With kPaired, two workgroups take tiles one above the other, and each copies half of their b for
-// both. They stay for further tiles, whose first stages load during the epilogue.
+// With kPersistent, a workgroup stays for further tiles, whose stages fill during its epilogue.
 #pragma once
 
 #include "hipkiln/gemm/epilogue.h"
 #include "hipkiln/gemm/stage_scales.h"
 #include "hipkiln/gemm/warpgroup.h"
 #include "hipkiln/gemm/wave_epilogue.h"
-#include "hipkiln/nvidia/pair.h"
 
 namespace hipkiln::gemm {
 
@@ -20,7 +18,7 @@ template <class Config, class Scales, class Products, class Reduction>
 class WarpSpecialized {
   using InStage = typename Scales::InStage;
   using TileA = typename Stage<Config>::A;
-  static constexpr bool kGrouped = Config::kGrouped, kPaired = Config::kPaired;
+  static constexpr bool kGrouped = Config::kGrouped, kPersistent = Config::kPersistent;
 
   struct Slot : InStage {
     Stage<Config> stage;
@@ -39,7 +37,7 @@ class WarpSpecialized {
     typename WaveEpilogue<Config>::Lds epilogue;
   };
   struct Lds {
-    Either<kPaired, SideBySide, InTurn> of;
+    Either<kPersistent, SideBySide, InTurn> of;
     RingBarriers<Config::kBuffers> barriers;
     u32 rows_of_a[kGrouped ? Config::kTileM : 1];
   };
@@ -51,7 +49,7 @@ class WarpSpecialized {
   static constexpr Proxy kWrites = kGrouped ? Proxy::kEither : Proxy::kAsync;
   static constexpr Proxy kReads =
       kSame<Products, WarpgroupProducts<Config>> ? Proxy::kAsync : Proxy::kGeneric;
-  static_assert(!kPaired || (Config::kTileK == kPanel && kReads == Proxy::kAsync && !kGrouped));
+  static_assert(!kPersistent || !kGrouped);
   using Slots = Ring<Slot, Config::kBuffers, kWrites, kReads>;
 
  public:
@@ -60,7 +58,7 @@ class WarpSpecialized {
     if (thread_index() == Config::kThreads) {
       prefetch_tensor_map(mapped.b_map);
       prefetch_tensor_map(mapped.a_map);
-      lds.barriers.init(1 + kHasOwnCopies * kProducers, kConsumers * (1 + kPaired));
+      lds.barriers.init(1 + kHasOwnCopies * kProducers, kConsumers);
       async_proxy_fence();
     }
     if constexpr (kGrouped) await_previous_kernel();
@@ -69,7 +67,7 @@ class WarpSpecialized {
     for (u32 m = thread_index(); kGrouped && m < Config::kTileM; m += Config::kThreads) {
       if (thread_index() < Config::kThreads) store_lds(lds.rows_of_a + m, work.m[m]);
     }
-    kPaired ? sync_pair() : __syncthreads();
+    __syncthreads();
     if constexpr (!kGrouped) await_previous_kernel();
 
     const int wave = uniform(wave_index());
@@ -84,7 +82,6 @@ class WarpSpecialized {
       for_each_tile(mapped, work, [&](const Work& own, u32 tiles_done) {
         consume(mapped.args, own, lds, ring, tiles_done);
       });
-      if constexpr (kPaired) sync_pair();
     }
   }
 
@@ -92,7 +89,7 @@ class WarpSpecialized {
   template <class Visit>
   HIPKILN_INLINE static void for_each_tile(const MappedArgs& mapped, const Work& first,
                                            Visit visit) {
-    if constexpr (kPaired) {
+    if constexpr (kPersistent) {
       const u32 tiles = mapped.args.tiles_m * mapped.args.tiles_n;
       _Pragma("unroll 1")
       for (u32 tile = first.tile, done = 0; tile < tiles; tile += gridDim.x, ++done) {
@@ -116,13 +113,7 @@ class WarpSpecialized {
       ring.fill([&](Slot& slot, Mbarrier& landed) {
         if (producer_index() == 0) {
           landed.arrive_expecting(sizeof slot.stage - !in_boxes * sizeof(TileA));
-          if constexpr (kPaired) {
-            const u32 row = place_in_pair() * Config::kTileN / 2;
-            copy_box_to_pair(slot.stage.b.bytes + row * kPanel, mapped.b_map, landed, k,
-                             work.n.first + row);
-          } else {
-            copy_boxes(slot.stage.b, mapped.b_map, landed, k, work.n.first, work.group);
-          }
+          copy_boxes(slot.stage.b, mapped.b_map, landed, k, work.n.first, work.group);
           if (in_boxes) copy_boxes(slot.stage.a, mapped.a_map, landed, k, work.m.first, 0);
         }
         if (!in_boxes) copy_rows(slot.stage.a, mapped.args, k, lds.rows_of_a, rows);
@@ -169,7 +160,8 @@ class WarpSpecialized {
   // fence: each wave has by then waited for every copy, and for its own multiplies.
   HIPKILN_INLINE static void consume(const Args& args, const Work& work, Lds& lds, Slots& ring,
                                      u32 tiles_done) {
-    const Either<kPaired, WaveEpilogue<Config>, Epilogue<Config, Reduction>> epilogue(args, work);
+    using Ending = Either<kPersistent, WaveEpilogue<Config>, Epilogue<Config, Reduction>>;
+    const Ending epilogue(args, work);
     Scales scales(args, work, lds.of.loop);
     Products products;
     _Pragma("unroll 1")
@@ -177,13 +169,9 @@ class WarpSpecialized {
       const auto& of_step = scales.at(step, ring.current());
       products.add(ring.acquire().stage, of_step);
       __syncwarp();  // Every lane has read its scales.
-      if constexpr (kPaired) {
-        arrive_in_pair(ring.leave());
-      } else {
-        ring.release();
-      }
+      ring.release();
     }
-    if constexpr (kPaired) {
+    if constexpr (kPersistent) {
       epilogue.finish(products, lds.of.epilogue, tiles_done);
     } else {
       epilogue.finish(products, lds.of.epilogue);

@@ -29,11 +29,12 @@ struct WarpgroupProducts : WavePart<Config> {
           const u32 panel = this->panel(p), n = this->first_n + from_n;
           const u32 k = panel * kPanel;
           start_fp8_multiply(terms_, stage.a.line(group_m(i), k), stage.b.line(n, k));
-          const float upper = scales.of(first_m(i) + Mma::line(), n, panel);
-          const float lower = scales.of(first_m(i + 1) + Mma::line(), n, panel);
+          const auto upper = scales.both(first_m(i) + Mma::line(), n, panel);
+          const auto lower = scales.both(first_m(i + 1) + Mma::line(), n, panel);
           wait_for_multiplies<0>(terms_);
-          this->add_scaled(i, from_n, terms_, 0, upper);
-          this->add_scaled(i + 1, from_n, terms_, 1, lower);
+          const float of_b = Scales::kPerPanel ? after_terms(upper.b) : 1;
+          this->add_scaled(i, from_n, terms_, 0, upper.a * of_b);
+          this->add_scaled(i + 1, from_n, terms_, 1, lower.a * of_b);
         }
       }
     }
@@ -41,6 +42,12 @@ struct WarpgroupProducts : WavePart<Config> {
 
  private:
   static constexpr u32 kWaves = kWarpgroupThreads / arch::kWaveSize;
+
+  // The value, as if it depended on the terms: threadIdx.y is 0. Otherwise ptxas 13.0 multiplies
+  // the scales between two wgmmas, and the second waits for their loads: up to 2% on an H200.
+  HIPKILN_INLINE float after_terms(float value) const {
+    return bit_cast<float>(bit_cast<u32>(value) | (bit_cast<u32>(terms_.at(0, 0)) & threadIdx.y));
+  }
 
   // The first row of the multiply that yields the i-th block of the sums.
   HIPKILN_INLINE u32 group_m(int i) const {

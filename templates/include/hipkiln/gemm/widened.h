@@ -12,11 +12,18 @@ namespace hipkiln::gemm {
 
 inline constexpr int kMxBlock = HIPKILN_MX_BLOCK;
 
-template <class Config>
+template <class Config, template <int, int> class Table = FloatTable>
 struct WeightScales
-    : Windows<Config, kMxBlock, NoWindow, FloatWindow<Config, Config::kTileN, true>> {
+    : Windows<Config, kMxBlock, NoWindow,
+              ScaleWindow<Table<Config::kTileN, Config::kWindowScales>, Config::kThreads, true>> {
+  u32 columns;  // From the tile's first to the last of b.
+
   HIPKILN_INLINE WeightScales(const Args& args, const Work& work, typename WeightScales::Lds& lds)
-      : WeightScales::Windows({}, {work.b_scales(args), HIPKILN_KIND_E8M0, work.n}, work, lds) {}
+      : WeightScales::Windows({}, {work.b_scales(args), HIPKILN_KIND_E8M0, work.n}, work, lds),
+        columns(work.n.end - work.n.first) {}
+
+  // Whether b has any rows from n on, in that panel of the step.
+  HIPKILN_INLINE bool covers(u32 n, u32 panel) const { return n < columns && this->has(panel); }
 
   HIPKILN_INLINE float of(u32 n, u32 panel, int block) const {
     return load_lds<float>(&this->lds_.b.scale[n][this->column(panel) + block]);
@@ -36,14 +43,38 @@ struct WidenedProducts : WaveRows<Config, false> {
 
   template <class Scales>
   HIPKILN_INLINE void add(const Stage<Config>& stage, const Scales& scales) {
+    for_each_block<kUnrolled>(scales, [&](u32 panel, int block) HIPKILN_INLINE_LAMBDA {
+      add_block(stage, scales, panel, block);
+      if ((block + 1) % Config::kBlocksTogether == 0) end_phase();
+    });
+  }
+
+ protected:
+  // The wave's blocks of the step, but for panels that lie wholly outside b.
+  template <int Unrolled, class Scales, class Visit>
+  HIPKILN_INLINE void for_each_block(const Scales& scales, Visit visit) const {
     HIPKILN_UNROLL
     for (int p = 0; p < Part::kPanels; ++p) {
-      _Pragma("unroll kUnrolled")
-      for (int block = 0; block < kPanel / kMxBlock; ++block) {
-        add_block(stage, scales, this->panel(p), block);
-        if ((block + 1) % Config::kBlocksTogether == 0) end_phase();
-      }
+      if (!scales.covers(this->first_n, this->panel(p))) return;
+      _Pragma("unroll Unrolled")
+      for (int block = 0; block < kPanel / kMxBlock; ++block) visit(this->panel(p), block);
     }
+  }
+
+  // The lane's share of the block that starts at k.
+  template <class Tile>
+  HIPKILN_INLINE static auto read(const Tile& tile, u32 first_row, u32 own, u32 k) {
+    using Element = typename Tile::Element;
+    constexpr int kBytes = bytes_of<Element>(kLength), kPieceBytes = least(kBytes, kChunkBytes);
+    const u32 first = Mma::group() % Mma::kOperandGroups * kBytes;
+    return gather<kBytes / 4>(0, [&](int piece) {
+      return tile.template read<Words<kPieceBytes / 4>>(first_row, own, bytes_of<Element>(k),
+                                                        first + piece * kPieceBytes);
+    });
+  }
+
+  HIPKILN_INLINE auto read_a(const Stage<Config>& stage, int i, u32 k) const {
+    return read(stage.a, this->first_m(i), row_of(Mma::line()), k);
   }
 
  private:
@@ -63,9 +94,7 @@ struct WidenedProducts : WaveRows<Config, false> {
     const u32 k = panel * kPanel + block * kMxBlock;
     Wide a[Part::Sums::kRowBlocks];
     HIPKILN_UNROLL
-    for (int i = 0; i < Part::Sums::kRowBlocks; ++i) {
-      a[i] = read(stage.a, this->first_m(i), row_of(Mma::line()), k);
-    }
+    for (int i = 0; i < Part::Sums::kRowBlocks; ++i) a[i] = read_a(stage, i, k);
     HIPKILN_UNROLL
     for (int first = 0; first < Part::Sums::kColumns; first += kAtOnce) {
       Wide b[kAtOnce];
@@ -94,18 +123,6 @@ struct WidenedProducts : WaveRows<Config, false> {
       sums[e] = multiply_add(terms[e], scale, sums[e]);
       hold(float(sums[e]));
     }
-  }
-
-  // The lane's share of the block that starts at k.
-  template <class Tile>
-  HIPKILN_INLINE static auto read(const Tile& tile, u32 first_row, u32 own, u32 k) {
-    using Element = typename Tile::Element;
-    constexpr int kBytes = bytes_of<Element>(kLength), kPieceBytes = least(kBytes, kChunkBytes);
-    const u32 first = Mma::group() % Mma::kOperandGroups * kBytes;
-    return gather<kBytes / 4>(0, [&](int piece) {
-      return tile.template read<Words<kPieceBytes / 4>>(first_row, own, bytes_of<Element>(k),
-                                                        first + piece * kPieceBytes);
-    });
   }
 
   template <class Narrow>

@@ -30,6 +30,14 @@ class ScaleWindow {
     }
   }
 
+  template <class Test>
+  HIPKILN_INLINE bool all_fetched(Test test) const {
+    bool all = true;
+    HIPKILN_UNROLL
+    for (int i = 0; i < kLoads; ++i) all &= test(fetched_[i]);
+    return all;
+  }
+
   HIPKILN_INLINE void store(Table& table) const {
     HIPKILN_UNROLL
     for (int i = 0; i < kLoads; ++i) {
@@ -88,23 +96,28 @@ class Windows {
 
   // The same, for a loop that has barriers of its own. Returns whether it wrote to LDS.
   HIPKILN_INLINE bool publish(int step) {
-    const u32 done = step * kPerStep;
-    slot_ = done % kWindow;
-    if (slot_ != 0) return false;
+    done_ = step * kPerStep;
+    if (!starts_window(step)) return false;
     a_.store(lds_.a);
     b_.store(lds_.b);
-    fetch(done + kWindow);
+    fetch(done_ + kWindow);
     return true;
   }
 
  protected:
   // The tables' first column for that panel of the step.
-  HIPKILN_INLINE u32 column(u32 panel) const { return slot_ + panel * (kPanel / Length); }
+  HIPKILN_INLINE u32 column(u32 panel) const { return done_ % kWindow + panel * kInPanel; }
+
+  // Whether that panel of the step starts before the end of K.
+  HIPKILN_INLINE bool has(u32 panel) const { return done_ + panel * kInPanel < count_; }
 
   Lds& lds_;
+  WindowA a_;
+  WindowB b_;
 
  private:
   static constexpr u32 kWindow = Config::kWindowScales, kPerStep = Config::kTileK / Length;
+  static constexpr u32 kInPanel = kPanel / Length;
 
   HIPKILN_INLINE void fetch(u32 done) {
     if (done >= count_) return;
@@ -112,10 +125,8 @@ class Windows {
     b_.fetch(first_ + done, first_ + count_ - 1);
   }
 
-  WindowA a_;
-  WindowB b_;
   u32 first_, count_;  // Of the split's scales in a row.
-  u32 slot_ = 0;       // Of the step's first, in the window.
+  u32 done_ = 0;       // Of those, how many come before the step.
 };
 
 }  // namespace hipkiln::gemm

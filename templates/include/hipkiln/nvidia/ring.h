@@ -44,6 +44,15 @@ HIPKILN_INLINE void sync_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
 }
 
+// The same, and says whether they all voted true.
+template <int Threads>
+HIPKILN_INLINE bool sync_threads_and(bool vote) {
+  u32 all;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.and.pred p, 2, %2, p;\n"
+               "  selp.b32 %0, 1, 0, p; }" : "=r"(all) : "r"(+vote), "n"(Threads) : "memory");
+  return all;
+}
+
 // Orders what ordinary instructions did to LDS before what wgmma and tensor copies do to it.
 HIPKILN_INLINE void async_proxy_fence() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -151,7 +160,8 @@ class Ring {
   // Moves on at once, and returns the rest of `release`. That may then be called under a branch,
   // where a move would take the ring's place out of the uniform registers.
   HIPKILN_INLINE auto release_later() {
-    Mbarrier& freed = leave();
+    Mbarrier& freed = barriers_.freed[stage_];
+    advance();
     return [&freed] {
       if constexpr (Reads == Proxy::kGeneric) {
         if constexpr (Writes != Proxy::kGeneric) async_proxy_fence();
@@ -159,13 +169,6 @@ class Ring {
       }
       if (is_elected()) freed.arrive();
     };
-  }
-
-  // Moves on, and leaves it to the caller to arrive on the tile's barrier.
-  HIPKILN_INLINE Mbarrier& leave() {
-    Mbarrier& freed = barriers_.freed[stage_];
-    advance();
-    return freed;
   }
 
   // Releases the next tile unread.
