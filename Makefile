@@ -32,9 +32,9 @@ demo: .venv/has-hipkiln ## Build the quickstart set and run attention, on the GP
 test: .venv/has-tests ## Run the tests.
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
-verify: .venv/has-hipkiln ## Check every default instance of every arch. Resumes if interrupted.
+verify: .venv/has-hipkiln ## Check every shipped instance of every arch. Resumes if interrupted.
 	for arch in $(ARCHES); do \
-	  $(HIPKILN) build --arch $$arch -o build/verify/$$arch && \
+	  $(HIPKILN) build --set default --set training --set variants --arch $$arch -o build/verify/$$arch && \
 	  $(HIPKILN) verify --resume build/verify/$$arch || exit; \
 	done
 

@@ -155,7 +155,9 @@ sets:
     - {<<: *masked, tile_order: even}
     - {<<: *masked, kv_layout: dense, masks: spans}
     - {<<: *masked, head_dim: 256}
-    - {<<: [*latent, *masked], tile: {q: 64}}
+    - {<<: [*latent, *masked], tile: {q: 16}}
+    - {<<: [*latent, *masked], arches: gfx950, tile: {q: 128}}
+    - {<<: [*latent, *masked], arches: [gfx90a, gfx942, cdna5], tile: {q: 64}}
     - {<<: [*hopper_latent, *masked]}
     # With every feature.
     - &every_mask {<<: *every_feature, masks: any, pipeline: [baseline, split_kv], head_dim: [128, 256]}

@@ -121,7 +121,7 @@ def test_a_tensor_that_is_read_as_a_number_is_read_on_every_call(toy):
 def test_its_torch_op_and_fake_kernel(toy, torch, monkeypatch):
     from hipkiln.integrations import torch_ops
 
-    monkeypatch.setattr(torch_ops, "_library_for", lambda name, tensor: toy)
+    monkeypatch.setattr(torch_ops, "library_for", lambda name, tensor: toy)
     op = torch_ops.TorchOp(GRADIENTS)
 
     def call(given):

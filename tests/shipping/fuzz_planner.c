@@ -145,11 +145,27 @@ static hipkiln_attention_problem attention(int arch) {
     if (one_in(2)) p.out_scale = TENSOR(HIPKILN_FP32, 1);
     if (one_in(2)) p.has_out_scale_value = 1, p.out_scale_value = some_float();
   }
+  if (one_in(5)) p.key_spans = packed ? TENSOR(HIPKILN_INT32, sq, 2) : TENSOR(HIPKILN_INT32, batch, 1, 2);
+  if (one_in(5)) {
+    p.mask = TENSOR(HIPKILN_BOOL, batch, one_in(2) ? 1 : heads, some_length(99), some_length(9000));
+  }
+  if (one_in(6)) {
+    const int64_t count = some_length(2048);
+    p.key_indices = packed ? TENSOR(HIPKILN_INT32, sq, count) : TENSOR(HIPKILN_INT32, batch, sq, count);
+  }
+  if (one_in(12)) {
+    p.variant = "relative", p.variant_names = one_in(8) ? "%s%n" : "table;";
+    p.variant_tensors[0] = TENSOR(HIPKILN_FP32, heads, 65);
+  } else if (one_in(12)) {
+    p.variant = one_in(8) ? "%s%n" : "stripes", p.variant_names = ";period";
+    p.variant_numbers[0] = some_float();
+  }
   if (one_in(8)) p.instance = one_in(8) ? "%s%n" : instances[0][one_in(8) ? 0 : arch];
 
   hipkiln_tensor* all[] = {&p.q, &p.k, &p.v, &p.out, &p.lse, &p.bias, &p.alibi_slopes, &p.sinks,
                            &p.cu_seqlens_q, &p.cu_seqlens_k, &p.seqlens_k, &p.block_table,
-                           &p.q_descale, &p.k_descale, &p.v_descale, &p.out_scale, &p.rng_state};
+                           &p.q_descale, &p.k_descale, &p.v_descale, &p.out_scale, &p.rng_state,
+                           &p.key_spans, &p.mask, &p.key_indices, &p.variant_tensors[0]};
   for (size_t i = 0; i < COUNT(all); ++i) repeat_if_vast(all[i]);
   spoil(all, one_in(2) ? 4 : COUNT(all), &p.workspace);
   return p;
@@ -171,7 +187,8 @@ static hipkiln_attention_backward_problem backward(int arch) {
       SAME(scale), SAME(softcap), SAME(has_window), SAME(window_left), SAME(window_right),
       SAME(bias), SAME(alibi_slopes), SAME(sinks), SAME(cu_seqlens_q), SAME(cu_seqlens_k),
       SAME(seqlens_k), SAME(max_seqlen_q), SAME(max_seqlen_k), SAME(rng_state), SAME(dropout_p),
-      SAME(num_splits), .deterministic = one_in(2)};
+      SAME(num_splits), SAME(key_spans), SAME(mask), SAME(variant), SAME(variant_names),
+      SAME(variant_tensors[0]), SAME(variant_numbers[0]), .deterministic = one_in(2)};
   p.dout = twin(p.out), p.dq = twin(p.q), p.dk = twin(p.k), p.dv = twin(p.v);
   if (one_in(2)) p.dlse = twin(p.lse), p.dbias = twin(p.bias), p.dsinks = twin(p.sinks);
   if (one_in(8)) p.instance = one_in(8) ? "" : instances[2][one_in(8) ? 0 : arch];
@@ -301,6 +318,7 @@ static void check_launch(const hipkiln_launch* launch, const char* arch) {
 }
 
 static void check_attention_arguments(const hipkiln_launch* launch) {
+  if (strstr(launch->kernel, "_gather") || strstr(launch->kernel, "_prelude")) return;
   hipkiln_attention_args args;
   const bool is_mapped = launch->kernarg_bytes == sizeof(hipkiln_attention_mapped_args);
   const size_t maps = is_mapped ? offsetof(hipkiln_attention_mapped_args, args) : 0;

@@ -37,7 +37,7 @@ def made_up_table(instances):
 def test_the_planner_answers_anything_soundly(tmp_path):
     needs_programs("gcc")
     instances = select(
-        ROOT / "instances.yaml", ["default", "training", "tuning"], ["all"]
+        ROOT / "instances.yaml", ["default", "training", "variants", "tuning"], ["all"]
     ).instances
     sources = render.shipped_sources() | render.render(instances, made_up_table(instances))
     tree.sync(tmp_path, {p: text for p, text in sources.items() if p.endswith((".c", ".h"))})

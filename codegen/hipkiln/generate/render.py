@@ -62,6 +62,16 @@ def _row_names(op: str) -> dict[str, str]:
     return {"op": op, "template": "rows.c.j2", "header": "plain.h", "row_type": "plain_row"}
 
 
+class _Compiled(dict[str, bytes]):
+    """Compiling a template takes longer than filling it. Jinja checks that its text is the same."""
+
+    def set(self, key: str, code: bytes) -> None:
+        self[key] = code
+
+
+_COMPILED = jinja2.MemcachedBytecodeCache(_Compiled())  # type: ignore[arg-type]
+
+
 def renderer(overlay: Overlay) -> Callable[..., str]:
     """A function from a template's path and its variables to text."""
     own = jinja2.FunctionLoader(lambda p: (overlay[p], p, None) if p in overlay else None)
@@ -72,6 +82,7 @@ def renderer(overlay: Overlay) -> Callable[..., str]:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        bytecode_cache=_COMPILED,
     )
 
     def fill(path: str, /, **variables: object) -> str:

@@ -32,10 +32,12 @@ class Changes:
     abandoned: list[str] = field(default_factory=list)  # No longer wanted, but edited: left alone.
 
 
-def sync(folder: Path, files: Mapping[str, str]) -> Changes:
+def sync(folder: Path, files: Mapping[str, str], keeps_others: bool = False) -> Changes:
     """Make `folder` hold `files` (relative path -> text), touching only what differs."""
     before, after = _read_ledger(folder), _ledger_of(files)
     changes = _compare(folder, files, before)
+    if keeps_others:
+        changes.removed, after = [], before | after
     # Claim the files before writing them, so that the next run can finish an interrupted one.
     if not after <= before:
         _replace(folder / LEDGER_NAME, _ledger_text(before | after))

@@ -61,7 +61,9 @@ def attention(given: dict[str, Any], deterministic: bool, stacked: Tensor | None
         operands = given["q"], given["k"], given["v"]
         if any(getattr(each, "dtype", None) is torch.float32 for each in operands):
             given["q"], given["k"], given["v"], stacked = map(autocast, (*operands, stacked))
-    if given.get("dropout_p"):
+    if dropout_p := given.get("dropout_p"):
+        if dropout_p is True:  # The op's schema would make it 1.0.
+            raise wrong_type("dropout_p", "a number", dropout_p)
         if (state := given.get("rng_state")) is None:
             given["rng_state"] = new_rng_state(given["q"])
         elif not isinstance(state, Tensor):

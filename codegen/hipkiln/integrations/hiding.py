@@ -63,7 +63,7 @@ def library_serves(masks: str, operands: tuple[Tensor, ...], keywords: dict[str,
 def _library_has(device: torch.device, masks: str, drops: bool, has_gradients: bool) -> bool:
     if not os.environ.get("HIPKILN_LIBRARY") or device.type == "meta":
         return True
-    library = torch_ops._library_for("q", torch.empty(0, device=device))
+    library = torch_ops.library_for("q", torch.empty(0, device=device))
     return _was_built_with(library, masks, drops, has_gradients)
 
 

@@ -157,7 +157,7 @@ class _Overload:
     def _real(self, *values: Any) -> Any:
         given, signature = self.given(values), self._op.signature
         first = given[self._first]
-        returned = run_op(_library_for(self._first, first), self._op, given)
+        returned = run_op(library_for(self._first, first), self._op, given)
         rest, results = iter(returned if isinstance(returned, tuple) else (returned,)), []
         for each, place in self.places:
             result = (
@@ -199,7 +199,7 @@ def _one_or_tuple(results: list[Tensor]) -> Any:
     return results[0] if len(results) == 1 else tuple(results) or None
 
 
-def _library_for(name: str, tensor: Tensor) -> Library:
+def library_for(name: str, tensor: Tensor) -> Library:
     device = os.environ.get("HIPKILN_DEVICE")
     if not device and not tensor.is_cuda:
         raise InputError(

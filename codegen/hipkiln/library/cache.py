@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 from hipkiln.errors import BuildError, InputError
 from hipkiln.library.locks import open_lock_file
 
-KINDS = ("on-demand", "emulator", "verified", "tune", "soak", "report")
+KINDS = ("on-demand", "dispatcher", "emulator", "verified", "tune", "soak", "report")
 LIMIT_VARIABLE = "HIPKILN_CACHE_MB"
 
 _DEFAULT_LIMIT_MB = 2000

@@ -57,7 +57,7 @@ class Arguments(Bundle):
         )
         for places, names in ((self._tensors, tensors), (self._numbers, numbers)):
             for i, name in enumerate(names):
-                if value[name] is None or isinstance(value[name], (str, bool, list, tuple)):
+                if type(value[name]) in (type(None), str, bool, list, tuple):
                     raise values.wrong_type(
                         f"{self.name}[{name!r}]", "a tensor or a number", value[name]
                     )

@@ -17,6 +17,7 @@ from hipkiln.ops.base import Instance
 from hipkiln.toolchain import c_package, metadata, runner, sccache, second_try, steps
 from hipkiln.toolchain.compilers import Choice, Compiler, Compilers, HostCompiler
 from hipkiln.toolchain.includes import Includes
+from hipkiln.toolchain.object_cache import ObjectCache
 from hipkiln.toolchain.publisher import HEADER, HEADER_SOURCE, Publisher, name_hash, publishing
 from hipkiln.toolchain.steps import Step
 
@@ -83,9 +84,11 @@ def build(
         run = partial(
             runner.run, folder=work, lock=publisher.lock, jobs=jobs, progress=progress, of=all_steps
         )
+        (objects := ObjectCache(dispatcher_steps, sources, work)).seed()
         report = run(first_steps)
         if not report.succeeded:
             raise _failure(report, origins or {}, used)
+        objects.keep(report.printed)
         run_all = partial(run, keep_going=True)
         taken_over = second_try.take_over(kernel_steps, second_steps, run_all, work, report)
         if report.failed:
@@ -139,14 +142,23 @@ def build_dispatcher(
 
 
 def compile_dispatcher(sources: Mapping[str, str], library: Path) -> bytes:
-    """Works in the library's private folder, and publishes nothing."""
+    """Works in the library's private folder, where it leaves the kernels, and publishes nothing."""
     all_steps = _dispatcher_steps(sources, Compilers().host)
     needed = {path: sources[path] for step in all_steps[:-1] for path in step.inputs}
     with publishing(library) as publisher:
-        tree.sync(publisher.private, needed)
-        report = runner.run(all_steps, publisher.private, publisher.lock, jobs=None, progress=None)
+        tree.sync(publisher.private, needed, keeps_others=True)
+        (objects := ObjectCache(all_steps, sources, publisher.private)).seed()
+        report = runner.run(
+            all_steps,
+            publisher.private,
+            publisher.lock,
+            jobs=None,
+            progress=None,
+            keeps_others=True,
+        )
         if not report.succeeded:
             raise _failure(report, {}, {})
+        objects.keep(report.printed)
         return (publisher.private / all_steps[-1].output).read_bytes()
 
 

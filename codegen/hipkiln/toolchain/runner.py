@@ -20,13 +20,12 @@ import ninja
 from hipkiln.errors import InputError
 from hipkiln.library import locks
 from hipkiln.toolchain.compilers import ENVIRONMENT
-from hipkiln.toolchain.steps import OUTPUT_FOLDER, Step
+from hipkiln.toolchain.steps import OUTPUT_FOLDER, TEMPORARY_FOLDER, Step
 
 Progress = Callable[[int, int], None]  # Steps finished, and steps to do in all.
 
 _SUPERVISOR = Path(__file__).with_name("_supervisor.py")
 _STATUS = re.compile(r"\[hipkiln (\d+)/(\d+)\] (.*)")
-_TEMPORARY_FOLDER = "tmp"
 _DIGESTS = ".sha256"  # Beside an output: of that and its by-products, as they were made.
 
 
@@ -46,19 +45,22 @@ def run(
     progress: Progress | None,
     of: Sequence[Step] = (),
     keep_going: bool = False,
+    keeps_others: bool = False,
 ) -> Report:
     """`lock` is a file descriptor that stays open for as long as any compiler runs.
 
-    `of` is a whole build, if `steps` is only a part. The others keep their outputs.
+    `of` is a whole build, if `steps` is only a part. The others keep their outputs. With
+    `keeps_others`, so do all the steps of earlier runs.
     """
     (folder / "build.ninja").write_bytes(os.fsencode(_ninja_file(steps)))
     (folder / "compile_commands.json").write_text(_compile_commands(of or steps, folder))
-    _remove_other_outputs(of or steps, folder)
+    if not keeps_others:
+        _remove_other_outputs(of or steps, folder)
     _remove_damaged_outputs(steps, folder)
-    (folder / _TEMPORARY_FOLDER).mkdir(exist_ok=True)
+    (folder / TEMPORARY_FOLDER).mkdir(exist_ok=True)
     program = shutil.which("ninja", path=ninja.BIN_DIR or None) or "ninja"
     jobs = jobs or len(os.sched_getaffinity(0))
-    settings = {"NINJA_STATUS": "[hipkiln %f/%t] ", "TMPDIR": _TEMPORARY_FOLDER}
+    settings = {"NINJA_STATUS": "[hipkiln %f/%t] ", "TMPDIR": TEMPORARY_FOLDER}
     report = Report()
     with locks.start(
         [sys.executable, "-I", "-S", _SUPERVISOR, program, f"-j{jobs}", *["-k0"] * keep_going],
@@ -78,7 +80,7 @@ def run(
         finally:
             supervisor.stdout.close()
             supervisor.wait()
-    shutil.rmtree(folder / _TEMPORARY_FOLDER)
+    shutil.rmtree(folder / TEMPORARY_FOLDER)
     return report
 
 

@@ -19,6 +19,7 @@ from hipkiln.toolchain import flags, sccache
 from hipkiln.toolchain.compilers import Clang, Command, Compiler, HostCompiler
 
 OUTPUT_FOLDER = "objects"
+TEMPORARY_FOLDER = "tmp"  # It is removed after each run.
 
 _GATE = Path(__file__).with_name("_gate.py")
 
@@ -135,7 +136,9 @@ def dispatcher(
     for inputs in inputs_of_each:
         output = f"{folder}/{inputs[0]}.o"
         command = (*compiler, "-c", inputs[0], "-o", f"{output}.part")
-        steps.append(Step(inputs[0], output, inputs, _in_turn(command), (), command))
+        take_seed = _in_turn(("mv", seed_of(output), f"{output}.part"))
+        script = f"{{ {take_seed} 2>/dev/null || {_in_turn(command)}; }}"
+        steps.append(Step(inputs[0], output, inputs, script, (), command))
     objects = [step.output for step in steps]
     output = f"{folder}/libhipkiln-{_digest(*objects)}.so"
     script = f"{output}.ld"
@@ -144,6 +147,11 @@ def dispatcher(
         (*linker, *objects, script, "-o", f"{output}.part"), ("rm", script)
     )
     return [*steps, Step("the dispatcher", output, objects, link)]
+
+
+def seed_of(output: str) -> str:
+    """Where a step of the dispatcher looks for its output, before it compiles."""
+    return f"{TEMPORARY_FOLDER}/{_digest(output)}.o"
 
 
 def _folder(compiler: Compiler, *commands: Command) -> str:

@@ -252,9 +252,11 @@ static hipkiln_status read_dropout(hipkiln_plan* plan, attention_call* call) {
   if (!call->drops) return HIPKILN_OK;
   REQUIRE(plan, is_present(&p->rng_state),
           "dropout_p needs an rng_state: a seed and an offset, as an int64 tensor on the device");
-  if (call->kv_dtype != DTYPE_FP8 && !p->batch_invariant) return HIPKILN_OK;
-  return refuse(plan, HIPKILN_UNSUPPORTED, "dropout_p does not go with %s",
-                p->batch_invariant ? "batch_invariant" : "FP8 inputs");
+  const char* rival = p->batch_invariant                             ? "batch_invariant"
+                      : call->kv_dtype == DTYPE_FP8                  ? "FP8 inputs"
+                      : most(call->head_dim, call->head_dim_v) > 256 ? "head dims over 256"
+                                                                     : NULL;
+  return rival ? refuse(plan, HIPKILN_UNSUPPORTED, "dropout_p does not go with %s", rival) : HIPKILN_OK;
 }
 
 bool has_dense_stride(const hipkiln_tensor* t) {

@@ -39,10 +39,11 @@ static hipkiln_status check_served(hipkiln_plan* plan, const problem* p) {
     return refuse(plan, HIPKILN_UNSUPPORTED, "%s is FP8, and attention_backward is for fp16 and bf16",
                   is_e4m3(&p->q) ? "q" : is_e4m3(&p->k) ? "k" : "out");
   }
-  if (most(length(&p->q, -1), length(&p->v, -1)) > MAX_BACKWARD_HEAD_DIM) {
+  const count dim = length(&p->q, -1), dim_v = length(&p->v, -1);
+  if (most(dim, dim_v) > MAX_BACKWARD_HEAD_DIM || dim % 8 || dim_v % 8) {
     return refuse(plan, HIPKILN_UNSUPPORTED,
-                  "head_dim is %lld and head_dim_v is %lld; attention_backward serves up to %d",
-                  length(&p->q, -1), length(&p->v, -1), MAX_BACKWARD_HEAD_DIM);
+                  "head_dim is %lld and head_dim_v is %lld; attention_backward serves up to %d, in "
+                  "multiples of 8", dim, dim_v, MAX_BACKWARD_HEAD_DIM);
   }
   return HIPKILN_OK;
 }

@@ -63,7 +63,9 @@ static void suggest(char* text, const char* opening, const void* any_call) {
   if (call->needs_narrow) append(text, ", loads: narrow");
   suggest_extras(text, forward);
   append(text, "}");
-  if (!call->problem.variant) append(text, "\nThe shipped set `training` serves every call, and is faster.");
+  if (call->problem.variant) return;
+  append(text, "\nThe shipped matrix has faster kernels for every call, in the set `training`: "
+               "pass `--set default --set training`.");
 }
 
 const selector ATTENTION_BACKWARD = {

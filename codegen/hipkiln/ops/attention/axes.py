@@ -191,8 +191,10 @@ def _check(arch: Arch, variant: Variant) -> None:
         raise Unworkable(f"head_dim_v is at most {MAX_HEAD_DIM_V}; set it separately from head_dim")
     if variant.loads == "narrow" and variant.kv_layout != "paged":
         raise Unworkable("narrow loads need `kv_layout: paged`, which serves dense K and V too")
-    if variant.drops and variant.kv_dtype == "fp8":
-        raise Unworkable("dropout is for 16-bit inputs")
+    if variant.drops and (
+        variant.kv_dtype == "fp8" or max(variant.head_dim, variant.head_dim_v) > 256
+    ):
+        raise Unworkable("dropout is for 16-bit inputs, and head dims up to 256")
     if variant.drops and variant.pipeline not in ("baseline", "split_kv", "warp_specialized"):
         raise Unworkable(f"{variant.pipeline} has no dropout")
 

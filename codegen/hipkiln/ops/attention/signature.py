@@ -37,6 +37,13 @@ class Window(Scalar):
         fields["window_right"] = values.integer("window's right", right)
 
 
+class RngState(In):
+    def bind(self, fields: Fields, value: Any, tensors: Tensors) -> None:
+        if isinstance(value, (int, tuple, list)) or "uint8" in str(getattr(value, "dtype", "")):
+            raise InputError("rng_state must be an int64 tensor that holds a seed and an offset")
+        super().bind(fields, value, tensors)
+
+
 def _out_shape(fields: Fields) -> tuple[int, ...]:
     """That of q, with v's head dim."""
     return (*fields["q"].shape,)[:-1] + (*fields["v"].shape,)[-1:]
@@ -87,7 +94,7 @@ SIGNATURE = Signature(
     Flag("batch_invariant"),
     Scale("out_scale", optional=True),
     Probability("dropout_p"),
-    In("rng_state", optional=True),
+    RngState("rng_state", optional=True),
     In("key_spans", optional=True),
     In("mask", optional=True),
     In("key_indices", optional=True),

@@ -100,7 +100,8 @@ class Latent {
   static constexpr bool kFrugal = kWholeRows || (Config::kHasAllRegisters && Values::kBlocks > 1);
   // Two waves with whole rows leave each other few registers, but also hide each other's waits.
   static constexpr bool kCrowded = kWholeRows && !Config::kHasAllRegisters;
-  using Kv = ListedKv<Config, Either<kFrugal, FrugalKv<Config>, PagedKv<Config>>>;
+  using AllKv = Either<kFrugal, FrugalKv<Config>, PagedKv<Config>>;
+  using Kv = Either<kIsListed<Config>, ListedKv<Config, AllKv>, AllKv>;
   using Feed = Prefetcher<Tile, typename T::Element, Kv, T::kThreads>;
 
   struct Lds : Queries::Lds {

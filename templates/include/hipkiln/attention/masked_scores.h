@@ -46,7 +46,7 @@ class MaskedScores : public Rule {
     const hipkiln_bit_mask mask = load_struct(extras_of(reread(args_)).mask);
     HIPKILN_UNROLL
     for (int column = 0; column < T::kColumns; ++column) {
-      const u8* const row = mask_row(mask, work_.sequence, work_.query(T::row(column)));
+      const u8* const row = mask_row(mask, work_.sequence, work_.query(opaque(T::row(column))));
       const int lane_key = first_key_ + T::Mma::row(0, T::Mma::fresh_group());
       const MaskBits<Config::kTileKv> bits(mask, row, work_.sequence, lane_key);
       scores.transform(column, [&](float score, int j) {

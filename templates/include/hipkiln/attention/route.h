@@ -59,19 +59,45 @@ class Listed {
 
   HIPKILN_INLINE Span counted_keys() const { return {begin_, int(begin_ + count_ * kTile)}; }
 
-  // It loads a word even without a list, since a branch here would make the loop spill.
-  HIPKILN_INLINE u32 entry(int key) const {
-    const u32 counted = key - begin_;
-    const u32 word = load_constant<u32>(list_ + least(counted / kTile + 1, listed_));
-    return listed_ ? word + counted % kTile : key;
-  }
+  HIPKILN_INLINE u32 entry(int key) const { return entry(key, word_of(tile_of(key))); }
 
   HIPKILN_INLINE int operator()(int key) const { return entry(key) & ~kPartial; }
+
+ protected:
+  HIPKILN_INLINE u32 tile_of(int key) const { return u32(key - begin_) / kTile; }
+
+  // It loads a word even without a list, since a branch here would make the loop spill.
+  HIPKILN_INLINE u32 word_of(u32 tile) const {
+    return load_constant<u32>(list_ + least(tile + 1, listed_));
+  }
+
+  HIPKILN_INLINE u32 entry(int key, u32 word) const {
+    return listed_ ? word + u32(key - begin_) % kTile : key;
+  }
 
  private:
   const u32* list_;
   int begin_;
   u32 count_, listed_;
+};
+
+// The same for a reader that takes the tiles in order, which never has to wait for an entry.
+template <class Config>
+class ListedAhead : Listed<Config> {
+ public:
+  HIPKILN_INLINE ListedAhead(const Args& args, const Work& work)
+      : Listed<Config>(args, work), now_(this->word_of(0)), next_(now_) {}
+
+  HIPKILN_INLINE u32 entry(int key) const {
+    const u32 tile = this->tile_of(key);
+    now_ = tile == tile_ ? now_ : next_;
+    tile_ = tile;
+    next_ = this->word_of(tile + 1);
+    return Listed<Config>::entry(key, now_);
+  }
+
+ private:
+  mutable u32 tile_ = 0, now_, next_;
 };
 
 template <class Config>
@@ -84,26 +110,47 @@ HIPKILN_INLINE Span counted_keys(const Args& args, const Work& work) {
   }
 }
 
-template <class Route, class Kv>
-class RoutedKv : public Kv {
+template <class Config, class Kv>
+class ListedKv : public Kv {
  public:
-  HIPKILN_INLINE RoutedKv(const Args& args, const Work& work, const hipkiln_rows& rows, int head_dim)
+  struct Location {
+    int first_key;
+    typename Kv::Location own;
+  };
+
+  HIPKILN_INLINE ListedKv(const Args& args, const Work& work, const hipkiln_rows& rows, int head_dim)
       : Kv(args, work, rows, head_dim), route_(args, work) {}
 
-  HIPKILN_INLINE auto locate(int first_key, int row_in_tile) const {
-    return Kv::locate(route_(first_key), row_in_tile);
+  HIPKILN_INLINE Location locate(int counted, int row_in_tile) const {
+    const int first_key = route_.entry(counted) & ~Listed<Config>::kPartial;
+    return {first_key, Kv::locate(first_key, row_in_tile)};
   }
 
-  HIPKILN_INLINE auto row(int first_key, int row_in_tile, typename Kv::Location where) const {
-    return Kv::row(route_(first_key), row_in_tile, where);
+  HIPKILN_INLINE auto row(int, int row_in_tile, Location where) const {
+    return Kv::row(where.first_key, row_in_tile, where.own);
   }
 
  private:
-  Route route_;
+  ListedAhead<Config> route_;
 };
 
 template <class Config, class Kv>
-using ListedKv = Either<kIsListed<Config>, RoutedKv<Listed<Config>, Kv>, Kv>;
+class MirroredKv : public Kv {
+ public:
+  HIPKILN_INLINE MirroredKv(const Args& args, const Work& work, const hipkiln_rows& rows, int head_dim)
+      : Kv(args, work, rows, head_dim), mirror_(args, work) {}
+
+  HIPKILN_INLINE auto locate(int counted, int row_in_tile) const {
+    return Kv::locate(mirror_(counted), row_in_tile);
+  }
+
+  HIPKILN_INLINE auto row(int counted, int row_in_tile, typename Kv::Location where) const {
+    return Kv::row(mirror_(counted), row_in_tile, where);
+  }
+
+ private:
+  Mirror<Config> mirror_;
+};
 
 template <class Config, class Rule>
 class MirroredScores : public Rule {

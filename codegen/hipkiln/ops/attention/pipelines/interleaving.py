@@ -39,13 +39,15 @@ class InterleavingInstance(FittedInstance):
 
     @property
     def kv_type(self) -> str:
-        mirrored = f"RoutedKv<Mirror<Config>, {self.source_type}>"
+        mirrored = f"MirroredKv<Config, {self.source_type}>"
         return mirrored if self.walks_back else super().kv_type
 
     @property
     def score_rule_type(self) -> str:
-        has_bits = self.variant.scores == "plain" and self.arch.wave_size == 64
-        return "PlainScores<Config, BitMask<Config>>" if has_bits else super().score_rule_type
+        if self.variant.scores != "plain" or self.arch.wave_size != 64:
+            return super().score_rule_type
+        is_crowded = self.lists_routes and self.copies and self.padded_head_dim == 128
+        return f"PlainScores<Config, {'RemadeMask' if is_crowded else 'BitMask'}<Config>>"
 
     @property
     def whole_rule_type(self) -> str:

@@ -36,7 +36,7 @@ class LatentInstance(FittedInstance):
     @property
     def score_rule_type(self) -> str:
         frugal = "PlainScores<Config, RemadeMask<Config>>"
-        return frugal if self.is_crowded else super().score_rule_type
+        return frugal if self.is_crowded or self.variant.mask_level else super().score_rule_type
 
     @property
     def parked_dims(self) -> int:

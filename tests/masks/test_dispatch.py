@@ -1,0 +1,94 @@
+"""Which instances calls with masks and variants get, and how busy their loops are, as modelled."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import pytest
+
+from hipkiln import UnsupportedError
+from hipkiln.arches import ARCHES
+from hipkiln.matrix import select
+from hipkiln.ops.attention.extras import variants_among
+from hipkiln.ops.attention.masked_shapes import SHAPES
+from hipkiln.ops.attention.traffic import traffic
+from hipkiln.ops.attention.variants import definition_of
+from hipkiln.ops.attention_backward.problem import BackwardProblem
+from hipkiln.toolchain import build
+from hipkiln.tools.explain import fields_of
+from hipkiln.tools.inspect import inspect
+from support.arches import MAIN_ARCHES
+from support.planning import SHIPPED, dispatcher_of
+
+FASTEST = {"cdna": "persistent", "cdna5": "persistent", "hopper": "warp_specialized"}
+MIXED = traffic(0)["chunks-and-decodes"]
+
+
+@cache
+def instances(arch):
+    return {
+        i.name: i for i in select(SHIPPED, ["default", "training", "variants"], [arch]).instances
+    }
+
+
+@cache
+def dispatcher(arch):
+    return dispatcher_of(list(instances(arch).values()))
+
+
+def plan(arch, problem, **changes):
+    fields = fields_of(replace(problem, **changes), ARCHES[arch])
+    return dispatcher(arch).plan(problem.op, arch, ARCHES[arch].compute_units, fields)
+
+
+def chosen(arch, problem, **changes):
+    return [instances(arch)[each.instance] for each in plan(arch, problem, **changes).launches]
+
+
+@pytest.mark.parametrize("arch", MAIN_ARCHES)
+def test_each_shape_gets_its_variant_and_masks_and_no_others(arch):
+    for name, problem in SHAPES.items():
+        (instance,) = set(chosen(arch, problem))
+        own = instance.variant
+        assert own.definition == (problem.variant and definition_of(problem.variant)), name
+        assert own.has_extras == problem.has_extras, name
+        if problem.lengths_q[0] == 4096:
+            assert own.pipeline == FASTEST.get(ARCHES[arch].family, "baseline"), name
+    assert variants_among(each.axes for each in instances(arch).values()).keys() == {
+        "relative",
+        "stripes",
+    }
+
+
+@pytest.mark.parametrize("arch", MAIN_ARCHES)
+def test_masks_go_with_every_type_size_and_feature(arch):
+    dtypes = [("fp16", "fp16"), *[("bf16", "fp8"), ("fp8", "fp8")] * bool(ARCHES[arch].fp8)]
+    features = {}, {"softcap": 9.0, "bias": "bf16"}, {"views": "unaligned"}, {"seqlen_q": 1}
+    masks = {"key_spans": "causal"}, {"mask": "keys:64"}
+    for (dtype, kv_dtype), dim, feature, mask in product(dtypes, (32, 192, 512), features, masks):
+        kinds = {"dtype": dtype, "kv_dtype": kv_dtype, "head_dim": dim}
+        assert len(plan(arch, MIXED, **kinds, **feature, **mask).launches) in (2, 3, 4)
+        assert plan(arch, MIXED, **kinds, key_indices=64).launches[0].kernel.endswith("_gather")
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
+def test_spans_keep_the_backward_pass_fast_and_its_memory_linear(arch):
+    problem = BackwardProblem(heads=32, seqlen_q=4096, key_spans="causal")
+    assert chosen(arch, problem)[0].is_fused
+    short, long = (plan(arch, problem, seqlen_q=n).workspace_bytes for n in (4096, 16384))
+    assert long <= 4 * short
+    assert plan(arch, SHAPES["spans-causal"], seqlen_q=1 << 20).workspace_bytes < 1024
+
+
+def test_a_variant_that_no_instance_has_is_refused_with_its_entry():
+    with pytest.raises(UnsupportedError, match="head_dim: 256, variant: stripes}"):
+        plan("gfx942", SHAPES["variant-stripes"], head_dim=256)
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_the_loop_under_spans_models_within_three_points_of_the_causal_one(arch, tmp_path):
+    both = [chosen(arch, SHAPES[name])[0] for name in ("causal-4k", "spans-causal")]
+    manifest = build(both, tmp_path, toolchain="bundled").manifest
+    causal, spans = (inspect(tmp_path, manifest, each) for each in manifest.instances)
+    assert abs(causal.modelled.busy - spans.modelled.busy) <= 0.03
+    assert causal.spills == spans.spills == 0
