@@ -8,6 +8,7 @@ namespace hipkiln::simulator {
 
 // Beside the numbers, and `bool` for a bit of a lane mask or for SCC, a source may be these.
 enum Mixed : u32 {};       // fp32, or fp16 that is widened to it.
+enum MixedBf16 : u32 {};   // fp32, or bf16.
 enum LaneIndex : u32 {};   // Not an operand.
 enum TruthTable : u32 {};  // Nor this.
 
@@ -59,6 +60,10 @@ class Source {
       low_ = &read_modified(operand, operand.width / 8, spare_[0]);
       for (u32 lane = 0; operand.width == 16 && lane < kMaxWaveSize; ++lane)
         spare_[0].lanes[lane] = to_bits(f32(from_bits<f16>(spare_[0].lanes[lane])));
+    } else if constexpr (kSame<T, MixedBf16>) {
+      low_ = &read_modified(operand, operand.width / 8, spare_[0]);
+      for (u32 lane = 0; operand.width == 16 && lane < kMaxWaveSize; ++lane)
+        spare_[0].lanes[lane] <<= 16;
     } else if constexpr (kSame<T, f64>) {  // A literal of 32 bits is its upper half.
       Operand whole = operand;
       if (64 < whole.as_64_bits && whole.as_64_bits >> 32 == 0) whole.as_64_bits <<= 32;

@@ -49,10 +49,11 @@ def test_every_promised_call_is_served_and_every_instance_serves_one(arch):
         for shape, general in product(PROMPTS, (False, True)):
             arguments = call(arch, dtypes, dims, layout, shape, general, keys=shape[-1])
             reached.update(launch.instance for launch in plan(arch, **arguments).launches)
-    # test_invariance.py reaches the others.
+    # test_invariance.py and masks/test_dispatch.py reach the others.
     usual = {n for n, each in instances.items() if each.op == "attention" and not each.is_invariant}
-    assert usual - reached == set()
-    assert len(instances) <= 250
+    masked = {name for name in usual if instances[name].has_prelude}
+    assert usual - masked - reached == set()
+    assert len(instances) - len(masked) <= 250 and len(masked) <= 64
 
 
 @pytest.mark.parametrize("arch", MAIN_ARCHES)

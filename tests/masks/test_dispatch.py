@@ -18,7 +18,14 @@ from hipkiln.toolchain import build
 from hipkiln.tools.explain import fields_of
 from hipkiln.tools.inspect import inspect
 from support.arches import MAIN_ARCHES
-from support.planning import SHIPPED, dispatcher_of
+from support.planning import (
+    ALL_FP8,
+    FP8_CACHE,
+    SHIPPED,
+    SIXTEEN_BIT,
+    default_instances,
+    dispatcher_of,
+)
 
 FASTEST = {"cdna": "persistent", "cdna5": "persistent", "hopper": "warp_specialized"}
 MIXED = traffic(0)["chunks-and-decodes"]
@@ -61,14 +68,26 @@ def test_each_shape_gets_its_variant_and_masks_and_no_others(arch):
 
 
 @pytest.mark.parametrize("arch", MAIN_ARCHES)
-def test_masks_go_with_every_type_size_and_feature(arch):
-    dtypes = [("fp16", "fp16"), *[("bf16", "fp8"), ("fp8", "fp8")] * bool(ARCHES[arch].fp8)]
-    features = {}, {"softcap": 9.0, "bias": "bf16"}, {"views": "unaligned"}, {"seqlen_q": 1}
-    masks = {"key_spans": "causal"}, {"mask": "keys:64"}
-    for (dtype, kv_dtype), dim, feature, mask in product(dtypes, (32, 192, 512), features, masks):
-        kinds = {"dtype": dtype, "kv_dtype": kv_dtype, "head_dim": dim}
-        assert len(plan(arch, MIXED, **kinds, **feature, **mask).launches) in (2, 3, 4)
-        assert plan(arch, MIXED, **kinds, key_indices=64).launches[0].kernel.endswith("_gather")
+def test_masks_go_with_every_type_size_and_feature_and_each_instance_serves_some(arch):
+    dtypes = [*SIXTEEN_BIT, *(FP8_CACHE + ALL_FP8) * bool(ARCHES[arch].fp8)]
+    prompt, general = SHAPES["causal-4k"], {"softcap": 9.0, "bias": "bf16"}
+    calls = [prompt, replace(prompt, **general), replace(prompt, views="unaligned")]
+    calls += [replace(MIXED, seqlen_q=(1500, 1), seqlen_k=9000), SHAPES["draft-causal"]]
+    calls += [
+        replace(prompt, heads=heads, kv_heads=1, seqlen_q=1, seqlen_k=999) for heads in (16, 128)
+    ]
+    calls += [replace(calls[-2], **general)]
+    masks = {"key_spans": "causal"}, {"mask": "keys:64"}, {"key_indices": 64}
+    reached = set()
+    for (dtype, kv_dtype), dim, call, mask in product(dtypes, (64, 128, 192, 512), calls, masks):
+        if "key_indices" not in mask or not (call.bias or call.views == "unaligned"):
+            launches = plan(
+                arch, call, dtype=dtype, kv_dtype=kv_dtype, head_dim=dim, **mask
+            ).launches
+            assert launches[0].kernel.endswith(("_prelude", "_gather"))
+            reached.update(each.instance for each in launches)
+    masked = {each.name for each in default_instances(arch) if getattr(each, "has_prelude", False)}
+    assert masked - reached == set()
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "sm_90"])

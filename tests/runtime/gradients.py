@@ -161,7 +161,7 @@ def compile_dispatcher(folder):
 
 def library_of(dispatcher):
     code_object = SimpleNamespace(path="", read=lambda folder: b"")
-    instance = SimpleNamespace(name="gradients", code_object=code_object, mends=[])
+    instance = SimpleNamespace(name="gradients", code_object=code_object, mends=[], axes={})
     gpu = _Gpu(Device("hip", 0, "gfx942", "", 1))
     manifest = SimpleNamespace(instances=[instance])
     return Library(Target(Path(), manifest, gpu, Dispatcher(dispatcher, HEADER)))

@@ -64,9 +64,10 @@ def command(
 
 
 def _print_instances(instances: Sequence["Instance"]) -> None:
-    width = max(len(instance.name) for instance in instances)
+    width = min(max(len(instance.name) for instance in instances) + 14, 99)
     for instance in instances:
-        click.echo(f"{instance.name:{width}}  {instance.lds_bytes / 1024:5.1f} KiB LDS")
+        lds = f"{instance.lds_bytes / 1024:.1f} KiB LDS"
+        click.echo(f"{instance.name} {lds:>{width - len(instance.name)}}")
         for line in wrapped("; ".join(instance.notes), "  gave up: "):
             click.echo(line)
 

@@ -240,6 +240,8 @@ static void report(const request* asked, attention_choice chosen) {
     if (shared && row == rival.row) {
       append(remark, "takes the sequences of %s %d queries", decodes ? "up to" : "more than",
              MAX_DECODE_QUERIES);
+    } else if (row != rival.row && row->masks && !((const attention_call*)asked->call)->masks) {
+      append(remark, "would serve, but is meant for calls with masks");
     } else if (!rival.row && chosen.decode.row) {
       append(remark, "would serve, but split_kv is preferred for so few queries");
     }

@@ -153,7 +153,7 @@ static hipkiln_status add_finish(const launches* l) {
   const count queries = l->row->sum_dims ? query_rows(l) / HIPKILN_EDGE_ROWS : 0;
   const count packed_tokens = most(is_present(&p->cu_seqlens_q) * length(&p->q, -3),
                                    is_present(&p->cu_seqlens_k) * length(&p->k, -3));
-  const count clearing = least(ceil_div(packed_tokens, 16), 2 * l->call->on.compute_units);
+  const count clearing = least(ceil_div(packed_tokens, 16), 2ll * l->call->on.compute_units);
   all.sink_workgroups = sinks, all.clearing_workgroups = clearing;
   all.bias_workgroups = bias, all.key_workgroups = keys;
   return add_edge(l, l->row->finish, HIPKILN_EDGE_LDS_BYTES,

@@ -165,6 +165,8 @@ inline constexpr Meaning kVectorInstructions[] = {
   {"v_mac_f32", each<[](f32 d, f32 a, f32 b) { return unfused(a, b, d); }, kReadsItsResult>},
   {"v_fmac_f32", each<[](f32 d, f32 a, f32 b) { return fma(a, b, d); }, kReadsItsResult>},
   {"v_fma_mix_f32", each<[](Mixed a, Mixed b, Mixed c) { return fma(a, b, c); }>},
+  {"v_fma_mix_f32_bf16",
+   each<[](MixedBf16 a, MixedBf16 b, MixedBf16 c) { return fma(Mixed(a), Mixed(b), Mixed(c)); }>},
   {"v_fma_mixlo_f16",
    each<[](Mixed a, Mixed b, Mixed c) { return Half<0>{to_fp16(fma(a, b, c))}; }>},
   {"v_fma_mixhi_f16",

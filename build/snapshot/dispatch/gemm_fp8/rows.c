@@ -9,7 +9,8 @@ const gemm_fp8_row gemm_fp8_rows[] = {
      .scales = SCALES_ROW, .reduction = REDUCTION_SEPARATE,
      .tile_m = 16, .tile_n = 64, .tile_k = 256, .buffers = 4,
      .workgroups_per_cu = 3, .products_per_ns = 2218, .tensor_maps = false,
-     .near_rows = false, .paired = false,
+     .near_rows = false,
+    .persistent = false,
     },
     {.instance.main.symbol = NULL}, /* C allows no empty array. */
 };

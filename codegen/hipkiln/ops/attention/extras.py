@@ -52,8 +52,9 @@ class WithExtras:
     @property
     def axes(self) -> dict[str, Any]:
         own = {each.name: getattr(self, each.name) for each in fields(self)}
-        masks, definition = own.pop("masks"), own.pop("definition")
-        return own | {"masks": masks, "variant": definition.written if definition else "none"}
+        masks, definition, pipeline = map(own.pop, ("masks", "definition", "pipeline"))
+        variant = definition.written if definition else "none"
+        return own | {"masks": masks, "variant": variant, "pipeline": pipeline}
 
 
 def extras_in(axes: Mapping[str, Any]) -> dict[str, Any]:

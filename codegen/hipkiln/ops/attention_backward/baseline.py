@@ -48,6 +48,8 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
     budget = arch.registers_at(2)
     if budget > 256:  # They then come in banks, and not every value may go in each.
         budget = budget * 7 // 8
+    if arch.platform == "nvidia" and variant.loads == "narrow":
+        budget += 32  # This is the last resort for any call, so it may spill.
     keys = first_that_fits(arch, _passes(arch, variant, dims, True), budget, requested)
     queries = first_that_fits(arch, _passes(arch, variant, dims, False), budget)
     return BackwardInstance(
@@ -104,7 +106,7 @@ def _passes(
         loads = sum(bundle * ceil_div(step // bundle * 2 * d // CHUNK_BYTES, threads) for d in dims)
         notes = variant.notes * (length if owns_keys else columns)
         rule = {"plain": 0, "computed": 16 + length, "general": 24 + 4 * length}[variant.scores]
-        rule += variant.extra_registers
+        rule += 16 * bool(variant.definition)
         narrow = 32 * (variant.loads == "narrow")
         fetched = 4 * loads * ahead * (2 if narrow else 1)
         operands = (4 + 3 * (held < 4)) * slice_words(arch) + narrow
