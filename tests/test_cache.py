@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hipkiln.library import cache
+from hipkiln.toolchain import build_dispatcher
 from shipping.helpers import hipkiln
 from support.mounts import run_mounted
 
@@ -105,3 +106,16 @@ def test_a_cache_that_cannot_serve_says_why(tmp_path):
     assert "Read-only file system; set XDG_CACHE_HOME" in said("ro")
     assert "cannot run code (noexec); set XDG_CACHE_HOME" in said("noexec")
     assert said("ro") == ""
+
+
+def test_the_dispatchers_objects_are_reused_unless_they_are_damaged(tmp_path):
+    def built(name):
+        return build_dispatcher([], tmp_path / name).read_bytes()
+
+    first = built("first")
+    (entry,) = cache.entries()
+    damaged, *others = entry.path.glob("*.o")
+    whole, times = damaged.read_bytes(), [each.stat().st_mtime_ns for each in others]
+    damaged.write_bytes(whole[:-40])
+    assert built("second") == first and damaged.read_bytes() == whole
+    assert len(others) > 20 and [each.stat().st_mtime_ns for each in others] == times

@@ -49,7 +49,7 @@ class ObjectCache:
 
 
 def _read(file: Path) -> bytes:
-    """It ends in the digest of the rest, so one that is damaged or half written counts as absent."""
+    """It ends in the digest of the rest, so one that is damaged counts as absent."""
     stored = b""
     with suppress(OSError):
         stored = file.read_bytes()

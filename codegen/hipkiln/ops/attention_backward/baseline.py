@@ -49,7 +49,7 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
     if budget > 256:  # They then come in banks, and not every value may go in each.
         budget = budget * 7 // 8
     if arch.platform == "nvidia" and variant.loads == "narrow":
-        budget += 32  # This is the last resort for any call, so it may spill.
+        budget += 12  # This is the last resort for any call, so it may spill.
     keys = first_that_fits(arch, _passes(arch, variant, dims, True), budget, requested)
     queries = first_that_fits(arch, _passes(arch, variant, dims, False), budget)
     return BackwardInstance(
