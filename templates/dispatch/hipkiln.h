@@ -225,7 +225,7 @@ typedef struct hipkiln_attention_backward_problem {
   double variant_numbers[HIPKILN_MAX_VARIANT_NUMBERS];
 
   int32_t deterministic; /* If not 0, the same call gives the same bits. */
-  int32_t num_splits;    /* How many workgroups share a tile of keys. 0 lets the dispatcher choose. */
+  int32_t num_splits; /* How many workgroups share a tile of keys. 0 lets the dispatcher choose. */
   hipkiln_workspace workspace;
   const char* instance; /* Optional: use this instance and no other. */
 } hipkiln_attention_backward_problem;

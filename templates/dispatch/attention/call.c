@@ -256,7 +256,8 @@ static hipkiln_status read_dropout(hipkiln_plan* plan, attention_call* call) {
                       : call->kv_dtype == DTYPE_FP8                  ? "FP8 inputs"
                       : most(call->head_dim, call->head_dim_v) > 256 ? "head dims over 256"
                                                                      : NULL;
-  return rival ? refuse(plan, HIPKILN_UNSUPPORTED, "dropout_p does not go with %s", rival) : HIPKILN_OK;
+  return rival ? refuse(plan, HIPKILN_UNSUPPORTED, "dropout_p does not go with %s", rival)
+               : HIPKILN_OK;
 }
 
 bool has_dense_stride(const hipkiln_tensor* t) {

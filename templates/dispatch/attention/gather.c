@@ -22,7 +22,8 @@ static hipkiln_tensor contiguous(gather* g, int32_t dtype, int rank, count a, co
 static hipkiln_status page_each_row(hipkiln_plan* plan, const char* name, hipkiln_tensor* t,
                                     hipkiln_units* units) {
   const count strides[] = {stride_bytes(t, -4), stride_bytes(t, -3)};
-  const count unit = most(common_divisor(most(strides[0], -strides[0]), most(strides[1], -strides[1])), 16);
+  const count unit =
+      most(common_divisor(most(strides[0], -strides[0]), most(strides[1], -strides[1])), 16);
   count first = 0, pages = 1;
   for (int i = 0; i < 2 && !is_empty(t); ++i) {
     const count reach = (length(t, i - 4) - 1) * strides[i] / unit;
@@ -151,8 +152,11 @@ hipkiln_status size_gather(hipkiln_plan* plan, const attention_call* call, gathe
   return HIPKILN_OK;
 }
 
-hipkiln_status add_gather(hipkiln_plan* plan, const attention_row* row, const hipkiln_gather_args* args) {
-  if (args->only_copies && !args->copies[0].row_bytes && !args->copies[1].row_bytes) return HIPKILN_OK;
+hipkiln_status add_gather(hipkiln_plan* plan, const attention_row* row,
+                          const hipkiln_gather_args* args) {
+  if (args->only_copies && !args->copies[0].row_bytes && !args->copies[1].row_bytes) {
+    return HIPKILN_OK;
+  }
   const kernel own = {row->gather, HIPKILN_PRELUDE_THREADS, HIPKILN_PRELUDE_LDS_BYTES};
   return add_launch(plan, &row->instance, &own, args->tokens, args, sizeof *args);
 }

@@ -13,4 +13,5 @@ typedef struct gather {
 hipkiln_status size_gather(hipkiln_plan* plan, const attention_call* call, gather* result);
 
 /* It adds nothing if these arguments leave nothing to do. */
-hipkiln_status add_gather(hipkiln_plan* plan, const attention_row* row, const hipkiln_gather_args* args);
+hipkiln_status add_gather(hipkiln_plan* plan, const attention_row* row,
+                          const hipkiln_gather_args* args);

@@ -48,10 +48,12 @@ static const char* rival_of_indices(const attention_call* call) {
 static hipkiln_status check_indices(hipkiln_plan* plan, const attention_call* call) {
   const hipkiln_tensor* indices = &call->problem.key_indices;
   TRY(require_dtype(plan, "key_indices", indices, HIPKILN_INT32));
-  TRY(require_shape(plan, "key_indices", indices,
-                    of_each_query(call, "[batch, sq, count]", "[tokens, count]", length(indices, -1))));
+  TRY(require_shape(
+      plan, "key_indices", indices,
+      of_each_query(call, "[batch, sq, count]", "[tokens, count]", length(indices, -1))));
   if (!rival_of_indices(call)) return HIPKILN_OK;
-  return refuse(plan, HIPKILN_UNSUPPORTED, "key_indices does not go with %s", rival_of_indices(call));
+  return refuse(plan, HIPKILN_UNSUPPORTED, "key_indices does not go with %s",
+                rival_of_indices(call));
 }
 
 hipkiln_status read_masks(hipkiln_plan* plan, attention_call* call) {
@@ -79,7 +81,8 @@ bool has_mask(const attention_call* call) {
 }
 
 hipkiln_query_lists query_lists(const hipkiln_tensor* t) {
-  return (hipkiln_query_lists){t->data, stride_bytes(t, -3), stride_bytes(t, -2), stride_bytes(t, -1)};
+  return (hipkiln_query_lists){t->data, stride_bytes(t, -3), stride_bytes(t, -2),
+                               stride_bytes(t, -1)};
 }
 
 hipkiln_byte_mask byte_mask(const attention_call* call) {

@@ -28,7 +28,8 @@ static hipkiln_status place_bits(hipkiln_plan* plan, const attention_call* call,
 }
 
 static void place_routes(const attention_call* call, prelude* p) {
-  const count heads = p->args.stored_heads, words = 1 + ceil_div(call->max_seqlen_k, p->row->tile_kv);
+  const count heads = p->args.stored_heads;
+  const count words = 1 + ceil_div(call->max_seqlen_k, p->row->tile_kv);
   const bool packed = is_present(&call->problem.cu_seqlens_q);
   p->route_workgroups = times(times(p->args.args.tiles, packed ? 1 : call->batch), heads);
   void* const data =
@@ -36,8 +37,9 @@ static void place_routes(const attention_call* call, prelude* p) {
   p->args.extras.routes = (hipkiln_routes){data, words, heads};
 }
 
-hipkiln_status size_prelude(hipkiln_plan* plan, const attention_row* row, const attention_call* call,
-                            const hipkiln_attention_args* grid, prelude* p) {
+hipkiln_status size_prelude(hipkiln_plan* plan, const attention_row* row,
+                            const attention_call* call, const hipkiln_attention_args* grid,
+                            prelude* p) {
   *p = (prelude){.row = row, .args = {.args = *grid, .mask = byte_mask(call)}};
   p->args.extras.key_spans = query_lists(&call->problem.key_spans);
   p->args.args.extras = claim_part(&call->problem.workspace, &p->bytes, sizeof p->args.extras);

@@ -12,7 +12,8 @@ typedef struct prelude {
 } prelude;
 
 /* `grid` is that of the row's own launch. */
-hipkiln_status size_prelude(hipkiln_plan* plan, const attention_row* row, const attention_call* call,
-                            const hipkiln_attention_args* grid, prelude* result);
+hipkiln_status size_prelude(hipkiln_plan* plan, const attention_row* row,
+                            const attention_call* call, const hipkiln_attention_args* grid,
+                            prelude* result);
 
 hipkiln_status add_prelude(hipkiln_plan* plan, const prelude* sized);

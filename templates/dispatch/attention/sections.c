@@ -17,7 +17,8 @@ static count heads_that_fit(const attention_call* call) {
 static count heads_for_dies(count heads, count dies, const attention_call* call,
                             const hipkiln_attention_args* args) {
   const bool is_persistent = args->workgroups < args->work_items;
-  const bool is_masked = call->masks || least(args->window_left, args->window_right) < args->seqlen_k;
+  const bool is_masked =
+      call->masks || least(args->window_left, args->window_right) < args->seqlen_k;
   const count two_rounds = ceil_div(2ll * args->workgroups, most(1, args->tiles));
   const count step = dies * args->group;
   return ceil_div(most(heads, is_persistent && is_masked ? two_rounds : 0), step) * step;

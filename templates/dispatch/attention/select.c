@@ -137,7 +137,8 @@ static double cost_of_step(const attention_row* row) {
 /* Masks that the call has no use for cost a little; and if it needs no prelude, a launch more. */
 static double cost_of_masks(const attention_row* row, const attention_call* call) {
   if (row->masks == call->masks) return 1;
-  return has_extras(call) || call->drops ? 1 + 0.05 * (row->masks - call->masks) : LAST_RESORT * LAST_RESORT;
+  return has_extras(call) || call->drops ? 1 + 0.05 * (row->masks - call->masks)
+                                         : LAST_RESORT * LAST_RESORT;
 }
 
 static estimate prefill_cost(const void* any_row, const void* call) {

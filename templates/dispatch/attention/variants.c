@@ -40,7 +40,8 @@ static hipkiln_status read_table(hipkiln_plan* plan, const variant_table* wanted
     table->last[i] = last, table->stride[i] = stride;
   }
   if (extent <= INT32_MAX) return HIPKILN_OK;
-  return refuse(plan, HIPKILN_UNSUPPORTED, "%s spans %lld bytes, and the limit is 2^31", name, extent);
+  return refuse(plan, HIPKILN_UNSUPPORTED, "%s spans %lld bytes, and the limit is 2^31", name,
+                extent);
 }
 
 static hipkiln_status read_scalar(hipkiln_plan* plan, const variant_scalar* wanted, double value,

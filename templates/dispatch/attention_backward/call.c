@@ -36,8 +36,11 @@ static hipkiln_status check_gradient(hipkiln_plan* plan, const char* name, const
 
 static hipkiln_status check_served(hipkiln_plan* plan, const problem* p) {
   if (is_e4m3(&p->q) || is_e4m3(&p->k) || is_e4m3(&p->out)) {
-    return refuse(plan, HIPKILN_UNSUPPORTED, "%s is FP8, and attention_backward is for fp16 and bf16",
-                  is_e4m3(&p->q) ? "q" : is_e4m3(&p->k) ? "k" : "out");
+    return refuse(plan, HIPKILN_UNSUPPORTED,
+                  "%s is FP8, and attention_backward is for fp16 and bf16",
+                  is_e4m3(&p->q)   ? "q"
+                  : is_e4m3(&p->k) ? "k"
+                                   : "out");
   }
   const count dim = length(&p->q, -1), dim_v = length(&p->v, -1);
   if (most(dim, dim_v) > MAX_BACKWARD_HEAD_DIM || dim % 8 || dim_v % 8) {
@@ -83,7 +86,9 @@ hipkiln_status read_backward_call(hipkiln_plan* plan, attention_backward_call* c
   for (int i = WITH_ROWS - 1; i >= 0; --i) {
     const hipkiln_tensor* t = tensors[i].tensor;
     const bool is_tiled = i < TILED && !is_empty(t);
-    if (!has_aligned_rows(t) || (is_tiled && !has_dense_stride(t))) call->needs_narrow = tensors[i].name;
+    if (!has_aligned_rows(t) || (is_tiled && !has_dense_stride(t))) {
+      call->needs_narrow = tensors[i].name;
+    }
     if (i < TILED && !can_be_mapped(t)) call->needs_no_maps = tensors[i].name;
   }
   return HIPKILN_OK;

@@ -57,7 +57,8 @@ static hipkiln_status lay_out_workspace(launches* l) {
   const attention_backward_row* row = l->row;
   hipkiln_backward_args* args = &l->args;
   const bool has_dbias = is_present(&l->call->problem.dbias);
-  const count scores = times(times(args->batch, args->heads), times(args->max_seqlen_q, args->max_seqlen_k));
+  const count scores =
+      times(times(args->batch, args->heads), times(args->max_seqlen_q, args->max_seqlen_k));
   const count partials = times(key_rows(l), args->splits * (row->head_dim + row->head_dim_v));
   const count runs = query_rows(l) / most(args->heads, 1) / HIPKILN_EDGE_ROWS;
 
@@ -112,7 +113,8 @@ static hipkiln_status add_pass(const launches* l, bool of_keys, pass_grid grid) 
   TRY(add_launch(l->plan, of, launched, workgroups_of(grid), &all, sizeof all));
   for (int i = 0; i < 2; ++i) {
     TRY(add_map_of_rows(l->plan, own[i], offsetof(mapped, own) + i * sizeof all.own[0], tiles.own));
-    TRY(add_map_of_rows(l->plan, walked[i], offsetof(mapped, walked) + i * sizeof all.own[0], tiles.step));
+    TRY(add_map_of_rows(l->plan, walked[i], offsetof(mapped, walked) + i * sizeof all.own[0],
+                        tiles.step));
   }
   return HIPKILN_OK;
 }
@@ -132,7 +134,8 @@ static count share_out_bias(const launches* l, hipkiln_backward_finish_args* all
          times(rows, all->bias_keys * slices) < FILLING_THREADS) {
     slices *= 2;
   }
-  const count keys_at_once = HIPKILN_EDGE_THREADS / slices * (slices == 1 ? HIPKILN_BIAS_ROUNDS : 1);
+  const count keys_at_once =
+      HIPKILN_EDGE_THREADS / slices * (slices == 1 ? HIPKILN_BIAS_ROUNDS : 1);
   all->bias_slices = slices, all->bias_row_sections = ceil_div(all->bias_keys, keys_at_once);
   return times(rows, all->bias_row_sections);
 }

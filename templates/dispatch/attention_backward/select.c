@@ -57,7 +57,9 @@ static void suggest(char* text, const char* opening, const void* any_call) {
   const attention_call* forward = &call->forward;
   append(text, "%s, dtype: %s, head_dim: %lld", opening, MATRIX_DTYPE_NAMES[forward->dtype],
          forward->head_dim);
-  if (forward->head_dim_v != forward->head_dim) append(text, ", head_dim_v: %lld", forward->head_dim_v);
+  if (forward->head_dim_v != forward->head_dim) {
+    append(text, ", head_dim_v: %lld", forward->head_dim_v);
+  }
   if (forward->needs_general) append(text, ", scores: general");
   if (forward->drops) append(text, ", dropout: with");
   if (call->needs_narrow) append(text, ", loads: narrow");
@@ -68,5 +70,5 @@ static void suggest(char* text, const char* opening, const void* any_call) {
                "pass `--set default --set training`.");
 }
 
-const selector ATTENTION_BACKWARD = {
-    &attention_backward_table, match, suggest, cost, size_of, &attention_backward_tuning, "queries"};
+const selector ATTENTION_BACKWARD = {&attention_backward_table, match, suggest, cost, size_of,
+                                     &attention_backward_tuning, "queries"};

@@ -88,7 +88,8 @@ HIPKILN_INLINE bool is_open(const hipkiln_byte_mask& mask, const u8* row, const 
                             int key) {
   const int column = key + mask.keys - sequence.keys.size();
   if (!mask.rows.data) return true;
-  const u8 byte = load_global<u8>((row ? row : mask.rows.data) + u32(most(column, 0)) * mask.key_stride);
+  const u8 byte =
+      load_global<u8>((row ? row : mask.rows.data) + u32(most(column, 0)) * mask.key_stride);
   return !row | (column < 0) | (byte != 0);  // The load needs no branch.
 }
 
@@ -106,11 +107,14 @@ struct MaskBits {
     HIPKILN_UNROLL
     for (int i = 0; i <= kWords; ++i) {
       const int index = (column >> 5) + i;
-      const u32 word = load_global<u32>((row ? row : mask.rows.data) + 4 * most(least(index, last), 0));
+      const u32 word =
+          load_global<u32>((row ? row : mask.rows.data) + 4 * most(least(index, last), 0));
       stored[i] = index < 0 || !row ? ~0u : word;
     }
     HIPKILN_UNROLL
-    for (int i = 0; i < kWords; ++i) words[i] = (u64(stored[i + 1]) << 32 | stored[i]) >> (column & 31);
+    for (int i = 0; i < kWords; ++i) {
+      words[i] = (u64(stored[i + 1]) << 32 | stored[i]) >> (column & 31);
+    }
   }
 
   HIPKILN_INLINE bool has(int key) const { return words[key / 32] >> key % 32 & 1; }

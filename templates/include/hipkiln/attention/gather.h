@@ -58,7 +58,8 @@ class Gather {
       };
       const u8* const from = at(copy.from, is_back);
       u8* const to = at(copy.to, !is_back);
-      unit == 8 ? store_global(to, load_global<u64>(from)) : store_global(to, load_global<u32>(from));
+      unit == 8 ? store_global(to, load_global<u64>(from))
+                : store_global(to, load_global<u32>(from));
     }
   }
 
@@ -74,7 +75,8 @@ class Gather {
       HIPKILN_UNROLL
       for (int i = 0; i < kEach; ++i) {
         const int entry = first + thread_index() * kEach + i;
-        const u8* const address = list + u32(least(entry, args_.count - 1)) * args_.key_indices.item_stride;
+        const u8* const address =
+            list + u32(least(entry, args_.count - 1)) * args_.key_indices.item_stride;
         keys[i] = entry < args_.count ? load_global<int>(address) : -1;
       }
       HIPKILN_UNROLL
@@ -114,15 +116,20 @@ class Gather {
   HIPKILN_INLINE u32 page_of(u32 key) const {
     const hipkiln_list& table = args_.block_table;
     if (!table.data) return sequence_.index;
-    return load_global<u32>(table.data + sequence_.index * table.stride + key / args_.by_page_size * 4);
+    return load_global<u32>(table.data + sequence_.index * table.stride +
+                            key / args_.by_page_size * 4);
   }
 
   HIPKILN_INLINE void enter(u32 place, u32 page, u32 key) const {
     const u32 slot = sequence_.keys.begin + key - key / args_.by_page_size * args_.page_size;
-    const auto row = [&](hipkiln_units of) { return of.first + page * of.per_page + slot * of.per_slot; };
+    const auto row = [&](hipkiln_units of) {
+      return of.first + page * of.per_page + slot * of.per_slot;
+    };
     u32* const entry = args_.table + u64(token_) * args_.count + place;
     store_global(entry, row(args_.units[0]));
-    if (args_.value_table_offset) store_global((u8*)entry + args_.value_table_offset, row(args_.units[1]));
+    if (args_.value_table_offset) {
+      store_global((u8*)entry + args_.value_table_offset, row(args_.units[1]));
+    }
   }
 
   // A packed row outside every sequence gets a sequence without a query.

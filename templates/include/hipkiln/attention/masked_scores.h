@@ -14,7 +14,8 @@ class MaskedScores : public Rule {
   struct Unlisted {
     HIPKILN_INLINE Unlisted(const Args& args, const Work& work) {
       const hipkiln_bit_mask mask = load_struct(extras_of(args).mask);
-      first_masked = mask.rows.data ? work.sequence.keys.size() - mask.keys : 2 * HIPKILN_MAX_SEQLEN;
+      first_masked =
+          mask.rows.data ? work.sequence.keys.size() - mask.keys : 2 * HIPKILN_MAX_SEQLEN;
     }
     HIPKILN_INLINE u32 entry(int key) const {
       return key + Config::kTileKv > first_masked ? key | Route::kPartial : key;

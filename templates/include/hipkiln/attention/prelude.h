@@ -76,7 +76,9 @@ HIPKILN_INLINE void list_route(const hipkiln_prelude_args& all) {
     store_lds(&lds.found[wave_index()][lane_index()], found);
     __syncthreads();
     HIPKILN_UNROLL
-    for (int wave = 0; wave < kWaves; ++wave) found |= load_lds<u32>(&lds.found[wave][lane_index()]);
+    for (int wave = 0; wave < kWaves; ++wave) {
+      found |= load_lds<u32>(&lds.found[wave][lane_index()]);
+    }
     __syncthreads();
 
     const LaneSums shown = sum_over_lanes(found & kShows);

@@ -10,8 +10,8 @@
 
 namespace hipkiln::attention {
 
-// From the last tile to the first, for the reason given in steps.h. Loads run a few tiles ahead, and
-// those past the end repeat the last one taken.
+// From the last tile to the first, for the reason given in steps.h. Loads run a few tiles ahead,
+// and those past the end repeat the last one taken.
 template <class Config>
 class Mirror {
  public:
@@ -118,7 +118,8 @@ class ListedKv : public Kv {
     typename Kv::Location own;
   };
 
-  HIPKILN_INLINE ListedKv(const Args& args, const Work& work, const hipkiln_rows& rows, int head_dim)
+  HIPKILN_INLINE ListedKv(const Args& args, const Work& work, const hipkiln_rows& rows,
+                          int head_dim)
       : Kv(args, work, rows, head_dim), route_(args, work) {}
 
   HIPKILN_INLINE Location locate(int counted, int row_in_tile) const {
@@ -137,7 +138,8 @@ class ListedKv : public Kv {
 template <class Config, class Kv>
 class MirroredKv : public Kv {
  public:
-  HIPKILN_INLINE MirroredKv(const Args& args, const Work& work, const hipkiln_rows& rows, int head_dim)
+  HIPKILN_INLINE MirroredKv(const Args& args, const Work& work, const hipkiln_rows& rows,
+                            int head_dim)
       : Kv(args, work, rows, head_dim), mirror_(args, work) {}
 
   HIPKILN_INLINE auto locate(int counted, int row_in_tile) const {

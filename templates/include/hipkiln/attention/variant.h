@@ -106,7 +106,9 @@ HIPKILN_INLINE float log(float a) { return fast_log2(a) * kLn2; }
 HIPKILN_INLINE float tanh(float a) { return fast_tanh(a); }
 
 // Towards zero, and no further than an int reaches. NaN gives 0.
-HIPKILN_INLINE int to_int(float a) { return a == a ? int(least(most(a, -0x1p31f), 0x1.fffffep30f)) : 0; }
+HIPKILN_INLINE int to_int(float a) {
+  return a == a ? int(least(most(a, -0x1p31f), 0x1.fffffep30f)) : 0;
+}
 
 // What the rule has hidden stays hidden.
 template <class Config, class Rule, class Variant>

@@ -7,7 +7,7 @@ enum {
   HIPKILN_EDGE_THREADS = 128, /* Of the kernels before and after the passes, */
   HIPKILN_EDGE_ROWS = 16,     /* whose workgroups each take so many rows. */
   HIPKILN_EDGE_LDS_BYTES = 4 * HIPKILN_EDGE_THREADS,
-  HIPKILN_BIAS_ROUNDS = 8, /* How many of a bias's gradients a thread finds, unless it shares one. */
+  HIPKILN_BIAS_ROUNDS = 8, /* How many of a bias's gradients a thread finds, if it shares none. */
 };
 
 /* What all the kernels of a call read. Fields that the forward pass has too mean the same. */

@@ -64,7 +64,9 @@ class Finish {
       }
     }
     sum = sum_across(sum, 1, lds);
-    if (thread_index() == 0) store_float(all.sinks_kind, all.dsinks + head * all.dsinks_stride, sum);
+    if (thread_index() == 0) {
+      store_float(all.sinks_kind, all.dsinks + head * all.dsinks_stride, sum);
+    }
   }
 
   // An element of the bias gets the gradients of all the visible scores that it was added to.
@@ -171,7 +173,8 @@ class Finish {
     using Row = EdgeRow<Config::kTileKeys>;
     const Row own(args, index, args.kv_heads, Partials<Config>::numbers(args));
     if (u32(own.position) >= u32(key_room(args, own.sequence))) return;
-    const float* const first = Partials<Config>::row(args, own.sequence.index, own.head, own.position);
+    const float* const first =
+        Partials<Config>::row(args, own.sequence.index, own.head, own.position);
     const auto joined = [&](int dim) {
       Floats<4> sums = {};
       for (u32 split = 0; split < args.splits; ++split) {

@@ -38,12 +38,14 @@ class FusedDq {
   HIPKILN_INLINE FusedDq(const hipkiln_backward_pass_args& all, const Work<Pass>& work)
       : records_(all.args, work.sequence.index) {
     const hipkiln_rows& k = all.own[0];
-    const u8* const first = row_of(k, work.sequence.index, work.own_origin() + work.seen.begin, work.head);
+    const u8* const first =
+        row_of(k, work.sequence.index, work.own_origin() + work.seen.begin, work.head);
     const u32 stride = k.token_stride;
     HIPKILN_UNROLL
     for (int i = 0; i < Depth::kCount * Sums::kColumns; ++i) {
       const int s = i / Sums::kColumns, c = i % Sums::kColumns;
-      const u32 dim = least<u32>(first_dim() + c * Mma::kLines + Mma::line(), all.args.head_dim - 1);
+      const u32 dim =
+          least<u32>(first_dim() + c * Mma::kLines + Mma::line(), all.args.head_dim - 1);
       const auto element = [&](int e) -> u32 {  // Where dS is zero, any finite one will do.
         const int key = least(work.own.begin + key_of(s, e), work.seen.end - 1) - work.seen.begin;
         return load_global<u16>(first + (most(key, 0) * stride + 2 * dim));

@@ -38,7 +38,8 @@ class Gradients {
     return weight;
   }
 
-  HIPKILN_INLINE float gradient(float weight, float dp, const auto& notes, int column, int j) const {
+  HIPKILN_INLINE float gradient(float weight, float dp, const auto& notes, int column,
+                                int j) const {
     const float shift = notes.at(kShift, column, j);
     if constexpr (!Pass::kDrops) return weight * (dp + shift);
     return magnitude(weight) * multiply_add(weight > 0 ? dp : 0, gain_, shift);
@@ -79,7 +80,8 @@ class Gradients {
 
   HIPKILN_INLINE void hide(Tile& scores, int column, Step step, const auto& notes, float as) const {
     if constexpr (kHasSpans<Pass>) {
-      scores.transform(column, [&](float s, int j) { return spans(step, notes, column, j) ? s : as; });
+      scores.transform(column,
+                       [&](float s, int j) { return spans(step, notes, column, j) ? s : as; });
     } else {
       mask().apply(scores, column, step.first, as);
     }
@@ -126,7 +128,9 @@ class PlainGradients : public Gradients<Pass> {
     if (__builtin_expect(this->is_masked(step, notes), false)) {
       const float hidden = opaque(scale_log2_) * -kInfinity;
       HIPKILN_UNROLL
-      for (int c = 0; c < Tile::kColumns; ++c) Gradients<Pass>::hide(scores, c, step, notes, hidden);
+      for (int c = 0; c < Tile::kColumns; ++c) {
+        Gradients<Pass>::hide(scores, c, step, notes, hidden);
+      }
     }
   }
 
@@ -187,7 +191,9 @@ class GeneralGradients : public Gradients<Pass> {
       if (is_masked) this->hide(scores, c, step, notes, -kInfinity);
       if (kHasMask<Pass> && args.mask.rows.data) apply_mask(args, scores, step, head, c);
       float varied_slopes[Tile::kLength];
-      if constexpr (kVaries) vary<typename Pass::Variant>(args, scores, step, head, c, varied_slopes);
+      if constexpr (kVaries) {
+        vary<typename Pass::Variant>(args, scores, step, head, c, varied_slopes);
+      }
 
       // Under a bias that dwarfs the scores, one rounding that the forward pass did not make
       // could lift an exponent far above zero.
@@ -259,8 +265,10 @@ class GeneralGradients : public Gradients<Pass> {
     const Variant variant(*args.variant);
     scores.transform(c, [&](float score, int j) {
       const int query = work_.sequence.diagonal(this->query(step, c, j));
-      const auto varied = variant(score, {work_.sequence.index, head, query, this->key(step, c, j)});
-      const bool is_visible = varied.is_visible & (score != -kInfinity) & (varied.score != -kInfinity);
+      const auto varied =
+          variant(score, {work_.sequence.index, head, query, this->key(step, c, j)});
+      const bool is_visible =
+          varied.is_visible & (score != -kInfinity) & (varied.score != -kInfinity);
       slopes[j] = is_visible ? varied.slope : 0;
       return is_visible ? varied.score : -kInfinity;
     });

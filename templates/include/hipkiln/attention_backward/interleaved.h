@@ -120,7 +120,8 @@ class Interleaved {
     second_.phases.add_dot_products(dp, now.second, second_.own, weighing,
                                     HIPKILN_TASK(Pass::kOwnsKeys ? start_dv(i) : start_dk(i)));
 
-    const auto differentiating = tasks<3 * kPairs>(HIPKILN_TASK(differentiate(i, p, dp, gradients)));
+    const auto differentiating =
+        tasks<3 * kPairs>(HIPKILN_TASK(differentiate(i, p, dp, gradients)));
     if constexpr (Pass::kOwnsKeys) {
       second_.phases.add_to(second_sums, now.second, weights, differentiating, start_dk);
     } else {

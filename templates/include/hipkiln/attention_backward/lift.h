@@ -9,7 +9,8 @@ namespace hipkiln::attention::backward {
 template <class Pair>
 class Lift {
   using T = Tiles<Pair>;
-  static constexpr bool kIsNeeded = kSame<typename T::Element, Fp16> && arch::kMatrixFlushesDenormals;
+  static constexpr bool kIsNeeded =
+      kSame<typename T::Element, Fp16> && arch::kMatrixFlushesDenormals;
   static constexpr float kFirstFactor = 0x1p14f, kLargest = 0x1p15f;
 
  public:

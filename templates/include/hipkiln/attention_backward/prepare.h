@@ -40,7 +40,8 @@ inline constexpr float kOffsetUnit = Config::kRule == Rule::kPlain ? kLog2E : 1;
 template <class Config>
 HIPKILN_INLINE void leave_hull(const hipkiln_backward_prepare_args& all, const auto& own) {
   if (!all.args.hulls || own.head > 0 || wave_index() > 0) return;
-  const int position = own.position - own.row % HIPKILN_EDGE_ROWS + lane_index() % HIPKILN_EDGE_ROWS;
+  const int position =
+      own.position - own.row % HIPKILN_EDGE_ROWS + lane_index() % HIPKILN_EDGE_ROWS;
   Span hull = kNoKeys;
   if (u32(position) < u32(own.sequence.queries.size())) {
     hull = hull_of(hull, spanned_keys(all.args, all.key_spans, own.sequence, position));
@@ -89,7 +90,8 @@ HIPKILN_INLINE void prepare(const hipkiln_backward_prepare_args& all) {
   note(kOffset, has_weights ? -lse * kOffsetUnit<Config> : -kInfinity);
   note(kShift, has_weights ? dlse - dot : 0);
   if constexpr (kHasSpans<Config>) {
-    const Span keys = exists ? spanned_keys(args, all.key_spans, own.sequence, own.position) : Span{};
+    const Span keys =
+        exists ? spanned_keys(args, all.key_spans, own.sequence, own.position) : Span{};
     note(kFirstKey<Config>, keys.begin);
     note(kKeyCount<Config>, keys.size());
   }

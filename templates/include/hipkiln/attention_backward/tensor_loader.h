@@ -61,7 +61,8 @@ class TensorLoader {
 
   template <class Tiles>
   HIPKILN_INLINE static void clear(Tiles& tiles, Span rows) {
-    constexpr int kRowBytes = decltype(Tiles::first)::kRowBytes, kAtOnce = arch::kWaveSize * kChunkBytes;
+    constexpr int kRowBytes = decltype(Tiles::first)::kRowBytes;
+    constexpr int kAtOnce = arch::kWaveSize * kChunkBytes;
     _Pragma("unroll 1")
     for (int byte = rows.begin * kRowBytes + lane_index() * kChunkBytes;
          byte < rows.end * kRowBytes; byte += kAtOnce) {

@@ -61,7 +61,9 @@ class WarpSpecialized {
       const Work<Pass> work(maps.args);
       if (lane_index() == 0) lds.work = work;
     } else if (thread_index() == 2 * arch::kWaveSize) {
-      for (int i = 0; i < 2; ++i) prefetch_tensor_map(maps.own[i]), prefetch_tensor_map(maps.walked[i]);
+      for (int i = 0; i < 2; ++i) {
+        prefetch_tensor_map(maps.own[i]), prefetch_tensor_map(maps.walked[i]);
+      }
     }
     __syncthreads();
     if (uniform(lds.work.own.size()) <= 0) return;

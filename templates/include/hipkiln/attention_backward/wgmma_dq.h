@@ -106,7 +106,9 @@ class WgmmaDq {
   }
 
  private:
-  HIPKILN_INLINE u32 first_query() const { return kByQueries ? wave_ / kWarpgroupWaves * kSide : 0; }
+  HIPKILN_INLINE u32 first_query() const {
+    return kByQueries ? wave_ / kWarpgroupWaves * kSide : 0;
+  }
   HIPKILN_INLINE u32 first_dim() const { return kByQueries ? 0 : wave_ / kWarpgroupWaves * kSide; }
 
   const Args& args_;

@@ -80,7 +80,8 @@ struct Work {
     int index = place.head / own_heads;
     int tile = Pass::kOwnsKeys ? place.rank : args.tiles - 1 - place.rank;
     head = place.head - index * own_heads;
-    const PackedTiles<Pass::kOwn> packed = {Pass::kOwnsKeys ? args.cu_seqlens_k : args.cu_seqlens_q};
+    const PackedTiles<Pass::kOwn> packed = {Pass::kOwnsKeys ? args.cu_seqlens_k
+                                                            : args.cu_seqlens_q};
     if (packed.cu_seqlens.data) {
       index = packed.owner_of(tile, args.batch);
       tile -= packed.first_of(index);
@@ -139,14 +140,17 @@ struct Work {
   // Each run of a few queries has left the hull of its spans. Every lane must come here.
   HIPKILN_INLINE void keep_within_spans(const Args& args) {
     constexpr int kRun = HIPKILN_EDGE_ROWS, kTile = Pass::kTileQueries;
-    const int first_run = TileNumbers<kTile>(args.cu_seqlens_q, args.seqlen_q).first_of(sequence.index) * (kTile / kRun);
+    const int first_run =
+        TileNumbers<kTile>(args.cu_seqlens_q, args.seqlen_q).first_of(sequence.index) *
+        (kTile / kRun);
     const Span queries = Pass::kOwnsKeys ? walked : seen, keys = Pass::kOwnsKeys ? seen : walked;
     const int last = (queries.end - 1) / kRun;
     Span found_queries = kNoKeys, found_keys = kNoKeys;
     _Pragma("unroll 4")
     for (int first = queries.begin / kRun; first <= last; first += arch::kWaveSize) {
       const int run = least<int>(first + lane_index(), last);
-      const auto hull = bit_cast<Span>(load_global<Words<2>>(args.hulls + 2 * u32(first_run + run)));
+      const auto hull =
+          bit_cast<Span>(load_global<Words<2>>(args.hulls + 2 * u32(first_run + run)));
       const Span met = {most(hull.begin, keys.begin), least(hull.end, keys.end)};
       found_keys = hull_of(found_keys, met);
       if (met.size() > 0) found_queries = hull_of(found_queries, {run * kRun, (run + 1) * kRun});

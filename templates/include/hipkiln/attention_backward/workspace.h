@@ -32,7 +32,8 @@ struct NoteTile {
 
   HIPKILN_INLINE static u32 place(u32 row) {
     constexpr u32 kRun = arch::kAccumulatorRun;
-    const u32 group = row / kRun % Mma::kGroups, j = row / (kRun * Mma::kGroups) * kRun + row % kRun;
+    const u32 group = row / kRun % Mma::kGroups;
+    const u32 j = row / (kRun * Mma::kGroups) * kRun + row % kRun;
     return (j / 4 * Mma::kGroups + group) * 4 + j % 4;
   }
 
@@ -41,7 +42,7 @@ struct NoteTile {
   }
 };
 
-// A tile's sums of dQ, in fp32, for a fused pass. `Config::Sums::place(row, dim)` gives their order.
+// A tile's sums of dQ, in fp32, for a fused pass, in the order of `Config::Sums::place`.
 template <class Config>
 HIPKILN_INLINE float* sums_of(float* all, u32 tile) {
   return all + u64(tile) * (Config::kTileQueries * Config::Sums::kDims);
