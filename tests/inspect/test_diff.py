@@ -17,7 +17,7 @@ DECODE = "op: attention, dtype: bf16, head_dim: 128, pipeline: split_kv"
 GEMM = "op: gemm_fp8, scales: row"
 BASELINE = "include/hipkiln/attention/baseline.h"
 ARCH = ["gfx942"]
-NO_NEWS = {"pairs": [], "worse": {}}
+NO_NEWS = {"pairs": [], "worse": {}, "variants": []}
 
 
 @pytest.fixture(scope="module")

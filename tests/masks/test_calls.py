@@ -1,6 +1,7 @@
 """Masks and variants through the library, on the cases that a random draw would miss."""
 
 import itertools
+import re
 import time
 
 import numpy as np
@@ -8,10 +9,15 @@ import pytest
 from ml_dtypes import bfloat16
 
 import hipkiln
+from hipkiln.matrix import make_instance
 from hipkiln.ops.attention import reference
 from hipkiln.ops.attention.trial import judge
 from hipkiln.ops.attention.variants import definition_of
 from hipkiln.runtime import log
+from hipkiln.toolchain import build
+from hipkiln.tools.diff import diff
+from hipkiln.tools.diff.text import lines
+from hipkiln.tools.verify import verify
 from support.devices import GPU, library_on
 
 DEVICES = ["gfx942", GPU]
@@ -66,7 +72,7 @@ def test_any_span_is_valid_and_spans_broadcast(arch):
 def test_a_mask_is_aligned_bottom_right_at_any_size(arch):
     q, k, v = qkv(40, 70)
     whole = np.random.default_rng(1).random((1, 2, 50, 90)) < 0.5
-    views = whole, whole[0, 0, :7, :33], whole[:, :, :1, :1], whole[..., ::-1, ::-1], whole[0, 0].T
+    views = whole, whole[0, 0, :40, :33], whole[:, :, :1, :1], whole[..., ::-1, ::-1], whole[0, 0].T
     odd = (7 * whole.view(np.uint8)).view(bool)
     for mask in (*views, whole[..., :0], np.broadcast_to(whole[0, 0, 0], (40, 90)), odd):
         checked(library_on(arch), q, k, v, mask=mask)
@@ -113,6 +119,8 @@ def test_a_kernel_divides_as_python_does_and_never_faults(arch):
         ({"key_spans": np.zeros((5, 1), np.int32)}, "an axis of length 2"),
         ({"key_spans": np.zeros((4, 2), np.int32)}, r"key_spans.*\[batch, sq, 2\]"),
         ({"mask": np.zeros((5, 9), np.float32)}, "it must be bool, or be given as a bias"),
+        ({"mask": np.zeros((2, 9), bool)}, r"padding must be \[batch, 1, 1, sk\]"),
+        ({"mask": np.zeros((5, 9), np.uint8)}, "it must be bool"),
         ({"mask": np.zeros((1, 5, 9), bool)}, "mask has rank 3"),
         ({"mask": np.zeros((1, 3, 5, 9), bool)}, r"mask.*\[batch, heads, m, n\]"),
         ({"mask": np.zeros((5, 9), bool), "batch_invariant": True}, "does not go with mask"),
@@ -123,10 +131,12 @@ def test_a_kernel_divides_as_python_does_and_never_faults(arch):
         ),
         ({"variant_args": {"gain": 1}}, "variant_args is given without a variant"),
         ({"variant": "relative"}, "pass a mapping that defines it"),
+        ({"variant": SCALED, "variant_args": {"gain": 1, "t": np.zeros(2)}}, r"\['t'\] has dtype"),
+        ({"variant": SCALED, "variant_args": {"gains": 1}}, "has no argument 'gains'"),
         ({"variant": 3}, "variant must be a name or a mapping"),
         ({"variant": {"score": lambda s: s}}, "variant may hold only text"),
-        ({"variant": SCALED}, r"takes t: fp32\[heads\], gain: float, but variant_args has nothing"),
-        ({"variant": SCALED, "variant_args": {"gain": 1, "t": 2}}, "has these tensors and numbers"),
+        ({"variant": SCALED}, r"\['t'\] is missing; it must be fp32\[heads\]"),
+        ({"variant": SCALED, "variant_args": {"gain": 1, "t": 2}}, "is a number; it must be"),
         ({"variant": SCALED, "variant_args": {"gain": "1"}}, r"variant_args\['gain'\] must be"),
         (
             {"variant": SCALED, "variant_args": {"gain": 1, "t": np.zeros(3, np.float32)}},
@@ -147,7 +157,7 @@ def test_a_new_variant_compiles_nothing_again():
 
     lib.attention(*qkv(20, 30))
     before = compiled()
-    with pytest.raises(hipkiln.InputError, match="variant_args has nothing"):
+    with pytest.raises(hipkiln.InputError, match="is missing"):
         lib.attention(*qkv(20, 30), variant=SCALED | {"score": f"score + {time.time()}"})
     assert before and before.items() <= compiled().items()
 
@@ -197,3 +207,18 @@ def test_autograd_follows_spans_and_variants(compiled, monkeypatch):
         assert (own - truth).norm() < 0.02 * truth.norm()
     with pytest.raises(hipkiln.UnsupportedError, match="no gradient for the variant's t"):
         ours(q, k, v, t.requires_grad_()).sum().backward()
+
+
+def test_a_saturated_variant_passes_verify_and_diff_shows_an_edit(tmp_path):
+    def built(name, gain):
+        score = f"0.1 * tanh(score * {gain}) + 1 / (1 + exp(-90 * score))"
+        variant = {"name": "flat", "score": score}
+        axes = {"dtype": "bf16", "head_dim": 16, "variant": variant}
+        instance = make_instance("attention_backward", "gfx1100", **axes)
+        return build([instance], tmp_path / name, toolchain="bundled").manifest
+
+    manifest, _ = built("old", 9), built("new", 8)
+    (verdict,) = verify(tmp_path / "old", manifest, [(*manifest.instances, "emulator:gfx1100")])
+    assert verdict.failures == []
+    text = "\n".join(lines(diff(tmp_path / "old", tmp_path / "new"), markdown=False))
+    assert re.search(r"flat: score\n +was .*score \* 9.*\n +now .*score \* 8", text)

@@ -81,6 +81,14 @@ class Arguments(Bundle):
             for name, place in zip(filter(None, names), places, strict=False)
         }
 
+    def in_own_words(self, message: str, keywords: Mapping[str, Any]) -> str:
+        """With the caller's names in place of the parts'."""
+        places = {each: each for each in (*self._tensors, *self._numbers)}
+        names = keywords.get(self._names, ";")
+        for name, place in self.named(places | {self._names: names}).items():
+            message = message.replace(place, f"{self.name}[{name!r}]")
+        return message
+
 
 def _is_scalar(value: object) -> bool:
     """Under torch.compile, a number may be a symbol."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hipkiln.errors import InputError
+from hipkiln.ops.attention.signature import VARIANT_ARGS
 from hipkiln.ops.base import Op
 from hipkiln.ops.signature import Fields
 from hipkiln.runtime.binding import bind
@@ -46,7 +47,12 @@ def prepare(
     target: Target, op: Op, operands: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Plan, Request | None]:
     call = _Call(target, keywords.get("stream"))
-    return call.plan(op, bind(op, call, operands, keywords))
+    try:
+        return call.plan(op, bind(op, call, operands, keywords))
+    except InputError as error:
+        if "variant" in keywords:
+            error.args = (VARIANT_ARGS.in_own_words(str(error), keywords),)
+        raise
 
 
 class _Call:
@@ -108,8 +114,9 @@ class _Call:
             fields = _moved(fields, copies.allocate(stream()))
         dispatcher, named = target.dispatcher, fields
         if "variant" in fields:
-            dispatcher, name = target.find_variant(op, fields)
-            named = fields | {"variant": name}
+            dispatcher, variant = target.find_variant(op, fields)
+            variant.check_names(fields.get("variant_names", ""))
+            named = fields | {"variant": variant.name}
         replanner = dispatcher.replanner(op.name, target.device, named, self._new_workspace)
         planned = replanner.planned
         target.provide(planned, stream)

@@ -61,7 +61,7 @@ class OnDemandTarget(Target):
         planner = self._open_planner("planner", folder, self._default_rows)
         super().__init__(folder, _manifest_so_far(folder), driver, planner)
 
-    def find_variant(self, op: Op, fields: Fields) -> tuple[Dispatcher, str]:
+    def find_variant(self, op: Op, fields: Fields) -> tuple[Dispatcher, Definition]:
         if not is_definition(text := fields["variant"]):
             raise UnsupportedError(
                 f"an on-demand library has no matrix to find the variant {text!r} in; pass a "
@@ -73,7 +73,7 @@ class OnDemandTarget(Target):
         if key not in self._planners:
             name = f"planner-{op.name}-{dtype}-{variant.name}"
             self._planners[key] = self._open_planner(name, self.folder, partial(self._rows, *key))
-        return self._planners[key], variant.name
+        return self._planners[key], variant
 
     def provide(self, planned: Planned, stream: Callable[[], int]) -> None:
         """Compiles the missing ones side by side. The lock keeps builds from retiring files."""

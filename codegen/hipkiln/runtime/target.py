@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hipkiln.errors import LibraryError, UnsupportedError
+from hipkiln.errors import LibraryError, UnsupportedError, suggest
 from hipkiln.library.locks import ThreadLock
 from hipkiln.library.manifest import FILE_NAME, BuiltInstance, Manifest
 from hipkiln.ops.attention.extras import variants_among
@@ -65,11 +65,14 @@ class Target:
     def provide(self, planned: Planned, stream: Callable[[], int]) -> None:
         """Gets the instances that a plan for this stream names. A built library has them all."""
 
-    def find_variant(self, op: Op, fields: Fields) -> tuple[Dispatcher, str]:
-        """The dispatcher that has the call's variant, and the name by which it knows that."""
+    def find_variant(self, op: Op, fields: Fields) -> tuple[Dispatcher, Definition]:
+        """The dispatcher that has the call's variant, and that variant under its name there."""
         text = fields["variant"]
         if not is_definition(text):
-            return self.dispatcher, text
+            if text not in self.variants:
+                hint = suggest(text, self.variants) if self.variants else "it has none"
+                raise UnsupportedError(f"this library has no variant {text!r}; {hint}")
+            return self.dispatcher, self.variants[text]
         wanted = definition_of(text)
         names = [name for name, each in self.variants.items() if each.digest == wanted.digest]
         if not names:
@@ -77,7 +80,7 @@ class Target:
                 "this library was built without that variant; add it to the matrix, or have it "
                 "compiled on demand by hipkiln.load() without a folder"
             )
-        return self.dispatcher, wanted.name if wanted.name in names else names[0]
+        return self.dispatcher, self.variants[wanted.name if wanted.name in names else names[0]]
 
     @cached_property
     def variants(self) -> dict[str, Definition]:

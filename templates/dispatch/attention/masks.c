@@ -30,6 +30,9 @@ static hipkiln_status check_mask(hipkiln_plan* plan, const attention_call* call)
   const count m = length(mask, -2), n = length(mask, -1);
   TRY(require_broadcast(plan, "mask", mask,
                         (shape){"[batch, heads, m, n]", 4, {call->batch, call->heads, m, n}}));
+  REQUIRE(plan, m <= 1 || m >= call->capacity_q || is_present(&call->problem.cu_seqlens_q),
+          "mask has %lld rows for %lld queries; a mask of padding must be [batch, 1, 1, sk]", m,
+          call->capacity_q);
   if (most(m, n) < HIPKILN_MAX_SEQLEN) return HIPKILN_OK;
   return refuse(plan, HIPKILN_UNSUPPORTED, "mask's m and n must be under 2^29");
 }

@@ -20,7 +20,7 @@ static hipkiln_status read_table(hipkiln_plan* plan, const variant_table* wanted
   const char* name = wanted->name;
   REQUIRE(plan, is_present(t), "the variant's %s is missing", name);
   TRY(require_dtype(plan, name, t, wanted->dtype));
-  shape expected = {"as the variant declares", wanted->rank, {0}};
+  shape expected = {"its declared shape", wanted->rank, {0}};
   for (int i = 0; i < wanted->rank; ++i) {
     const count own = wanted->length[i];
     expected.length[i] = own == LENGTH_BATCH   ? call->batch

@@ -37,7 +37,8 @@ static hipkiln_status read_operands(hipkiln_plan* plan, gemm_call* call,
 
   REQUIRE(plan, is_present(b), "b is missing");
   REQUIRE(plan, b->rank == 2 + has_groups(call),
-          "b has rank %d; it must be [N, K], or with group_ends, [groups, N, K]", b->rank);
+          "b has rank %d; it must be %s. Flatten any blocks of MX weights into K", b->rank,
+          has_groups(call) ? "[groups, N, K]" : "[N, K], or with group_ends, [groups, N, K]");
   TRY(read_element(plan, call->on.arch, "b", b, &call->b));
   const bool is_packed = call->b == ELEMENT_FP4;
   call->groups = length(b, -3);

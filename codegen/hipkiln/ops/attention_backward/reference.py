@@ -106,6 +106,9 @@ class Backward:
                 scores, varied_slopes = forward.varied(
                     self.variant, self.variant_args, scores, masks, h, i, j
                 )
+                if self.variant:  # A slope that should vanish is the difference of rounded terms.
+                    size = np.abs(varied_slopes).max(initial=1)
+                    varied_slopes = varied_slopes + 4 * self.dot_error * size
                 lse, delta = self._of_queries(b, h, i)
                 seen = (scores != -np.inf) & (lse > -np.inf)
                 weights = np.exp(np.where(seen, np.minimum(rounded(scores) - lse, 0), -np.inf))

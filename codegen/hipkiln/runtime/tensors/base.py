@@ -89,6 +89,10 @@ def unsupported_dtype(name: str, dtype: object) -> InputError:
         "uint": "; if these bytes are e8m0 scales, view them as float8_e8m0fnu",
         "float": "; give scales, slopes, sinks and LSEs as float32",
     }
+    if name == "mask":
+        return InputError(f"mask has dtype {dtype}; it must be bool")
+    if kind == "uint" and name in ("a", "b"):
+        advice[kind] = "; MXFP4 is for gemm_mx"
     known = ", ".join(KERNEL_DTYPES)
     return InputError(f"{name} has dtype {dtype}; hipkiln knows {known}{advice.get(kind, '')}")
 

@@ -1,6 +1,6 @@
 """What differs between two sides: their instances, and where the standard shapes go."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -71,11 +71,22 @@ class Reroute:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """To the arguments, the score or the mask of a variant."""
+
+    variant: str
+    key: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
 class Difference:
     compiled: bool  # If not, no change has figures.
     changes: list[Change]
     unchanged: int
     reroutes: list[Reroute]  # On the arches that both sides have.
+    edits: Sequence[Edit] = ()
 
     @property
     def unexplained_reroutes(self) -> list[Reroute]:
@@ -96,6 +107,7 @@ class Difference:
             "worse": {each.name: each.worse for each in self.changes if each.worse},
             "unchanged": self.unchanged,
             "shapes": [vars(each) for each in self.reroutes],
+            "variants": [vars(each) for each in self.edits],
         }
 
 
@@ -115,6 +127,7 @@ def diff(old_folder: Path, new_folder: Path) -> Difference:
         changes=list(_changes(old, new)),
         unchanged=len(old.digests.items() & new.digests.items()),
         reroutes=list(_reroutes(old, new)),
+        edits=list(_edits(old, new)),
     )
 
 
@@ -132,6 +145,14 @@ def _changes(old: Side, new: Side) -> Iterator[Change]:
             yield Change(name, "removed", old.figures(name), None)
         elif old.digests[name] != new.digests[name]:
             yield Change(name, "changed", old.figures(name), new.figures(name))
+
+
+def _edits(old: Side, new: Side) -> Iterator[Edit]:
+    for name in sorted(old.variants.keys() & new.variants.keys()):
+        for key, field in (("arguments", "takes"), ("score", "score"), ("mask", "mask")):
+            before, after = (getattr(side.variants[name], field) for side in (old, new))
+            if before != after:
+                yield Edit(name, key, before, after)
 
 
 def _renames(old: Side, new: Side, removed: set[str], added: set[str]) -> dict[str, str]:

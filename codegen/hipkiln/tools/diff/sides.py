@@ -3,6 +3,7 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -13,6 +14,8 @@ from hipkiln.errors import BuildError, InputError
 from hipkiln.generate import tree
 from hipkiln.generate.render import shipped_sources
 from hipkiln.library import installed
+from hipkiln.ops.attention.extras import variants_among
+from hipkiln.ops.attention.variants import Definition
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.target import open_dispatcher
 from hipkiln.toolchain.builder import compile_dispatcher
@@ -38,6 +41,7 @@ class Side(ABC):
     kind: str
     arches: set[str]
     digests: dict[str, str]  # By instance. Equal digests mean an unchanged instance.
+    variants: Mapping[str, Definition] = {}  # Only a library keeps their text.
 
     @abstractmethod
     def figures(self, name: str) -> Figures | None:
@@ -72,6 +76,7 @@ class _Library(Side):
         self._libraries = installed.by_arch(folder)
         self._instances = {each.name: each for each in installed.instances(self._libraries)}
         self.arches = set(self._libraries)
+        self.variants = variants_among(each.axes for each in self._instances.values())
         self.digests = {name: each.code_object.sha256 for name, each in self._instances.items()}
 
     def figures(self, name: str) -> Figures:

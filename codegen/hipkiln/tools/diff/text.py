@@ -6,7 +6,7 @@ from typing import get_args
 
 from hipkiln.ops.replacements import change_of_name
 from hipkiln.tools import tables
-from hipkiln.tools.diff.changes import Change, Difference, Reroute, Status
+from hipkiln.tools.diff.changes import Change, Difference, Edit, Reroute, Status
 from hipkiln.tools.diff.sides import Figures
 
 _LABELS = dict(
@@ -41,6 +41,7 @@ def lines(difference: Difference, markdown: bool) -> Iterator[str]:
     others = [each for each in changes if not each.worse]
     moved = [each for each in reroutes if each.new]
     for title, count, body in (
+        ("Edits to variants", len(difference.edits), _edit_list(difference.edits, markdown)),
         ("Standard shapes that are no longer served", len(lost), of_reroutes(lost)),
         ("Instances that got worse", len(worse), of_changes(worse)),
         ("Other changes" if worse else "Changes", len(others), of_changes(others)),
@@ -55,6 +56,17 @@ def lines(difference: Difference, markdown: bool) -> Iterator[str]:
             if difference.compiled
             else "Sources were compared. For registers, spills and loops, compare two libraries."
         )
+
+
+def _edit_list(edits: Sequence[Edit], markdown: bool) -> Iterator[str]:
+    yield from ["```"] * markdown
+    for each in edits:
+        yield from (
+            f"{each.variant}: {each.key}",
+            f"{'was':>8} {each.old}",
+            f"{'now':>8} {each.new}",
+        )
+    yield from ["```"] * markdown
 
 
 def _change_list(changes: Sequence[Change]) -> Iterator[str]:

@@ -61,6 +61,21 @@ class Definition:
     def code(self) -> cpp.Code:
         return cpp.code(self.program, self.results, self.tables, self.scalars)
 
+    def check_names(self, names: str) -> None:
+        """Of a call's arguments, in the form of `self.names`."""
+        tensors, _, numbers = names.partition(";")
+        given = dict.fromkeys(tensors.split(","), "a tensor") | dict.fromkeys(
+            numbers.split(","), "a number"
+        )
+        wanted = {each.name: each for each in (*self.tables, *self.scalars)}
+        for name in filter(None, given):
+            if name not in wanted:
+                raise InputError(f"the variant has no argument {name!r}; it takes {self.takes}")
+        for name, each in wanted.items():
+            if given.get(name) != ("a tensor" if each.shape else "a number"):
+                found = given.get(name, "missing")
+                raise InputError(f"variant_args[{name!r}] is {found}; it must be {each.spelt}")
+
     # For the dispatcher's row.
 
     @property

@@ -1,5 +1,7 @@
 """The derivative of a step by `score`, as more steps."""
 
+import math
+
 from hipkiln.ops.attention.variants.program import Program, Step
 
 _Slope = int | None  # None is zero, which even an infinite factor leaves zero.
@@ -15,7 +17,7 @@ def derivative(program: Program, result: int) -> int:
             slopes[number] = rules.slope(number, step, own)
         else:
             slopes[number] = None
-    return rules.known(slopes[result])
+    return rules.finite(rules.known(slopes[result]))
 
 
 class _Rules:
@@ -56,6 +58,14 @@ class _Rules:
                 return self._step("select", is_negative, *map(self.known, (self._negated(da), da)))
         assert step.op == "select", step
         return self._step("select", a, *map(self.known, slopes[1:]))
+
+    def finite(self, slope: int) -> int:
+        """Where a sigmoid is flat, its `exp` has overflowed. Such a slope counts as zero."""
+        if self._program.steps[slope].op == "constant":
+            return slope
+        infinity = self._program.constant("float", math.inf)
+        is_finite = self._program.add("<", "bool", self._step("abs", slope), infinity)
+        return self._step("select", is_finite, slope, self.zero)
 
     def known(self, slope: _Slope) -> int:
         return self.zero if slope is None else slope

@@ -95,13 +95,17 @@ class Parser:
                 return self._name(node, name)
             case ast.Subscript(ast.Name(name), index):
                 return self._element(node, name, index)
+            case ast.Subscript(ast.Subscript()):
+                self._refuse(
+                    node, "put all the indices in one pair of brackets, as in t[head, key]"
+                )
             case ast.Call(ast.Name(name), operands, []):
                 return self._call(node, name, operands)
             case ast.UnaryOp(ast.USub(), operand):
                 return self._arithmetic("negate", self._value(operand))
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self._alike(self._value(operand))[1][0]
-            case ast.UnaryOp(ast.Not(), operand):
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
                 return self._add("!", "bool", self._condition(operand))
             case ast.BinOp(left, ast.Div(), right):
                 return self._of_floats("divide", self._value(left), self._value(right))
@@ -110,7 +114,10 @@ class Parser:
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return self._arithmetic(_ARITHMETIC[type(op)], *map(self._value, (left, right)))
             case ast.BinOp(left, op, right) if type(op) in _LOGIC:
-                return self._joined(_LOGIC[type(op)], [*map(self._condition, (left, right))])
+                sides = [*map(self._value, (left, right))]
+                if any(self._program.type_of(each) != "bool" for each in sides):
+                    self._refuse(node, "&, | and ^ join conditions; put each in parentheses")
+                return self._joined(_LOGIC[type(op)], sides)
             case ast.BoolOp(joint, operands):
                 return self._joined(_LOGIC[type(joint)], [*map(self._condition, operands)])
             case ast.Compare(left, ops, others) if all(type(op) in _COMPARISONS for op in ops):
@@ -153,7 +160,9 @@ class Parser:
         if name in self._tables:
             self._refuse(node, f"{name} is {self._tables[name][1].spelt}, and needs its indices")
         known = "score", *PLACES, *self._scalars, *self._tables
-        self._refuse(node, f"unknown name {name!r}; {suggest(name, known)}")
+        hint = suggest(name, known)
+        more = "" if hint.endswith("?") else ", or declare it under `arguments`"
+        self._refuse(node, f"unknown name {name!r}; {hint}{more}")
 
     def _element(self, node: ast.expr, name: str, index: ast.expr) -> int:
         if name not in self._tables:
