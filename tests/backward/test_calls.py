@@ -31,6 +31,13 @@ def checked(lib, q, k, v, dout, backward=(), **keywords):
 
 
 @pytest.mark.parametrize("arch", DEVICES)
+def test_a_key_that_a_softcap_saturates_passes_the_check(arch):
+    q, k, v, dout = tensors(1, 3, heads=1)
+    k[:, 2] = 5 * q[:, 0]
+    assert abs(checked(library_on(arch), q, k, v, dout, softcap=2.0).dk[:, 2]).max() < 1e-5
+
+
+@pytest.mark.parametrize("arch", DEVICES)
 def test_rows_that_see_no_key_give_zeros(arch):
     q, k, v, dout = tensors(70, 20)
     bias = np.zeros((70, 20), np.float32)

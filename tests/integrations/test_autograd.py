@@ -212,6 +212,7 @@ def test_each_replay_of_a_graph_draws_a_new_mask_for_both_passes(gpu):
     step()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         out, dv = step()
+    torch.cuda.synchronize()  # Before a capture, torch writes its seed on the capture's stream.
     masks = []
     for seed in (0, None, None, 0):
         if seed is not None:

@@ -46,13 +46,15 @@ def test_every_argument_of_the_signature_reaches_the_library(emulator, monkeypat
         for n, each in enumerate((*signature.operands, *signature.keywords.values()))
         if each.name not in ("stream", "workspace")
     }
+    if "variant_args" in given:
+        given["variant_args"] = {"gain": 2.5, "table": torch.tensor(99)}
     for_autograd = {"deterministic"} if op.name == "attention" else set()
     assert inspect.signature(function).parameters.keys() == given.keys() | for_autograd
     numbers = {each.name: 0.5 for each in signature.parameters if isinstance(each, Scale)}
     for operands, keywords in map(signature.split, (given, given | numbers)):
         with pytest.raises(Reached) as reached:
             function(*operands, **keywords)
-        assert reached.value.args == (op, operands, keywords)
+        assert reached.value.args == (op, operands, signature.spread(keywords))
 
 
 def test_the_released_schemas_can_only_grow():

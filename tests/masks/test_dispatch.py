@@ -9,6 +9,7 @@ import pytest
 from hipkiln import UnsupportedError
 from hipkiln.arches import ARCHES
 from hipkiln.matrix import select
+from hipkiln.matrix.shipped import with_variant
 from hipkiln.ops.attention.extras import variants_among
 from hipkiln.ops.attention.masked_shapes import SHAPES
 from hipkiln.ops.attention.traffic import traffic
@@ -97,6 +98,26 @@ def test_spans_keep_the_backward_pass_fast_and_its_memory_linear(arch):
     short, long = (plan(arch, problem, seqlen_q=n).workspace_bytes for n in (4096, 16384))
     assert long <= 4 * short
     assert plan(arch, SHAPES["spans-causal"], seqlen_q=1 << 20).workspace_bytes < 1024
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_90"])
+@pytest.mark.parametrize(("op", "dim"), [("attention", 576), ("attention_backward", 256)])
+def test_a_variant_on_demand_has_the_instance_that_serves_any_call(arch, op, dim):
+    variant = definition_of(SHAPES["variant-stripes"].variant)
+    kinds = {
+        (each.variant.head_dim, each.variant.scores, each.variant.loads, each.variant.masks)
+        for each in with_variant(arch, op, "bf16", variant)
+    }
+    assert (dim, "general", "narrow", "any") in kinds
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
+@pytest.mark.parametrize("name", ["spans-padding", "mask-blocks"])
+def test_a_few_masked_queries_on_many_keys_fill_the_device(arch, name):
+    few = {"batch": 1, "heads": 8, "seqlen_q": 128, "seqlen_k": 65536}
+    launches = plan(arch, SHAPES[name], **few).launches
+    assert launches[1].grid[0] >= ARCHES[arch].compute_units / 1.1
+    assert not chosen(arch, SHAPES[name])[0].shares_keys
 
 
 def test_a_variant_that_no_instance_has_is_refused_with_its_entry():

@@ -159,7 +159,7 @@ OVER_LIMITS = {
     "nesting": ("[" * 33 + "]" * 33, "32 levels"),
     "nesting past the C stack": ("[" * 500_000, "nesting"),
     "nesting by aliases": (_doubling("[x]", "[@]"), "32 levels"),
-    "digits": (CLEAN.replace("128", "9" * 5000), "256 characters"),
+    "digits": (CLEAN.replace("128", "9" * 5000), "1000 characters"),
     "mistakes": (CLEAN + "".join(f"k{i}: 1\n" for i in range(5000)), "stopped here"),
 }
 

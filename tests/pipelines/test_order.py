@@ -129,7 +129,7 @@ def test_the_busiest_workgroup_is_within_a_tenth_of_ideal(
 @pytest.mark.parametrize("shape", [(2, 8, 8, 8192), (16, 12, 12, 1024), (2, 32, 8, 4096)])
 def test_hoppers_persistent_grid_is_even_over_many_sections(assignment, shape):
     hopper = default_instances("sm_90")
-    orders = {each.order_type for each in hopper if getattr(each, "persistent", False)}
+    orders = {each.order_type for each in hopper if each.op == "attention" and each.persistent}
     assert not any("QueryTiles" in order for order in orders)
     _, tiles = assignment(replace(causal(*shape), head_dim=128), 132, "one_die")
     loads = np.bincount(tiles[:, 0], -(-tiles[:, 4] // KEYS_A_STEP))

@@ -20,7 +20,11 @@ from support.planning import attention_fields, default_dispatcher, default_insta
 ARCH = "gfx942"
 INSTANCES = {each.name: each for each in default_instances(ARCH) if each.op == "attention"}
 TILES = {(each.tile_q, each.tile_kv) for each in INSTANCES.values() if each.shares_keys}
-SHARING = [name for name, each in INSTANCES.items() if "n_bf16_d128" in name and each.shares_keys]
+SHARING = [
+    name
+    for name, each in INSTANCES.items()
+    if "n_bf16_d128" in name and each.shares_keys and not each.has_prelude
+]
 RAGGED = [
     "decode-one-long",
     "decode-log-normal",

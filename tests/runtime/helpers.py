@@ -103,5 +103,5 @@ def _plain(value):
             fields["data"] &= ~ADDRESS_TAG
         return fields
     if isinstance(value, ctypes.Array):
-        return _plain(value[0]) if len(value) == 1 else list(value)
+        return _plain(value[0]) if len(value) == 1 else [*map(_plain, value)]
     return value or 0

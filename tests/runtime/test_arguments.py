@@ -27,15 +27,17 @@ def test_every_keyword_reaches_its_field_and_none_lingers(permissive):
     q, k, v = qkv()
     floats = {name: np.ones((2, 6), np.float32)[::-1, ::2] for name in ("bias", "alibi_slopes")}
     floats |= {"sinks": np.ones(2, np.float32), "v_descale": np.array(2, np.float32)}
-    names = ("cu_seqlens_q", "cu_seqlens_k", "seqlens_k", "block_table")
+    names = ("cu_seqlens_q", "cu_seqlens_k", "seqlens_k", "block_table", "rng_state")
+    names += ("key_spans", "mask", "key_indices")
     integers = {name: np.zeros(3, np.int32) for name in names}
     plain = {"causal": True, "softcap": 30, "max_seqlen_q": 7, "max_seqlen_k": 2**40}
     plain |= {"num_splits": np.int64(3), "scale": np.float32(0.25), "batch_invariant": True}
+    plain |= {"dropout_p": 0.5}
     out, workspace = np.empty_like(q), np.empty((10, 10), np.float32)
     keywords = {**floats, **integers, **plain, "out": out, "workspace": workspace}
     keywords |= {"window": (2**35, -1), "q_descale": 0.5, "k_descale": 4, "instance": "né %s"}
     keywords |= {"stream": 0, "return_lse": True, "out_scale": 8}
-    assert keywords.keys() == AttentionKeywords.__annotations__.keys()
+    assert {*keywords, "variant", "variant_args"} == AttentionKeywords.__annotations__.keys()
 
     plan = permissive.plan_attention(q, k, v, **keywords)
     seen = last_problem(permissive)
@@ -49,10 +51,12 @@ def test_every_keyword_reaches_its_field_and_none_lingers(permissive):
     expected |= {"has_v_descale_value": 0, "v_descale_value": 0, "instance": "né %s".encode()}
     expected |= {"has_out_scale_value": 1, "out_scale_value": 8, "out_scale": ABSENT}
     expected |= {"workspace": {"data": workspace.ctypes.data, "bytes": 400}}
-    assert seen == expected
+    assert {
+        name: value for name, value in seen.items() if not name.startswith("variant")
+    } == expected
 
     permissive.plan_attention(q, k, v, **dict.fromkeys(keywords))
-    unset = (0, b"", ABSENT, {"data": 0, "bytes": 0})
+    unset = (0, None, b"", ABSENT, [ABSENT] * 4, [0] * 8, {"data": 0, "bytes": 0})
     given = {name for name, value in last_problem(permissive).items() if value not in unset}
     assert given == {"size", "q", "k", "v", "out"}
 

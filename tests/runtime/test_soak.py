@@ -27,8 +27,8 @@ def test_every_default_instance_serves_its_cases_which_fill_the_gpu(arch, tmp_pa
         soak_cases = OPS[instance.op].soak_cases
         for case in soak_cases(instance.name, instance.axes, units) if soak_cases else ():
             fields = fields_of(case, arch)
-            launch = dispatcher.plan(instance.op, arch.name, units, fields).launches[0]
-            assert launch.instance == instance.name
+            launches = dispatcher.plan(instance.op, arch.name, units, fields).launches
+            launch = next(each for each in launches if each.kernel == instance.name)
             assert math.prod(launch.grid) >= 0.75 * units, case.flags
             spans = [each.span for each in fields.values() if isinstance(each, Tensor)]
             assert sum(end - start for start, end in spans) <= units * 12 << 20, case.flags

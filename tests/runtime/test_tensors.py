@@ -53,7 +53,7 @@ def test_torch(lib, torch, dtype):
 def test_gradients_are_refused_only_while_they_are_recorded(lib, torch):
     q, k, v = map(torch.from_numpy, qkv())
     k.requires_grad_()
-    with pytest.raises(InputError, match=r"k requires grad.*no gradients"):
+    with pytest.raises(InputError, match=r"k requires grad.*use hipkiln.torch"):
         lib.attention(q, k, v)
     with torch.no_grad():
         assert_right(lib.attention(q, k, v), *qkv())
@@ -64,7 +64,7 @@ def test_odd_torch_tensors_are_refused(permissive, torch):
     for bias, message in [
         (torch.ones(5, 9, device="meta"), "bias is on meta, but .* emulator:gfx942"),
         (torch.ones(5, 9).to_sparse(), "bias is not a plain strided tensor"),
-        (torch.ones(5, 9, dtype=torch.bool), "bias has dtype torch.bool"),
+        (torch.ones(5, 9, dtype=torch.int16), "bias has dtype torch.int16"),
         (torch.ones(5, 9, dtype=torch.complex64).conj().imag, "bias is a lazily negated view"),
     ]:
         with pytest.raises(InputError, match=message):

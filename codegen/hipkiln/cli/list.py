@@ -66,7 +66,7 @@ def command(
 def _print_instances(instances: Sequence["Instance"]) -> None:
     width = min(max(len(instance.name) for instance in instances) + 14, 99)
     for instance in instances:
-        lds = f"{instance.lds_bytes / 1024:.1f} KiB LDS"
+        lds = f"{instance.lds_bytes / 1024:#.3g}".rstrip(".") + " KiB LDS"
         click.echo(f"{instance.name} {lds:>{width - len(instance.name)}}")
         for line in wrapped("; ".join(instance.notes), "  gave up: "):
             click.echo(line)

@@ -1,7 +1,5 @@
 #include "attention/call.h"
 
-#include "attention/masks.h"
-#include "attention/variants.h"
 #include "checks.h"
 #include "hipkiln/attention/args.h"
 
@@ -318,8 +316,6 @@ hipkiln_status read_checked_attention_call(hipkiln_plan* plan, attention_call* c
   TRY(read_window(plan, call));
   TRY(check_scores(plan, call));
   TRY(read_dropout(plan, call));
-  TRY(read_masks(plan, call));
-  if (!p->variant) TRY(read_variant_arguments(plan, NULL, call, NULL));
 #define DESCALE(x) p->has_##x##_descale_value, p->x##_descale_value, &p->x##_descale
   TRY(check_descale(plan, call, "q_descale", call->dtype, DESCALE(q)));
   TRY(check_descale(plan, call, "k_descale", call->kv_dtype, DESCALE(k)));

@@ -47,7 +47,7 @@ static inline bool has_extras(const attention_call* call) {
 /* Whether only the device knows the lengths. */
 bool lengths_vary(const attention_call* call);
 
-/* Checks `call->problem`, and fills in the fields after `on`. */
+/* Checks `call->problem`, and fills in the fields after `on`, but for those of masks.h. */
 hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call);
 
 /* The same, for tensors that have been through `check_views`. */

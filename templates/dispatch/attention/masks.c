@@ -1,6 +1,7 @@
 #include "attention/masks.h"
 
 #include "attention/layouts.h"
+#include "attention/variants.h"
 #include "checks.h"
 
 typedef hipkiln_attention_problem problem;
@@ -74,6 +75,7 @@ hipkiln_status read_masks(hipkiln_plan* plan, attention_call* call) {
     TRY(check_indices(plan, call));
     call->masks = MASKS_ANY, call->needs_masks = "key_indices";
   }
+  if (!p->variant) TRY(read_variant_arguments(plan, NULL, call, NULL));
   if (!p->batch_invariant || !has_extras(call)) return HIPKILN_OK;
   return refuse(plan, HIPKILN_UNSUPPORTED, "batch_invariant does not go with %s",
                 p->variant ? "a variant" : call->needs_masks);

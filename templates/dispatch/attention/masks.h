@@ -4,7 +4,7 @@
 #include "attention/call.h"
 #include "hipkiln/attention/extra_args.h"
 
-/* Sets `call->masks` and `call->needs_masks`. The call's sizes must have been read. */
+/* Sets `call->masks` and `call->needs_masks`. The rest of the call must have been read. */
 hipkiln_status read_masks(hipkiln_plan* plan, attention_call* call);
 
 /* Whether the call has a mask with any element. */

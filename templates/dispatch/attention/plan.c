@@ -2,6 +2,7 @@
 #include "attention/arguments.h"
 #include "attention/gather.h"
 #include "attention/maps.h"
+#include "attention/masks.h"
 #include "attention/prelude.h"
 #include "attention/sections.h"
 #include "attention/select.h"
@@ -205,6 +206,7 @@ static hipkiln_status plan_gathered(hipkiln_plan* plan, const attention_call* ca
 
 static hipkiln_status plan_call(hipkiln_plan* plan, attention_call* call, request asked) {
   TRY(read_attention_call(plan, call));
+  TRY(read_masks(plan, call));
   asked.splits = call->problem.num_splits;
   if (is_present(&call->problem.key_indices)) return plan_gathered(plan, call, asked);
   attention_choice chosen;

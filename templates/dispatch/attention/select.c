@@ -118,11 +118,14 @@ static double rounds_of_shares(const attention_row* row, const attention_call* c
 
 /* Not for whole prompts of one length, which the other orders distribute as well, and with no
  * merge. Nor where `num_splits` forbids cuts, or is meant for the sequences that decode. Its cuts
- * know nothing of spans, and it skips no tile for a mask, so with those it is only for caches. */
+ * know nothing of spans, and it skips no tile for a mask, so with those it is only for caches, or
+ * for too few queries to fill the device. */
 static bool suits_even_order(const attention_call* call) {
   const hipkiln_attention_problem* p = &call->problem;
-  if (call->masks && !is_present(&p->seqlens_k)) return false;
-  if (has_mask(call) && length(&p->mask, -1) > call->max_seqlen_q) return false;
+  const count rows = times(times(call->batch, call->heads), call->max_seqlen_q);
+  if (call->masks && rows >= FILLING_ROWS / 8 * (count)call->on.compute_units) {
+    if (!is_present(&p->seqlens_k) || length(&p->mask, -1) > call->max_seqlen_q) return false;
+  }
   if (is_present(&p->cu_seqlens_q)) return !p->num_splits;
   return p->num_splits != 1 && (is_ragged(call) || call->max_seqlen_k > 2 * call->max_seqlen_q);
 }

@@ -1,5 +1,6 @@
 #include "attention_backward/call.h"
 
+#include "attention/masks.h"
 #include "checks.h"
 
 typedef hipkiln_attention_backward_problem problem;
@@ -72,6 +73,7 @@ hipkiln_status read_backward_call(hipkiln_plan* plan, attention_backward_call* c
   call->forward.problem = forward_problem(p);
   call->forward.on = call->on;
   TRY(read_checked_attention_call(plan, &call->forward));
+  TRY(read_masks(plan, &call->forward));
 #define GRADIENT(x) check_gradient(plan, "d" #x, &p->d##x, &p->x)
   TRY(GRADIENT(out));
   TRY(GRADIENT(lse));

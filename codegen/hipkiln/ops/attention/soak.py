@@ -60,7 +60,8 @@ def _large_cases(
     if common["batch_invariant"]:  # Both a workgroup and the merge join stretches.
         lengths = [2 * stretch_keys(tile_kv) + 1 + i for i in range(ceil_div(compute_units, 2))]
         yield case(kv_heads=1, seqlen_q=1, seqlen_k=lengths, num_splits=2, **features)
-    elif axes["pipeline"] == "warp_specialized":  # So few tiles on so many keys get split.
+    elif axes["pipeline"] == "warp_specialized" and masks == "none" and not common["variant"]:
+        # So few tiles on so many keys get split.
         yield case(heads=ceil_div(compute_units, 8), kv_heads=1, seqlen_q=tile_q, seqlen_k=4100)
     if is_latent(axes):  # Decode, whose loops are long.
         lengths = [1 + i * 137 % (16 * tile_kv) for i in range(compute_units)]

@@ -23,6 +23,7 @@ from hipkiln.ops.layout import (
 )
 
 _WAVES = 4
+_VARIANT_REGISTERS = 16
 
 
 def smallest_instruction(arch: Arch) -> MatrixInstruction:
@@ -50,8 +51,14 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
         budget = budget * 7 // 8
     if arch.platform == "nvidia" and variant.loads == "narrow":
         budget += 12  # This is the last resort for any call, so it may spill.
-    keys = first_that_fits(arch, _passes(arch, variant, dims, True), budget, requested)
-    queries = first_that_fits(arch, _passes(arch, variant, dims, False), budget)
+
+    def passes(owns_keys: bool) -> Iterator[tuple[Pass, int]]:
+        """A variant gets registers of its own, if any pass has them to spare."""
+        for spare in (_VARIANT_REGISTERS, 0) if variant.definition else (0,):
+            yield from ((each, n + spare) for each, n in _passes(arch, variant, dims, owns_keys))
+
+    keys = first_that_fits(arch, passes(True), budget, requested)
+    queries = first_that_fits(arch, passes(False), budget)
     return BackwardInstance(
         arch,
         variant,
@@ -106,7 +113,6 @@ def _passes(
         loads = sum(bundle * ceil_div(step // bundle * 2 * d // CHUNK_BYTES, threads) for d in dims)
         notes = variant.notes * (length if owns_keys else columns)
         rule = {"plain": 0, "computed": 16 + length, "general": 24 + 4 * length}[variant.scores]
-        rule += 16 * bool(variant.definition)
         narrow = 32 * (variant.loads == "narrow")
         fetched = 4 * loads * ahead * (2 if narrow else 1)
         operands = (4 + 3 * (held < 4)) * slice_words(arch) + narrow

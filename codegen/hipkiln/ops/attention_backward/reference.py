@@ -96,7 +96,7 @@ class Backward:
                 scores, cap_slopes = rounded(q @ k.T * scale), np.ones(1)
                 if self.softcap:
                     scores = self.softcap * np.tanh(scores / self.softcap)
-                    cap_slopes = 1 - (scores / self.softcap) ** 2
+                    cap_slopes = self._nudged(1 - (scores / self.softcap) ** 2)
                 if self.bias is not None:
                     at = forward.broadcast_index(self.bias, b, h, i[:, None], j)
                     scores = scores + wide(self.bias[at])
@@ -106,9 +106,8 @@ class Backward:
                 scores, varied_slopes = forward.varied(
                     self.variant, self.variant_args, scores, masks, h, i, j
                 )
-                if self.variant:  # A slope that should vanish is the difference of rounded terms.
-                    size = np.abs(varied_slopes).max(initial=1)
-                    varied_slopes = varied_slopes + 4 * self.dot_error * size
+                if self.variant:
+                    varied_slopes = self._nudged(varied_slopes)
                 lse, delta = self._of_queries(b, h, i)
                 seen = (scores != -np.inf) & (lse > -np.inf)
                 weights = np.exp(np.where(seen, np.minimum(rounded(scores) - lse, 0), -np.inf))
@@ -126,6 +125,10 @@ class Backward:
                 if to.dk is not None:
                     to.dk[j, g] += dscores.T @ q
                     to.dv[j, g] += (rounded(weights) * gains).T @ dout
+
+    def _nudged(self, slopes: Floats) -> Floats:
+        """Where a tanh is flat, its slope is the difference of two rounded terms."""
+        return slopes + 4 * self.dot_error * float(np.abs(slopes).max(initial=1))
 
     def _of_queries(self, b: int, h: int, i: Any) -> tuple[Floats, Floats]:
         """As columns: their LSE, and their sum of P dP less the gradient of the LSE."""
