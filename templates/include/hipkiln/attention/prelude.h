@@ -63,6 +63,9 @@ HIPKILN_INLINE void list_route(const hipkiln_prelude_args& all) {
   for (int first = work.keys.begin; first < work.keys.end; first += arch::kWaveSize * kTile) {
     const int key = first + lane_index() * kTile, keys = least(work.keys.end - key, kTile);
     u32 found = 0;
+#ifdef __clang__  // It would make 64 copies of this loop's body.
+#pragma clang loop vectorize(disable) interleave(disable)
+#endif
     _Pragma("unroll 4")
     for (int row = wave_index(); row < work.rows.size(); row += kWaves) {
       const u8* const own = mask_row(all.extras.mask, work.sequence, work.query(row));
