@@ -17,7 +17,6 @@ from hipkiln.ops.base import Unworkable
 from hipkiln.ops.layout import line_pitch_bytes, round_up, transposed_pitch_bytes
 
 _WAVES = 4
-_ACCUMULATORS = 256  # Clang 19 keeps every matrix instruction's result in these.
 
 
 def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInstance:

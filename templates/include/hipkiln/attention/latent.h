@@ -155,7 +155,7 @@ class Latent {
       }
       accumulate(output, {lds.tile, T::first_dim_v()}, scores);
       // This saves clang 22 some copies of the output, but with an FP8 cache makes it spill.
-      if constexpr (kWholeRows && Config::Cache::kBytes == 2) end_phase();
+      if constexpr (kWholeRows && !kSame<typename Config::Cache, Fp8>) end_phase();
       __syncthreads();
     }
   }

@@ -34,7 +34,7 @@ HIPKILN_INLINE void store_row(const RowWriter<Config, Out>& row, int head_dim, S
   constexpr int kRun = Columns::run(8), kLength = T::Output::kLength;
 
   if constexpr (kRun == 1) {
-    static_assert(Out::kBytes == 2);
+    static_assert(!kSame<Out, Fp8>);
     // The two groups hold alternate columns. Each takes whole pairs, from every other place.
     const int group = Mma::fresh_group();
     HIPKILN_UNROLL

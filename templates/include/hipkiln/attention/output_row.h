@@ -60,7 +60,7 @@ class OutputRow {
     }
     factor_ *= total_.sum == 0 ? 0 : fast_reciprocal(total_.sum);
     if constexpr (kDrops<Config>) factor_ *= args.dropout.gain;
-    if constexpr (Config::Cache::kBytes == 1) {
+    if constexpr (kSame<typename Config::Cache, Fp8>) {
       const int kv_head = query.head / args.by_group;
       factor_ *= args.value_scale * lookup_or(1, args.v_descale, sequence.index, kv_head);
     }

@@ -44,7 +44,7 @@ struct Products {
         });
       }
       end_slice();
-      if (Element::kBytes == 1 && Config::kHeadDim > 512 && s % 2) hold_back_widening();
+      if (kSame<Element, Fp8> && Config::kHeadDim > 512 && s % 2) hold_back_widening();
     }
   }
 
@@ -57,7 +57,7 @@ struct Products {
       for (int column = 0; column < kColumns; ++column) {
         weights.slice[s][column] = as_operand(s, [&](int word) {
           const auto p = [&](int i) { return scores.at(column, word * 4 / Element::kBytes + i); };
-          if constexpr (Element::kBytes == 1) {
+          if constexpr (kSame<Element, Fp8>) {
             return pack(Element{}, p(0), p(1), p(2), p(3));
           } else {
             return pack_finite(Element{}, p(0), p(1));

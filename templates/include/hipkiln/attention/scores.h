@@ -10,7 +10,7 @@ namespace hipkiln::attention {
 
 template <class Config>
 HIPKILN_INLINE float dot_product_scale(const Args& args, const Work& work) {
-  if constexpr (Config::Cache::kBytes == 2) return args.scale;
+  if constexpr (!kSame<typename Config::Cache, Fp8>) return args.scale;
   return args.scale * lookup_or(1, args.q_descale, work.sequence.index, work.kv_head) *
          lookup_or(1, args.k_descale, work.sequence.index, work.kv_head);
 }

@@ -55,7 +55,7 @@ class Softmax {
   using T = Tiles<Config>;
   using Mma = typename T::Mma;
   using Scores = typename T::Scores;
-  static constexpr bool kFp8 = T::Element::kBytes == 1;
+  static constexpr bool kFp8 = kSame<typename T::Element, Fp8>;
 
   // A weight is at most 2^(kSlack + kGain). FP8 has little range to spare: its weights are moved
   // up to the last power of two that both encodings hold, and the slack is what lies above that.

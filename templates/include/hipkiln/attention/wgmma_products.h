@@ -28,7 +28,7 @@ struct WgmmaProducts {
   using Element = typename T::Element;
   using Scores = typename T::Scores;
   using Output = typename T::Output;
-  static constexpr bool kFp8 = Element::kBytes == 1;
+  static constexpr bool kFp8 = kSame<Element, Fp8>;
   static constexpr int kValueSteps = Weights<Config>::kSteps;
 
   using QueryTile = SwizzledTile<Config::kTileQ, Config::kHeadDim, Element>;
