@@ -80,12 +80,15 @@ def test_a_mask_is_aligned_bottom_right_at_any_size(arch):
 
 @pytest.mark.parametrize("arch", DEVICES)
 def test_the_tiles_that_a_mask_hides_are_not_read(arch):
-    q, k, v = qkv(40, 640)
+    lib, (q, k, v) = library_on(arch), qkv(40, 640)
     mask = np.ones((1, 640), bool)
     mask[:, 128:512] = False
-    expected = library_on(arch).attention(q, k, v, mask=mask)
+    # With too few queries to fill the GPU, a call would share out its keys instead.
+    full = lib.plan_attention(*qkv(640, 640, batch=64), mask=mask)
+    keywords = {"mask": mask, "instance": full.launches[-1].kernel}
+    expected = lib.attention(q, k, v, **keywords)
     k[:, 128:512] = v[:, 128:512] = np.nan
-    assert library_on(arch).attention(q, k, v, mask=mask).tobytes() == expected.tobytes()
+    assert np.array_equal(lib.attention(q, k, v, **keywords), expected)
 
 
 @pytest.mark.parametrize("arch", DEVICES)
@@ -144,9 +147,10 @@ def test_a_kernel_divides_as_python_does_and_never_faults(arch):
         ),
     ],
 )
-def test_mistakes_are_refused_by_name(keywords, message):
+@pytest.mark.parametrize("method", ["attention", "plan_attention"])
+def test_mistakes_are_refused_by_name(keywords, message, method):
     with pytest.raises(hipkiln.InputError, match=message):
-        library_on("gfx942").attention(*qkv(5, 9), **keywords)
+        getattr(library_on("gfx942"), method)(*qkv(5, 9), **keywords)
 
 
 def test_a_new_variant_compiles_nothing_again():

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from hipkiln.errors import InputError
@@ -83,6 +84,9 @@ class Arguments(Bundle):
 
     def in_own_words(self, message: str, keywords: Mapping[str, Any]) -> str:
         """With the caller's names in place of the parts'."""
+        if isinstance(given := keywords.get(self.name), Mapping):
+            with suppress(InputError):  # Then that is the message, and it names no part.
+                keywords = self.spread(given)
         places = {each: each for each in (*self._tensors, *self._numbers)}
         names = keywords.get(self._names, ";")
         for name, place in self.named(places | {self._names: names}).items():
