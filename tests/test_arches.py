@@ -16,12 +16,12 @@ from hipkiln.machine_code import gate
 from hipkiln.ops.attention.workloads import SUITES
 from hipkiln.runtime import drivers
 from hipkiln.runtime.drivers.base import CPU_KINDS, Device
-from hipkiln.toolchain import build
 from hipkiln.toolchain.compilers import bundled_zig
 from hipkiln.tools.explain import explain
 from hipkiln.tools.inspect.occupancy import occupancy
 from hipkiln.tools.verify import verify
 from support.arches import MAIN_ARCHES, SIBLINGS
+from support.built import build
 from support.planning import default_instances, dispatcher_of
 
 EVERY_AMD_ARCH = [name for name, arch in ARCHES.items() if arch.emulated]

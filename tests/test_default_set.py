@@ -9,10 +9,10 @@ from hipkiln.arches import ARCHES
 from hipkiln.errors import HipkilnError
 from hipkiln.matrix import select
 from hipkiln.runtime.drivers.base import CPU_KINDS
-from hipkiln.toolchain import build
 from hipkiln.toolchain.compilers import Compilers
 from hipkiln.tools.verify import verify
 from support.arches import MAIN_ARCHES
+from support.built import build
 from support.needs import needs
 from support.planning import SHIPPED, default_instances
 
@@ -114,4 +114,4 @@ def test_gfx942_has_no_spills_through_hipcc(tmp_path):
     twins = {name.replace("bf16", "fp16") for name in names if "bf16" in name}
     twins -= {each.name for each in covering_sample(instances)}
     chosen = [each for each in instances if each.name not in twins]
-    assert spilling(build(chosen, tmp_path, toolchain="hipcc").manifest) == []
+    assert spilling(build(chosen, tmp_path, toolchain="hipcc", launcher=[]).manifest) == []

@@ -20,10 +20,10 @@ from hipkiln.library.manifest import Manifest
 from hipkiln.matrix import make_instance, select
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.problem import Numbers
-from hipkiln.toolchain import build
 from hipkiln.tools.explain import fields_of
 from hipkiln.tools.trial import arguments
 from hipkiln.tools.verify import verify
+from support.built import build
 from support.planning import attention_fields
 from support.ungated import without_gate
 

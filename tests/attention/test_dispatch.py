@@ -12,10 +12,9 @@ from hipkiln.arches import ARCHES
 from hipkiln.errors import InputError, UnsupportedError
 from hipkiln.matrix import make_instance, select
 from hipkiln.runtime.tensors import Tensor
-from hipkiln.toolchain import build
 from support import planning
 from support.arches import MAIN_ARCHES
-from support.built import kernels_of
+from support.built import build, kernels_of
 from support.planning import attention_fields, call, dispatcher_of, plan, tensor
 
 BF16 = ("bf16", "bf16")

@@ -9,8 +9,8 @@ from hipkiln.ops.attention.cases import edge_cases
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention.trial import judge
 from hipkiln.runtime.drivers import gpus
-from hipkiln.toolchain import build
 from hipkiln.tools.trial import arguments, attempt
+from support.built import build
 from support.devices import GPU, arch_of, library_on
 
 SHAPES = {

@@ -11,10 +11,10 @@ from hipkiln.matrix.shipped import default_instances
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention_backward.problem import BackwardProblem
 from hipkiln.ops.attention_backward.workloads import SUITES
-from hipkiln.toolchain import build
 from hipkiln.tools.explain import fields_of
 from hipkiln.tools.inspect import inspect
 from support.arches import MAIN_ARCHES
+from support.built import build
 from support.planning import dispatcher_of
 
 USUAL = SUITES["backward"]["bwd-gqa-4k-causal"]

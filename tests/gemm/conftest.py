@@ -2,13 +2,13 @@ import pytest
 
 import hipkiln
 from gemm.helpers import EMULATED, small_instances
-from hipkiln import toolchain
+from support.built import build
 
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gemm") / "lib"
-    toolchain.build([each for arch in EMULATED for each in small_instances(arch)], folder)
+    build([each for arch in EMULATED for each in small_instances(arch)], folder)
     return folder
 
 

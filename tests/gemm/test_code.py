@@ -6,11 +6,11 @@ from itertools import product
 import pytest
 
 from gemm.helpers import EMULATED, shipped
-from hipkiln import toolchain
 from hipkiln.arches import ARCHES
 from hipkiln.library.manifest import Manifest
 from hipkiln.matrix import make_instance
 from hipkiln.ops.gemm.sides import lds_passes
+from support.built import build
 
 WIDE_LOADS = {
     "gfx942": "(?:global|buffer)_load_dwordx4",
@@ -47,7 +47,7 @@ def test_the_last_arriver_fences_at_device_scope(built, arch):
 @pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
 def test_streamed_loads_are_those_of_b_alone(arch, tmp_path):
     instance = make_instance("gemm_fp8", arch, tile={"m": 16, "n": 64}, b_loads="streamed")
-    toolchain.build([instance], tmp_path)
+    build([instance], tmp_path)
     (text,) = listings(tmp_path, arch)
     loads = re.findall(r"global_load(?:_lds)?_dwordx4 .*", text.partition("s_endpgm")[0])
     assert 5 * sum(" nt" in load for load in loads) == 4 * len(loads) > 0
@@ -76,7 +76,7 @@ def test_the_default_set_does_not_spill_and_loads_16_bytes_a_lane(arch, tmp_path
         return each.registers_for(each.workgroups_per_cu) - each.register_estimate
 
     instances = {each.name: each for each in sorted(shipped(arch), key=spare_registers)[:4]}
-    toolchain.build(list(instances.values()), tmp_path / "lib")
+    build(list(instances.values()), tmp_path / "lib")
     for each in Manifest.read(tmp_path / "lib").instances:
         instance = instances[each.name]
         assert (each.spills, each.scratch_bytes) == (0, 0), each.name

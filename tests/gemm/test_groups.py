@@ -8,13 +8,14 @@ import pytest
 
 import hipkiln
 from gemm.helpers import arguments, assert_right, named
-from hipkiln import InputError, UnsupportedError, toolchain
+from hipkiln import InputError, UnsupportedError
 from hipkiln.matrix import make_instance
 from hipkiln.ops.gemm_fp8 import GEMM_FP8
 from hipkiln.ops.gemm_fp8.cases import edge_cases
 from hipkiln.ops.gemm_fp8.trial import judge
 from hipkiln.runtime import log
 from hipkiln.tools.trial import attempt
+from support.built import build
 
 SMALL = {"groups": "with", "tile": {"m": 16, "n": 32, "k": 128}, "waves": 2}
 INSTANCES = [
@@ -26,7 +27,7 @@ INSTANCES = [
 @pytest.fixture(scope="module")
 def grouped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("groups")
-    toolchain.build(INSTANCES, folder)
+    build(INSTANCES, folder)
     return hipkiln.load(folder, device="emulator:gfx950")
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hipkiln
-from hipkiln import InputError, UnsupportedError, toolchain
+from hipkiln import InputError, UnsupportedError
 from hipkiln.arches import ARCHES
 from hipkiln.matrix import make_instance, select
 from hipkiln.ops.base import Unworkable
@@ -16,6 +16,7 @@ from hipkiln.runtime import log
 from hipkiln.tools import trial
 from hipkiln.tools.inspect import inspect
 from support.arches import AMD_ARCHES
+from support.built import build
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 SMALL = {"tile": {"m": 16, "n": 32, "k": 128}, "waves": 2, "buffers": 2, "reduction": "none"}
@@ -35,7 +36,7 @@ NUMPY = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp8": ml_dtypes.float8
 def load(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mx")
     instances = [make_instance("gemm_mx", on, dtype=a, b_dtype=b, **SMALL) for on, a, b in KINDS]
-    toolchain.build(instances, folder)
+    build(instances, folder)
     return lambda arch="gfx950": hipkiln.load(folder, device=f"emulator:{arch}")
 
 
@@ -182,7 +183,7 @@ def test_tiles_for_decode_have_enough_weights_in_flight_for_the_memory(arch):
 
 def test_the_large_mxfp8_loop_of_gfx950_keeps_its_floor_as_modelled(tmp_path):
     instances = select(None, ["default"], ["gfx950"], ["gemm_mx_fp8_fp8_staggered_*"]).instances
-    manifest = toolchain.build(instances, tmp_path, toolchain="bundled").manifest
+    manifest = build(instances, tmp_path, toolchain="bundled").manifest
     (built,) = manifest.instances
     report = inspect(tmp_path, manifest, built, paths=True)
     assert report.spills == 0 and report.busy_by_call["with scales"] >= 0.75

@@ -7,11 +7,12 @@ import pytest
 
 import hipkiln
 from gemm.helpers import arguments, assert_right, named
-from hipkiln import UnsupportedError, toolchain
+from hipkiln import UnsupportedError
 from hipkiln.matrix import make_instance
 from hipkiln.ops.gemm_fp8.cases import edge_cases
 from hipkiln.ops.gemm_fp8.trial import judge
 from hipkiln.tools.trial import attempt
+from support.built import build
 
 SCALES = ("row", "block")
 AXES = {"pipeline": "staggered", "tile": {"m": 128, "n": 128}}
@@ -21,7 +22,7 @@ AXES = {"pipeline": "staggered", "tile": {"m": 128, "n": 128}}
 def staggered(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("staggered")
     instances = [make_instance("gemm_fp8", request.param, scales=s, **AXES) for s in SCALES]
-    toolchain.build(instances, folder)
+    build(instances, folder)
     return hipkiln.load(folder, device=f"emulator:{request.param}")
 
 

@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from hipkiln import toolchain
 from hipkiln.arches import ARCHES
 from hipkiln.matrix.shipped import default_instances
 from hipkiln.runtime.drivers import gpus
+from support.built import build
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +52,7 @@ def gpu_library(tmp_path_factory):
     wanted += [i for i in instances if i.axes.get("scales") == "row" and i.axes["tile"]["m"] == 16]
     wanted += [i for i in instances if fnmatchcase(i.name, "gemm_mx_bf16_fp4_*_m16_*")]
     folder = tmp_path_factory.mktemp("integrations") / "lib"
-    toolchain.build(wanted, folder)
+    build(wanted, folder)
     return folder
 
 

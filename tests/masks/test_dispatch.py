@@ -15,10 +15,10 @@ from hipkiln.ops.attention.masked_shapes import SHAPES
 from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.attention.variants import definition_of
 from hipkiln.ops.attention_backward.problem import BackwardProblem
-from hipkiln.toolchain import build
 from hipkiln.tools.explain import fields_of
 from hipkiln.tools.inspect import inspect
 from support.arches import MAIN_ARCHES
+from support.built import build
 from support.planning import (
     ALL_FP8,
     FP8_CACHE,

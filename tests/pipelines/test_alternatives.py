@@ -8,8 +8,8 @@ from hipkiln.arches import ARCHES
 from hipkiln.matrix import make_instance, select
 from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.base import Unworkable
-from hipkiln.toolchain import build
 from hipkiln.tools.explain import explain
+from support.built import build
 from support.dispatched import SHAPES
 from support.planning import SHIPPED, dispatcher_of
 

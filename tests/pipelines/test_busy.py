@@ -9,9 +9,9 @@ from hipkiln.ops.attention.cases import steady_cases
 from hipkiln.ops.attention.pipelines.speeds import MODELLED
 from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
-from hipkiln.toolchain import build
 from hipkiln.tools.inspect import inspect
 from hipkiln.tools.inspect.paths import simulated_path, simulated_trips
+from support.built import build
 from support.dispatched import SHAPES, dispatched
 
 ARCHES = ("gfx942", "gfx950")

@@ -8,8 +8,8 @@ from itertools import groupby
 import pytest
 
 from hipkiln.ops.attention.traffic import traffic
-from hipkiln.toolchain import build
 from hipkiln.tools.inspect import inspect
+from support.built import build
 from support.dispatched import SHAPES, dispatched
 
 # Per MFLOP of the hot loop, at most: non-matrix instructions, and the vector ones among them.

@@ -7,7 +7,7 @@ import pytest
 import hipkiln
 from hipkiln.matrix import make_instance
 from hipkiln.runtime.drivers import gpus
-from hipkiln.toolchain import build
+from support.built import build
 from toolchain.tools import needs_nvcc
 
 EVENTS = {

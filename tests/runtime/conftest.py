@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import hipkiln
-from hipkiln import toolchain
 from hipkiln.matrix import make_instance
 from runtime.helpers import HERE, compile_c, with_stand_in_dispatcher
+from support.built import build
 from support.needs import needs
 
 
@@ -19,7 +19,7 @@ def built(tmp_path_factory):
     instances = [make_instance("attention", a, dtype=d, head_dim=64) for a, d in wanted]
     decode = {"dtype": "fp16", "head_dim": 64, "pipeline": "split_kv"}
     instances.append(make_instance("attention", "gfx950", **decode))
-    toolchain.build(instances, folder)
+    build(instances, folder)
     return folder
 
 

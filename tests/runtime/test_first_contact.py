@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from hipkiln import toolchain
 from hipkiln.matrix import make_instance
 from runtime.helpers import HERE, python
+from support.built import build
 
 pytestmark = pytest.mark.xdist_group("first contact")
 
@@ -29,7 +29,7 @@ TWO_GEMMS = "--filter=gemm*_m16_n16_*"
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first") / "lib"
-    toolchain.build([BLOCK, ROW, PERSISTENT], folder)
+    build([BLOCK, ROW, PERSISTENT], folder)
     return folder
 
 
@@ -111,7 +111,7 @@ class TestVerify:
 
     def test_a_merge_is_verified_and_soaked(self, machine, tmp_path):
         (folder := tmp_path / "lib").unlink()  # The stand-in looks for kernels there.
-        toolchain.build([make_instance("merge_attention", "gfx942", dtype="bf16")], folder)
+        build([make_instance("merge_attention", "gfx942", dtype="bf16")], folder)
         printed = machine.run("verify", "lib", "--soak=2")
         assert printed.endswith("1 of 1 instances passed, on 6 cases and 4 runs of the soak\n")
 
