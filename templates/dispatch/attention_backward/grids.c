@@ -7,6 +7,7 @@ enum {
   OVERHEAD_ROWS = 192, /* Starting and finishing a tile takes as long as walking over these. */
   SPLIT_ROWS = 128,    /* And so do writing one split's partial sums, and joining them. */
   MOST_CHOSEN_SPLITS = 64,
+  NEVER = 0x7FFFFFFF,
 };
 
 static bool is_packed(const attention_call* call, bool of_keys) {
@@ -35,16 +36,21 @@ static bool is_uneven(const attention_call* call) {
 }
 
 /* Uneven tiles even out if a section lasts two rounds. A head's workgroups stay on one die if its
- * section has a multiple of them. */
+ * section has a multiple of them. With grouped heads, tiles that drift apart are too many steps
+ * apart to share the cache, so there the second round walks the other way, and no third begins. */
 static pass_grid grid_of(const attention_backward_row* row, const attention_call* call,
                          bool of_keys, count splits) {
   const int own = of_keys ? row->key_pass.own : row->query_pass.own;
   const count heads = of_keys ? call->kv_heads : call->heads;
-  pass_grid grid = {ceil_div(capacity(call, of_keys), own), call->batch * heads, 1, splits, 0};
+  pass_grid grid = {ceil_div(capacity(call, of_keys), own), call->batch * heads, 1, splits, NEVER,
+                    0};
   if (is_packed(call, of_keys)) {
     grid.tiles = numbered_tiles(call, of_keys, own), grid.all_heads = heads;
   }
-  const count filling = ceil_div(2 * resident(row, call), most(1, times(grid.tiles, splits)));
+  const count of_head = most(1, times(grid.tiles, splits)), slots = resident(row, call);
+  const bool turns = of_keys && splits == 1 && has_one_edge(call) && call->heads > heads;
+  if (turns) grid.round = least(slots, NEVER);
+  const count filling = turns ? most(1, 2 * slots / of_head) : ceil_div(2 * slots, of_head);
   const count wanted = ceil_div(is_uneven(call) ? filling : 1, row->dies) * row->dies;
   grid.section_heads = most(1, least(wanted, grid.all_heads));
   return grid;

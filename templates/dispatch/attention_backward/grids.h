@@ -5,7 +5,7 @@
 #include "attention_backward/rows.h"
 
 typedef struct pass_grid {
-  count tiles, all_heads, section_heads, splits;
+  count tiles, all_heads, section_heads, splits, round;
   double time; /* Roughly, in the scores that the busiest CU could have computed meanwhile. */
 } pass_grid;
 

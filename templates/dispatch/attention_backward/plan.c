@@ -101,6 +101,7 @@ static hipkiln_status add_pass(const launches* l, bool of_keys, pass_grid grid) 
   const hipkiln_tensor **own = of_keys ? keys : queries, **walked = of_keys ? queries : keys;
   hipkiln_backward_args args = l->args;
   args.tiles = grid.tiles, args.all_heads = grid.all_heads, args.section_heads = grid.section_heads;
+  args.round = grid.round;
 
   if (!l->row->tensor_maps) {
     const hipkiln_backward_pass_args all = {args, {token_major(own[0]), token_major(own[1])},

@@ -43,6 +43,8 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[BackwardProblem]:
         sinks=True,
         lse=True,
     )
+    # On few compute units, some of its tiles walk up the queries, and others down.
+    yield case(batch=2, heads=2, kv_heads=1, seqlen_q=own + step + 1, causal=True)
     # Keys that no query sees lie before the window, and after the cache's length.
     yield case(
         seqlen_q=step + 3,

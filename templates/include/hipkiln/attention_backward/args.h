@@ -31,6 +31,7 @@ typedef struct hipkiln_backward_args {
   unsigned splits;        /* Of each tile of keys. */
   unsigned all_heads;     /* Counted on through the batch, unless it is packed. */
   unsigned section_heads; /* The last section also takes the heads that are left over. */
+  unsigned round;         /* Workgroups of a section change direction after so many. */
 
   /* The workspace: see workspace.h. */
   unsigned query_tiles, key_tiles; /* Of a head, in the whole batch. */

@@ -43,6 +43,7 @@ class TileNumbers {
 // Within one they take turns, and the tiles that a causal mask leaves longest go first.
 struct Place {
   u32 head, rank, split;
+  bool ascends;
 
   HIPKILN_INLINE Place(const Args& args, u32 splits) {
     const u32 index = workgroup_index(), last = args.all_heads / args.section_heads - 1;
@@ -53,6 +54,7 @@ struct Place {
     head = first_head + in_section - turn * heads;
     rank = turn / splits;
     split = turn - rank * splits;
+    ascends = in_section / args.round % 2;
   }
 };
 
@@ -71,6 +73,7 @@ struct Work {
   Span heads;   // Of the walked rows.
   int split, steps;
   Step first_step;
+  int stride;  // From one walked tile to the next.
 
   Work() = default;
   HIPKILN_INLINE explicit Work(const Args& args) {
@@ -90,7 +93,7 @@ struct Work {
     const int room = Pass::kOwnsKeys ? key_room(args, sequence) : sequence.queries.size();
     own = {tile * Pass::kOwn, tile < 0 ? tile * Pass::kOwn : least((tile + 1) * Pass::kOwn, room)};
     find_walk(args);
-    take_share(place.split, splits);
+    take_share(place.split, splits, Pass::kOwnsKeys && place.ascends);
   }
 
   // The walked rows that an own one meets.
@@ -107,11 +110,13 @@ struct Work {
     return Pass::kOwnsKeys ? sequence.queries.begin : sequence.keys.begin;
   }
 
-  // Tiles go from the last to the first, each through all the heads. So under a causal mask, the
-  // workgroups of a key pass are at the same queries together. Past the end, steps stay in bounds.
+  // Each tile goes through all the heads, and workgroups should be at the same queries together.
+  // Under a causal mask, those that start together therefore go from the last tile to the first.
+  // They end one by one, so those that follow them ascend. Past the end, steps stay in bounds.
   HIPKILN_INLINE Step after(Step step) const {
     const bool wraps = !Pass::kOwnsKeys || step.head + 1 == heads.end;
-    return {most(step.first - (wraps ? Pass::kStep : 0), walked.begin),
+    const int first = step.first + (wraps ? stride : 0);
+    return {u32(first - walked.begin) < u32(walked.size()) ? first : step.first,
             wraps ? heads.begin : step.head + 1};
   }
 
@@ -170,13 +175,15 @@ struct Work {
     return least<int>(ceil_div<u32>(walked.end, Pass::kStep) * Pass::kStep, limit);
   }
 
-  HIPKILN_INLINE void take_share(u32 index, u32 splits) {
+  // Only an unsplit walk may ascend.
+  HIPKILN_INLINE void take_share(u32 index, u32 splits, bool ascends) {
     const u32 tiles = ceil_div<u32>(walked.size(), Pass::kStep), all = tiles * heads.size();
     const u32 each = all / splits, longer = all - each * splits;
     const u32 first = index * each + least(index, longer), skipped = first / heads.size();
     split = index;
     steps = each + (index < longer);
-    first_step = {int(walked.begin + (tiles - 1 - skipped) * Pass::kStep),
+    stride = ascends ? Pass::kStep : -Pass::kStep;
+    first_step = {int(walked.begin + (ascends ? 0 : tiles - 1 - skipped) * Pass::kStep),
                   int(heads.begin + first - skipped * heads.size())};
   }
 };
