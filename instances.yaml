@@ -215,13 +215,14 @@ sets:
     - {<<: *amd_decode, arches: cdna, tile: {m: 16, n: 128, k: 256}, waves: 8, buffers: 3,
        exclude: [{arch: gfx950}]}
     - {<<: *amd_decode, arches: gfx950, tile: {m: 16, n: 128, k: 128}, waves: 4, buffers: 3}
+    - {<<: *amd_mx, arches: cdna, dtype: bf16, b_dtype: fp4, tile: {m: 32, n: 128, k: 128},
+       waves: 4, buffers: 3, instruction: smallest}
     - {<<: *amd_mx, dtype: bf16, tile: {m: 64, n: 128}, reduction: none}
     - &scaled {<<: *amd_mx, arches: [gfx950, cdna5], dtype: [fp8, fp4], tile: {m: 32, n: 64}}
     - {<<: *scaled, arches: cdna5, tile: {m: 128, n: 128}, reduction: none}
     - {<<: *scaled, arches: gfx950, pipeline: staggered, tile: {m: 256, n: 256}, reduction: none}
     - &widening {<<: *hopper_mx, tile: {m: 16, n: 128, k: 256}, buffers: 2, waves: 4}
-    - {<<: *widening, dtype: bf16, tile: {m: 32, n: 128, k: 256}, buffers: 4, waves: 8,
-       reduction: none}
+    - {<<: *widening, dtype: bf16, tile: {m: 32, n: 128, k: 256}}
     - {<<: *hopper_mx, pipeline: baseline, tile: {m: 16, n: 64, k: 256}, buffers: 3, waves: 4}
 
   # The backward pass and dropout. The forward pass without dropout is in `default`.

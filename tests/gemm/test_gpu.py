@@ -62,6 +62,15 @@ def test_any_shape_mode_reduction_and_split(on_gpu, data):
     assert_right(on_gpu, **data.draw(problems(on_gpu, longest_side=600)))
 
 
+@pytest.mark.parametrize("out_dtype", ["bf16", "fp16", "fp32"])
+@pytest.mark.parametrize("n", [520, 516, 513])
+def test_the_largest_tiles_store_rows_of_any_alignment(on_gpu, n, out_dtype):
+    for each in dense(on_gpu):
+        if each.axes["tile"]["n"] == 256:
+            fields = dict(m=4321, n=n, k=400, scales=each.axes["scales"], bias="fp32", exact=True)
+            assert_right(on_gpu, **fields, out_dtype=out_dtype, instance=each.name)
+
+
 @pytest.mark.parametrize("scales", ["row", "block"])
 @pytest.mark.parametrize("reduction", SPLITTING)
 def test_partials_that_cancel(on_gpu, scales, reduction):

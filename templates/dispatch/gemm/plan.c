@@ -27,7 +27,9 @@ static hipkiln_status add_multiply(hipkiln_plan* plan, const gemm_call* call,
   if (!row->tensor_maps) return add_launch(plan, own, &own->main, workgroups, args, sizeof *args);
   typedef hipkiln_gemm_mapped_args mapped;
   if (row->persistent) workgroups = least(workgroups, call->on.compute_units);
-  TRY(add_launch(plan, own, &own->main, workgroups, &(mapped){.args = *args}, sizeof(mapped)));
+  const int resident = least(times(call->on.compute_units, row->workgroups_per_cu), workgroups);
+  const mapped argument = {.args = *args, .resident_workgroups = resident};
+  TRY(add_launch(plan, own, &own->main, workgroups, &argument, sizeof argument));
   TRY(add_tensor_map(plan, map_of(&call->problem.a, offsetof(mapped, a_map), row->tile_m)));
   return add_tensor_map(plan, map_of(&call->problem.b, offsetof(mapped, b_map), row->tile_n));
 }

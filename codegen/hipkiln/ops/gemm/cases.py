@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from hipkiln.ops.gemm.instance import SCALE_BLOCK
+
 Cases = Iterator[dict[str, Any]]
 
 _EXACT = {"out_dtype": "fp32", "exact": True}
+_BAND = 32
 _MANY_GROUPS = 300  # More than a wave searches at once.
 
 
@@ -19,6 +22,8 @@ def at_edges(axes: Mapping[str, Any], unit: int) -> Cases:
     if axes.get("pipeline") == "warp_specialized" and axes["reduction"] == "none":
         # A workgroup may stay for further tiles, and a trial has at most 16 of them.
         yield dict(m=3 * m + 9, n=5 * n - 4, k=3 * k, bias="fp32", **_EXACT)
+    if n >= SCALE_BLOCK:  # A whole band of gemm/work.h, and a short one.
+        yield dict(m=(_BAND + 1) * m + 1, n=n + 1, k=unit, **_EXACT)
     if axes["reduction"] != "none":
         yield dict(m=m + 1, n=7, k=3 * k - unit, split_k=2, **_EXACT)
         yield dict(m=2, n=n + 2, k=k + unit, split_k=3, bias="bf16")

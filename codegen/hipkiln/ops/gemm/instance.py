@@ -170,6 +170,11 @@ class GemmInstance(Instance):
         return b_bytes / self.wave_tile.m + a_bytes / self.wave_tile.n
 
     @property
+    def rank(self) -> tuple[float, ...]:
+        """Among the arrangements of one tile, the lowest is taken."""
+        return (self.lds_reads_per_product,)
+
+    @property
     def products_per_ns(self) -> int:
         """Of a CU, for the selector: what its reads of LDS, or its matrix units, sustain."""
         banks = self.arch.lds_banks.count
@@ -178,7 +183,9 @@ class GemmInstance(Instance):
         if self.scales == "weight" and not self.arch.has_warpgroup_multiply:
             peak /= 2
         if self.arch.wave_size == 64:
-            peak *= _MODELLED_BUSY[self.loop]["row" if self.scales == "row" else "block"]
+            # The cost of widening weights is among their reads.
+            like = "row" if self.scales in ("row", "weight") else "block"
+            peak *= _MODELLED_BUSY[self.loop][like]
         return int(
             min(6.5 * banks / self.lds_reads_per_product, peak) / self.arch.cus_per_four_simds
         )
@@ -225,7 +232,8 @@ class GemmInstance(Instance):
     @property
     def window_bytes(self) -> int:
         rows, columns = sum(self._window_rows), self.window_scales
-        size = rows * (columns | 4 if self.scales == "operand" else 4 * (columns + 1))
+        padding = 4 if self.products == "folded" else 1
+        size = rows * (columns | 4 if self.scales == "operand" else 4 * (columns + padding))
         size += self.scales == "weight"  # The empty table of a.
         return round_up(size, self.tile_alignment_bytes) if columns else 0
 

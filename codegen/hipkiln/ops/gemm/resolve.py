@@ -69,7 +69,7 @@ def resolve(
 def _arrange(
     arch: Arch, variant: Variant, make: Callable[..., GemmInstance], waves: int
 ) -> GemmInstance:
-    """The arrangement that reads LDS least, among those that fit."""
+    """The best arrangement among those that fit."""
     arrangements = list(_arrangements(arch, variant, make, waves))
     fitting = within_lds(arrangements, arch, waves)
     workable = [each for each in fitting if each.register_estimate <= each.registers_for(1)]
@@ -77,7 +77,7 @@ def _arrange(
         nearest = min(fitting, key=lambda each: each.register_estimate)
         needed, budget = nearest.register_estimate, nearest.registers_for(1)
         raise Unworkable(too_many_registers(needed, budget))
-    return min(workable, key=lambda each: each.lds_reads_per_product)
+    return min(workable, key=lambda each: each.rank)
 
 
 def _arrangements(

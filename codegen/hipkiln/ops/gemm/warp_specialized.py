@@ -14,7 +14,7 @@ _FEWEST_WARPGROUP_COLUMNS = 16
 _PRODUCER_REGISTERS = 40
 _BOX_BYTES = 128
 _PERSISTENT_TILE = (128, 256, 128)
-_WAVE_EPILOGUE_BYTES = 8 * (64 + 8) * 4
+_WAVE_EPILOGUE_BYTES = 16 * (128 + 16)
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,12 @@ class WarpSpecializedInstance(GemmInstance):
         if self.products != "warpgroup":
             return super().lds_reads_per_product
         return 1 / _WARPGROUP_ROWS + 1 / self.scaled_columns
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """Waves that share MX scales need barriers, which cost more than further reads of LDS."""
+        share_scales = self.scales == "weight" and self.wave_grid.n < self.waves
+        return share_scales, *super().rank
 
     @property
     def products_per_ns(self) -> int:

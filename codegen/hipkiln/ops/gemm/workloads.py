@@ -6,6 +6,11 @@ from hipkiln.ops.gemm.problem import AnyGemm
 
 # Every other expert is idle, and the r-th busiest has about 1/r of the busiest's rows.
 _SKEWED = (30, 12, 151, 17, 9, 50, 14, 22, 76, 11, 19, 38, 10, 25, 13, 15)
+# What a router that draws from 32 experts of slightly unequal popularity might give.
+_ROUTED = (
+    *(16, 9, 21, 13, 25, 11, 17, 14, 7, 19, 28, 12, 15, 20, 10, 18),
+    *(23, 8, 16, 13, 22, 17, 6, 14, 26, 11, 19, 15, 12, 21, 18, 16),
+)
 
 
 def even(groups: int, rows: int, n: int, k: int) -> tuple[str, dict[str, Any]]:
@@ -17,6 +22,11 @@ def skewed(n: int, k: int) -> tuple[str, dict[str, Any]]:
     """As many groups and rows as `even(32, 16, n, k)` has."""
     sizes = [size for busy in _SKEWED for size in (busy, 0)]
     return f"32x16x{n}x{k}-skewed", dict(group_sizes=sizes, m=sum(sizes), n=n, k=k)
+
+
+def routed(n: int, k: int) -> tuple[str, dict[str, Any]]:
+    """The same, with every group busy."""
+    return f"32x16x{n}x{k}-routed", dict(group_sizes=_ROUTED, m=sum(_ROUTED), n=n, k=k)
 
 
 def flops(p: AnyGemm) -> int:

@@ -12,7 +12,12 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[MxProblem]:
     # `baseline` may unroll its loop over the buffers, and each copy must get to start a window.
     k = (axes["buffers"] - 1) * max(axes["tile"]["k"], MOST_MX_WINDOW * MX_BLOCK) + MX_BLOCK
     many_windows = dict(m=2, n=3, k=k, out_dtype="fp32", exact=True)
-    for fields in (*cases.at_edges(axes, MX_BLOCK), many_windows, *cases.routed(axes, MX_BLOCK)):
+    # gemm/widened.h multiplies only the half or the quarter of a tile that has rows.
+    m = axes["tile"]["m"]
+    sizes = (m // 4, m // 4 + 1, m // 2, m // 2 + 1)
+    short = dict(m=sum(sizes), group_sizes=sizes, n=9, k=axes["tile"]["k"], views="contiguous")
+    own = (many_windows, short)
+    for fields in (*cases.at_edges(axes, MX_BLOCK), *own, *cases.routed(axes, MX_BLOCK)):
         yield _problem(name, axes, {"views": "strided", "split_k": 1} | fields)
 
 

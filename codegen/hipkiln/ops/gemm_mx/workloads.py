@@ -3,11 +3,17 @@
 from hipkiln.arches.elements import ELEMENTS
 from hipkiln.ops.gemm import workloads
 from hipkiln.ops.gemm.instance import MX_BLOCK
-from hipkiln.ops.gemm.workloads import even, skewed
+from hipkiln.ops.gemm.workloads import even, routed, skewed
 from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.ops.parts import Workloads
 
-_EXPERTS = (even(32, 16, 4096, 7168), even(32, 16, 2880, 2880), skewed(4096, 7168))
+_EXPERTS = (
+    even(32, 16, 4096, 7168),
+    even(32, 16, 2880, 2880),
+    skewed(4096, 7168),
+    routed(2880, 2880),
+    even(32, 128, 2880, 2880),
+)
 
 SUITES = {"gemm-mx": {f"{name}-mxfp4": MxProblem(**fields) for name, fields in _EXPERTS}}
 

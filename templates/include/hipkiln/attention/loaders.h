@@ -150,9 +150,12 @@ class PagedTiles : PagedKv<Config> {
     const bool has_box = box_row() < Tile::kRows;
     landed.arrive_expecting(has_box ? this->args_.box_rows * Tile::kRowBytes : 0);
     if (has_box) {
-      copy_box(tile.panel[box_panel()] + box_row() * Tile::kRowBytes, map_, landed,
-               box_panel() * Tile::kPanelColumns, box_token(), work_.kv_head, box_page(),
-               cache_policy(is_read_once_));
+      const auto copy = [&](auto... policy) {
+        copy_box(tile.panel[box_panel()] + box_row() * Tile::kRowBytes, map_, landed,
+                 box_panel() * Tile::kPanelColumns, box_token(), work_.kv_head, box_page(),
+                 policy...);
+      };
+      is_read_once_ ? copy(read_once()) : copy();
     }
     __syncwarp();
   }

@@ -57,4 +57,5 @@ typedef struct hipkiln_gemm_args {
 typedef struct __attribute__((aligned(64))) hipkiln_gemm_mapped_args {
   unsigned char a_map[128], b_map[128];
   hipkiln_gemm_args args;
+  int resident_workgroups; /* How many the GPU runs at once. */
 } hipkiln_gemm_mapped_args;

@@ -74,7 +74,7 @@ class Epilogue {
       HIPKILN_UNROLL
       for (int run = 0; run < Sums::kLength / kRun; ++run) {
         store_lds(row + Mma::row(run * kRun, Mma::group()),
-                  gather<kRun>(run, [&](int j) { return part.sums.at(i, j); }));
+                  gather<kRun>(run, [&](int j) { return part.result(i, j); }));
       }
     }
   }

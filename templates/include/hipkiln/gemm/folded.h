@@ -3,41 +3,45 @@
 // go straight to the sums. Any other window takes the way of widened.h.
 #pragma once
 
-#include "hipkiln/gemm/stage_scales.h"
-#include "hipkiln/gemm/widened.h"
+#include "hipkiln/gemm/self_loaded.h"
 #include "hipkiln/nvidia/folding.h"
 
 namespace hipkiln::gemm {
 
 template <int Height, int Width>
-struct FactorTable : FloatTable<Height, Width> {
+struct FactorTable {
+  static constexpr u32 kRows = Height, kColumns = Width;
+
+  alignas(16) u32 factors[Height][Width + 4];  // Padded against bank conflicts.
+
   HIPKILN_INLINE void store(u32 row, u32 column, int, u32 bits) {
-    store_lds(&this->scale[row][column], fp4_factors(bits));
+    store_lds(&factors[row][column], fp4_factors(bits));
   }
 };
 
 template <class Config>
-struct FoldedScales : WeightScales<Config, FactorTable> {
-  using InStage = NothingInStage;
-  using FoldedScales::WeightScales::WeightScales;
+struct FoldedScales : SelfLoadedScales<Config, FactorTable> {
+  using FoldedScales::SelfLoadedScales::SelfLoadedScales;
+  using FoldedScales::SelfLoadedScales::has;
 
   bool fold;  // In this window.
 
-  HIPKILN_INLINE const FoldedScales& at(int step, const InStage&) {
+  HIPKILN_INLINE const FoldedScales& at(int step, const NothingInStage&) {
     if (this->starts_window(step)) {
-      const bool own = this->b_.all_fetched([](u32 bits) { return can_fold(bits); });
-      fold = sync_threads_and<Config::kThreads>(own);
+      fold = this->sync_readers_and(this->b_.all_fetched([](u32 bits) { return can_fold(bits); }));
     }
-    if (this->publish(step)) sync_threads<Config::kThreads>();
+    if (this->publish(step)) this->sync_readers();
     return *this;
   }
 
-  HIPKILN_INLINE u32 factors(u32 n, u32 panel, int block) const {
-    return bit_cast<u32>(FoldedScales::WeightScales::of(n, panel, block));
+  // Of each block of the panel.
+  HIPKILN_INLINE Words<4> factors(u32 n, u32 panel) const {
+    return load_lds<Words<4>>(&this->lds_.b.factors[n][this->column(panel)]);
   }
 
   HIPKILN_INLINE float of(u32 n, u32 panel, int block) const {
-    return float_from(HIPKILN_KIND_E8M0, scale_in(factors(n, panel, block)));
+    const u32 factors = load_lds<u32>(&this->lds_.b.factors[n][this->column(panel) + block]);
+    return float_from(HIPKILN_KIND_E8M0, scale_in(factors));
   }
 };
 
@@ -45,24 +49,43 @@ template <class Config>
 struct FoldedProducts : WidenedProducts<Config> {
   using Widened = WidenedProducts<Config>;
   using Mma = typename Config::Mma;
-  using Sums = typename Widened::Sums;
+  using Scales = FoldedScales<Config>;
+  static constexpr int kColumns = Widened::Sums::kColumns;
 
-  HIPKILN_INLINE void add(const Stage<Config>& stage, const FoldedScales<Config>& scales) {
+  HIPKILN_INLINE void add(const Stage<Config>& stage, const Scales& scales) {
     if (!scales.fold) return Widened::add(stage, scales);
-    this->template for_each_block<kPanel / kMxBlock>(scales, [&](u32 panel, int block) {
-      const u32 k = panel * kPanel + block * kMxBlock;
-      Words<4> b[Sums::kColumns];
+    this->for_each_panel(scales, [&]<int RowBlocks>(u32 panel) {
+      Words<4> weights[kColumns], factors[kColumns];  // A word for each block.
       HIPKILN_UNROLL
-      for (int j = 0; j < Sums::kColumns; ++j) {
+      for (int j = 0; j < kColumns; ++j) {
         const u32 n = this->first_n + j * Mma::kLines;
-        b[j] = widen_scaled_fp4(this->read(stage.b, n, Mma::line(), k)[0],
-                                scales.factors(n + Mma::line(), panel, block));
+        weights[j] = read_panel(stage.b, n, panel);
+        factors[j] = scales.factors(n + Mma::line(), panel);
       }
       HIPKILN_UNROLL
-      for (int i = 0; i < Sums::kRowBlocks; ++i) {
-        Mma::accumulate(this->sums.block[i], in_folded_order(this->read_a(stage, i, k)), b);
+      for (int block = 0; block < kPanel / kMxBlock; ++block) {
+        if (block == 2 && !scales.has(panel, block)) break;  // More tests would split up the code.
+        Words<4> b[kColumns];
+        HIPKILN_UNROLL
+        for (int j = 0; j < kColumns; ++j) {
+          b[j] = widen_scaled_fp4(weights[j][block], factors[j][block]);
+        }
+        HIPKILN_UNROLL
+        for (int i = 0; i < RowBlocks; ++i) {
+          const u32 k = panel * kPanel + block * kMxBlock;
+          Mma::accumulate(this->sums.block[i], this->read_a(stage, i, k), b);
+        }
       }
     });
+  }
+
+ private:
+  using TileB = typename Stage<Config>::B;
+
+  HIPKILN_INLINE static Words<4> read_panel(const TileB& b, u32 first_row, u32 panel) {
+    const u32 row = lane_index() % Mma::kLines, start = panel * TileB::kPanelBytes;
+    const u32 in_line = start % TileB::kLineBytes + lane_index() / Mma::kLines * kChunkBytes;
+    return load_matrices(b.line(first_row + row, start) + TileB::swizzled(row, in_line));
   }
 };
 

@@ -26,6 +26,8 @@ struct WavePart {
 
   HIPKILN_INLINE u32 panel(int p) const { return p * Config::kWavesK + turn; }
 
+  HIPKILN_INLINE float result(int column, int j) const { return sums.at(column, j); }
+
   // The s-th slice of a panel, as the matrix instruction takes it: with its scales, or without.
   template <class Side, int N>
   HIPKILN_INLINE static auto operand(Words<N> slice, u32 scales, int s) {

@@ -12,10 +12,6 @@ struct PlainOperands {
   HIPKILN_INLINE u32 of_b(u32, u32) const { return 0; }
 };
 
-struct BothScales {
-  float a, b;
-};
-
 // Scales per tensor, row or column wait for the whole sum.
 struct NoPanelScales : PlainOperands {
   static constexpr bool kPerPanel = false;

@@ -10,7 +10,6 @@ namespace hipkiln::gemm {
 struct NothingInStage : NoPanelScales {
   template <class RowsOfA>
   HIPKILN_INLINE void copy(const Args&, const Work&, const RowsOfA&, int) {}
-  HIPKILN_INLINE BothScales both(u32, u32, u32) const { return {1, 1}; }
 };
 
 // The lanes of one wave share out the copies.
@@ -39,13 +38,8 @@ class BlocksInStage : public PlainOperands {
     copy_rows(b_, work.b_scales(args), blocks_of(work.n));
   }
 
-  HIPKILN_INLINE BothScales both(u32 m, u32 n, u32 panel) const {
-    return {load_lds<float>(&a_[panel][m]), load_lds<float>(&b_[panel][n / kPanel])};
-  }
-
   HIPKILN_INLINE float of(u32 m, u32 n, u32 panel) const {
-    const auto [a, b] = both(m, n, panel);
-    return a * b;
+    return load_lds<float>(&a_[panel][m]) * load_lds<float>(&b_[panel][n / kPanel]);
   }
 
  private:
@@ -65,18 +59,5 @@ template <class Config>
 using RowStageScales = Travelling<NothingInStage>;
 template <class Config>
 using BlockStageScales = Travelling<BlocksInStage<Config>>;
-
-// No asynchronous copy moves single bytes, so the multiplying waves load those themselves.
-template <class Config, class InWindows>
-struct SelfLoaded : InWindows {
-  using InStage = NothingInStage;
-  using InWindows::InWindows;
-
-  HIPKILN_INLINE const InWindows& at(int step, const InStage&) {
-    if (this->starts_window(step)) sync_threads<Config::kThreads>();
-    if (this->publish(step)) sync_threads<Config::kThreads>();
-    return *this;
-  }
-};
 
 }  // namespace hipkiln::gemm

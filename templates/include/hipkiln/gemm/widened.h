@@ -12,14 +12,15 @@ namespace hipkiln::gemm {
 
 inline constexpr int kMxBlock = HIPKILN_MX_BLOCK;
 
-template <class Config, template <int, int> class Table = FloatTable>
-struct WeightScales
-    : Windows<Config, kMxBlock, NoWindow,
-              ScaleWindow<Table<Config::kTileN, Config::kWindowScales>, Config::kThreads, true>> {
-  u32 columns;  // From the tile's first to the last of b.
+template <class Config, template <int, int> class Table = FloatTable, bool InRuns = false>
+struct WeightScales : Windows<Config, kMxBlock, NoWindow,
+                              ScaleWindow<Table<Config::kTileN, Config::kWindowScales>,
+                                          Config::kThreads, true, InRuns>> {
+  u32 rows, columns;  // From the tile's first to the last of its group, and of b.
 
   HIPKILN_INLINE WeightScales(const Args& args, const Work& work, typename WeightScales::Lds& lds)
       : WeightScales::Windows({}, {work.b_scales(args), HIPKILN_KIND_E8M0, work.n}, work, lds),
+        rows(work.m.end - work.m.first),
         columns(work.n.end - work.n.first) {}
 
   // Whether b has any rows from n on, in that panel of the step.
@@ -43,21 +44,29 @@ struct WidenedProducts : WaveRows<Config, false> {
 
   template <class Scales>
   HIPKILN_INLINE void add(const Stage<Config>& stage, const Scales& scales) {
-    for_each_block<kUnrolled>(scales, [&](u32 panel, int block) HIPKILN_INLINE_LAMBDA {
-      add_block(stage, scales, panel, block);
-      if ((block + 1) % Config::kBlocksTogether == 0) end_phase();
+    for_each_panel(scales, [&]<int RowBlocks>(u32 panel) HIPKILN_INLINE_LAMBDA {
+      _Pragma("unroll kUnrolled")
+      for (int block = 0; block < kPanel / kMxBlock; ++block) {
+        add_block<RowBlocks>(stage, scales, panel, block);
+        if ((block + 1) % Config::kBlocksTogether == 0) end_phase();
+      }
     });
   }
 
  protected:
-  // The wave's blocks of the step, but for panels that lie wholly outside b.
-  template <int Unrolled, class Scales, class Visit>
-  HIPKILN_INLINE void for_each_block(const Scales& scales, Visit visit) const {
+  // The wave's panels of the step, but for those that lie wholly outside b. `visit` is also told
+  // how many blocks of rows to multiply: all, half, a quarter and so on. A tall tile so widens a
+  // large group's weights once, and yet costs a small group little more than a low tile would.
+  template <int RowBlocks = Part::Sums::kRowBlocks, class Scales, class Visit>
+  HIPKILN_INLINE void for_each_panel(const Scales& scales, Visit visit) const {
+    if constexpr (RowBlocks > 1 && RowBlocks * Mma::kLines > kFewestRows) {
+      constexpr int kHalf = RowBlocks / 2;
+      if (scales.rows <= this->first_m(kHalf)) return for_each_panel<kHalf>(scales, visit);
+    }
     HIPKILN_UNROLL
     for (int p = 0; p < Part::kPanels; ++p) {
       if (!scales.covers(this->first_n, this->panel(p))) return;
-      _Pragma("unroll Unrolled")
-      for (int block = 0; block < kPanel / kMxBlock; ++block) visit(this->panel(p), block);
+      visit.template operator()<RowBlocks>(this->panel(p));
     }
   }
 
@@ -79,6 +88,7 @@ struct WidenedProducts : WaveRows<Config, false> {
 
  private:
   static constexpr int kLength = kMxBlock / Mma::kOperandGroups;  // A lane's share of a block.
+  static constexpr int kFewestRows = 16;
   static constexpr int kAtOnce = kBlocksPerInstruction;
   // Left alone, the compilers read a whole step ahead, and spill. Only a loop stops ptxas 13.0.
 #ifdef __NVCC__
@@ -88,13 +98,13 @@ struct WidenedProducts : WaveRows<Config, false> {
 #endif
   using Wide = Words<kLength / 2>;
 
-  template <class Scales>
+  template <int RowBlocks, class Scales>
   HIPKILN_INLINE void add_block(const Stage<Config>& stage, const Scales& scales, u32 panel,
                                 int block) {
     const u32 k = panel * kPanel + block * kMxBlock;
-    Wide a[Part::Sums::kRowBlocks];
+    Wide a[RowBlocks];
     HIPKILN_UNROLL
-    for (int i = 0; i < Part::Sums::kRowBlocks; ++i) a[i] = read_a(stage, i, k);
+    for (int i = 0; i < RowBlocks; ++i) a[i] = read_a(stage, i, k);
     HIPKILN_UNROLL
     for (int first = 0; first < Part::Sums::kColumns; first += kAtOnce) {
       Wide b[kAtOnce];
@@ -106,7 +116,7 @@ struct WidenedProducts : WaveRows<Config, false> {
         scale[j] = scales.of(n + Mma::line(), panel, block);
       }
       HIPKILN_UNROLL
-      for (int i = 0; i < Part::Sums::kRowBlocks; ++i) {
+      for (int i = 0; i < RowBlocks; ++i) {
         Floats<Mma::kAccumulators> terms[kAtOnce] = {};
         Mma::accumulate(terms, a[i], b);
         HIPKILN_UNROLL

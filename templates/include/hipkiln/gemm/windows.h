@@ -8,8 +8,9 @@ namespace hipkiln::gemm {
 
 // One operand's. A Table is kRows by kColumns scales in LDS, and has `store`.
 //
-// KeepsRows spends registers on the rows' numbers, for those that are gathered or often used.
-template <class Table_, int Threads, bool KeepsRows>
+// KeepsRows spends registers on the rows' numbers, for those that are gathered or often used. With
+// InRuns, each wave takes one run of rows.
+template <class Table_, int Threads, bool KeepsRows, bool InRuns = false>
 class ScaleWindow {
  public:
   using Table = Table_;
@@ -22,7 +23,11 @@ class ScaleWindow {
 
   HIPKILN_INLINE void fetch(u32 first_column, u32 last_column) {
     const u32 column = least(first_column + thread_index() % kColumns, last_column);
-    const u8* const in_first_row = scales_.data + column * scales_.column_stride;
+    const u8* in_first_row = scales_.data + column * scales_.column_stride;
+    if constexpr (InRuns) {  // Or nvcc adds up its parts again for each row.
+      const auto halves = bit_cast<Words<2>>(in_first_row);
+      in_first_row = bit_cast<const u8*>(Words<2>{opaque(halves[0]), opaque(halves[1])});
+    }
     HIPKILN_UNROLL
     for (int i = 0; i < kLoads; ++i) {
       const u32 own = KeepsRows ? opaque(kept_[i]) : rows_[row(i)];
@@ -52,7 +57,8 @@ class ScaleWindow {
 
   HIPKILN_INLINE static u32 row(int i) {
     const u32 thread = KeepsRows ? thread_index() : opaque(thread_index());
-    return i * (Threads / kColumns) + thread % Threads / kColumns;
+    const u32 line = thread % Threads / kColumns;
+    return InRuns ? line * kLoads + i : i * (Threads / kColumns) + line;
   }
 
   hipkiln_matrix scales_;
@@ -108,8 +114,10 @@ class Windows {
   // The tables' first column for that panel of the step.
   HIPKILN_INLINE u32 column(u32 panel) const { return done_ % kWindow + panel * kInPanel; }
 
-  // Whether that panel of the step starts before the end of K.
-  HIPKILN_INLINE bool has(u32 panel) const { return done_ + panel * kInPanel < count_; }
+  // Whether that block of a panel of the step starts before the end of K.
+  HIPKILN_INLINE bool has(u32 panel, u32 block = 0) const {
+    return done_ + panel * kInPanel + block < count_;
+  }
 
   Lds& lds_;
   WindowA a_;

@@ -10,6 +10,9 @@ namespace hipkiln::gemm {
 // Waves take K, and block scales apply, a panel at a time.
 inline constexpr int kPanel = HIPKILN_SCALE_BLOCK;
 
+// In tiles of rows. It is a multiple of the eight XCDs that take workgroups in turn.
+inline constexpr u32 kBand = 32;
+
 // The rows of a tensor that a tile takes. Past the end, the last one repeats.
 struct Rows {
   u32 first, end;
@@ -27,7 +30,8 @@ struct Rows {
 };
 
 // One output tile, over one split of K. Of T steps, split z of S takes [z T / S, (z + 1) T / S).
-// Neighbouring workgroups read the same rows of b.
+// Tiles are numbered down the columns of a band, and band by band, so that those which run together
+// share both operands in the cache.
 struct Work {
   bool exists;  // A grid has room for any sizes of the groups, so its last tiles may be spare.
   u32 tile, split, group;
@@ -55,10 +59,16 @@ struct Work {
       tiles_m = group.tiles<Config::kTileM>();
       if (of_rows - group.first_tile >= tiles_m) return {.exists = false};
     }
-    const u32 in_group = tile - group.first_tile * args.tiles_n;
-    u32 tile_n = in_group;
+    u32 in_band = tile - group.first_tile * args.tiles_n, top = group.begin;
+    if (Config::kTileN >= kPanel && tiles_m > kBand) {  // Narrower tiles are for small products.
+      const u32 above = in_band / args.tiles_n / kBand * kBand;
+      in_band -= above * args.tiles_n;
+      tiles_m = least(tiles_m - above, kBand);
+      top += above * Config::kTileM;
+    }
+    u32 tile_n = in_band;
     if (tiles_m > 1) tile_n /= tiles_m;
-    const u32 first_m = group.begin + (in_group - tile_n * tiles_m) * Config::kTileM;
+    const u32 first_m = top + (in_band - tile_n * tiles_m) * Config::kTileM;
     const u32 first_k = first * Config::kTileK;
     return {.exists = true,
             .tile = tile,

@@ -33,6 +33,14 @@ HIPKILN_INLINE void store_global(void* address, T value) {
   *(T*)address = value;
 }
 
+// With no branch.
+HIPKILN_INLINE void store_global_if(bool wanted, void* address, Words<4> words) {
+  asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %0, 0;\n"
+               "  @wanted st.global.v4.b32 [%1], {%2, %3, %4, %5}; }"
+               ::"r"(+wanted), "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                 "r"(words[3]) : "memory");
+}
+
 struct Buffer {
   const void* base;
   u32 bytes;
@@ -128,6 +136,10 @@ HIPKILN_INLINE void copy_to_lds(const void* global, void* lds) {
 HIPKILN_INLINE void copy_word(void* lds, const void* global) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(lds_offset(lds)), "l"(global)
                : "memory");
+}
+
+HIPKILN_INLINE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 HIPKILN_INLINE void prefetch_tensor_map(const void* map) {

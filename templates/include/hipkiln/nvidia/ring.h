@@ -67,12 +67,12 @@ HIPKILN_INLINE void copy_chunk(void* lds, const void* global, bool wanted = true
 
 HIPKILN_INLINE void wait_for_chunks() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// How the L2 cache treats what a copy reads. If nobody will read that again, it is replaced first.
-HIPKILN_INLINE u64 cache_policy(bool is_read_once) {
-  u64 first, usual;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(usual));
-  return is_read_once ? first : usual;
+// A policy for the L2 cache, which then replaces first what the copy reads. Under any policy, even
+// the usual one, copies of what other workgroups also read are slower.
+HIPKILN_INLINE u64 read_once() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
 }
 
 // One box of a rank-4 tensor map. What lies outside the tensor comes as zeros.
@@ -90,6 +90,12 @@ HIPKILN_INLINE void copy_box(void* lds, const void* map, Mbarrier& landed, int x
                ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;"
                ::"r"(lds_offset(lds)), "l"(map), "r"(lds_offset(&landed)),
                  "r"(x), "r"(y), "r"(z), "r"(w), "l"(policy) : "memory");
+}
+
+// Only as far as the L2 cache.
+HIPKILN_INLINE void prefetch_box(const void* map, int x, int y, int z, int w) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
+               ::"l"(map), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
 }
 
 // Of one piece, whose size and ends are multiples of 16 bytes.

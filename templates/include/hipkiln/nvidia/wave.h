@@ -11,6 +11,12 @@ inline constexpr u32 kAllLanes = 0xFFFFFFFF;
 // Unlike AMD's, this needs every lane of the wave, so `wave_index` does without it.
 HIPKILN_INLINE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
+// Otherwise ptxas 13.0 reads the address of LDS from a special register, again in each loop.
+template <class Layout>
+HIPKILN_INLINE Layout& held_in_register(Layout& lds) {
+  return *(Layout*)__cvta_shared_to_generic(u32(uniform(opaque(lds_offset(&lds)))));
+}
+
 HIPKILN_INLINE u32 workgroup_index() { return blockIdx.x; }
 HIPKILN_INLINE u32 thread_index() { return threadIdx.x; }
 HIPKILN_INLINE u32 lane_index() { return thread_index() % arch::kWaveSize; }

@@ -5,14 +5,24 @@
 
 namespace hipkiln {
 
-// `a` and `b` point at rows of 128 bytes, laid out as one panel of a SwizzledTile.
+// The place of rows of 128 bytes, laid out as one panel of a SwizzledTile.
+struct Fp8Rows {
+  u64 descriptor;
+
+  HIPKILN_INLINE static Fp8Rows at(const u8* first) {
+    return {((const SwizzledTile<8, 128, Fp8>*)first)->columns(0)};
+  }
+
+  HIPKILN_INLINE Fp8Rows operator+(u32 bytes) const {
+    return {descriptor >> 32 << 32 | u32(descriptor) + bytes / kChunkBytes};
+  }
+};
+
 template <class Tile>
-HIPKILN_INLINE void start_fp8_multiply(Tile& tile, const u8* a, const u8* b) {
-  const auto columns = [](const u8* rows, int step) {
-    return ((const SwizzledTile<8, 128, Fp8>*)rows)->columns(step);
-  };
+HIPKILN_INLINE void start_fp8_multiply(Tile& tile, Fp8Rows a, Fp8Rows b) {
   start_multiplies<4>(tile, [&](int step) {
-    wgmma<Fp8, false>(tile.block, columns(a, step), columns(b, step), step > 0);
+    const u32 done = step * kWgmmaDepth<Fp8>;
+    wgmma<Fp8, false>(tile.block, (a + done).descriptor, (b + done).descriptor, step > 0);
   });
 }
 

@@ -1,0 +1,39 @@
+// MX scales in warp_specialized.h. No asynchronous copy moves single bytes, so the multiplying
+// waves load those themselves.
+#pragma once
+
+#include "hipkiln/gemm/stage_scales.h"
+#include "hipkiln/gemm/widened.h"
+
+namespace hipkiln::gemm {
+
+// Whether each wave loads just the scales that it reads. The waves then need no barrier.
+template <class Config>
+inline constexpr bool kOwnScales =
+    Config::kWavesM * Config::kWavesK == 1 && Config::kWindowScales <= arch::kWaveSize;
+
+template <class Config, template <int, int> class Table = FloatTable>
+struct SelfLoadedScales : WeightScales<Config, Table, kOwnScales<Config>> {
+  using InStage = NothingInStage;
+  using SelfLoadedScales::WeightScales::WeightScales;
+
+  HIPKILN_INLINE const SelfLoadedScales& at(int step, const InStage&) {
+    if (this->starts_window(step)) sync_readers();
+    if (this->publish(step)) sync_readers();
+    return *this;
+  }
+
+ protected:
+  HIPKILN_INLINE static void sync_readers() {
+    kOwnScales<Config> ? __syncwarp() : sync_threads<Config::kThreads>();
+  }
+
+  // The same, and says whether they all voted true.
+  HIPKILN_INLINE static bool sync_readers_and(bool vote) {
+    if constexpr (!kOwnScales<Config>) return sync_threads_and<Config::kThreads>(vote);
+    __syncwarp();
+    return !any_lane(!vote);
+  }
+};
+
+}  // namespace hipkiln::gemm
