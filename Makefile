@@ -18,7 +18,7 @@ CUDA_EXTRAS = cuda$(if $(shell command -v nvcc),,$(comma)nvcc)
 
 ARCHES ?= cdna rdna3 rdna4 cdna5 $(if $(HOPPER),hopper)
 
-.PHONY: help demo test verify lint docs snapshot check-snapshot kill-builds mutate models finetune vllm
+.PHONY: help demo test test-slow verify lint docs snapshot check-snapshot kill-builds mutate models finetune vllm
 
 help: ## List these targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -30,7 +30,11 @@ demo: .venv/has-hipkiln ## Build the quickstart set and run attention, on the GP
 	$(HIPKILN) run attention --library build/demo --causal $$device
 
 test: .venv/has-tests ## Run the tests.
+	$(BIN)/python -m compileall -q codegen
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+test-slow: .venv/has-tests ## Compile the shipped kernels, and check their machine code.
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) -m slow
 
 verify: .venv/has-hipkiln ## Check every shipped instance of every arch. Resumes if interrupted.
 	for arch in $(ARCHES); do \

@@ -73,6 +73,7 @@ def test_few_tiles_of_keys_still_fill_the_device(arch, name):
     assert key_pass.grid[0] >= 0.7 * ARCHES[arch].compute_units
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "floor"), [("gfx942", 72), ("gfx950", 68)])
 def test_the_modelled_loop_keeps_its_floor(arch, floor, tmp_path):
     manifest = build([chosen(arch, USUAL)], tmp_path, toolchain="bundled").manifest

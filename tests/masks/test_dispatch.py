@@ -125,6 +125,7 @@ def test_a_variant_that_no_instance_has_is_refused_with_its_entry():
         plan("gfx942", SHAPES["variant-stripes"], head_dim=256)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
 def test_the_loop_under_spans_models_within_three_points_of_the_causal_one(arch, tmp_path):
     both = [chosen(arch, SHAPES[name])[0] for name in ("causal-4k", "spans-causal")]

@@ -14,6 +14,8 @@ from hipkiln.tools.inspect.paths import simulated_path, simulated_trips
 from support.built import build
 from support.dispatched import SHAPES, dispatched
 
+pytestmark = pytest.mark.slow
+
 ARCHES = ("gfx942", "gfx950")
 PREFILL = SHAPES["llama70b"]
 FP8 = replace(PREFILL, dtype="fp8")

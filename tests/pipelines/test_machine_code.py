@@ -24,7 +24,7 @@ LIMITS = {
     ("gfx1100", "llama70b"): (1250, 750),
     ("gfx1151", "vit-d72"): (1300, 750),
 }
-pytestmark = pytest.mark.xdist_group("hot loops")  # One worker builds them all.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hot loops")]  # One worker builds them all.
 each_kernel = pytest.mark.parametrize("kernel", LIMITS, ids="-".join)
 
 
