@@ -1,6 +1,6 @@
 """The even order: the kernels' own division of work, run with the dispatcher's arguments."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -155,6 +155,18 @@ def test_any_batch_is_covered_once_on_any_number_of_cus(share, seed):
     )
     pieces = [each for _, each in share(problem, int(random.choice([1, 7, 38])))]
     assert_each_row_meets_its_keys_once(problem, np.concatenate(pieces))
+
+
+@pytest.mark.parametrize("tiles", [2, 3, 4, 6])
+def test_the_tiles_of_a_packed_query_walk_their_keys_side_by_side(share, tiles):
+    instance = min((INSTANCES[name] for name in SHARING), key=lambda each: each.tile_q)
+    lengths = {"seqlen_q": [1, 3, 0, 2, 1], "seqlen_k": [900, 3001, 5, 64, 2000]}
+    heads = {"heads": tiles * instance.tile_q, "kv_heads": 1}
+    problem = AttentionProblem(**heads, **lengths, causal=True, instance=instance.name)
+    ((_, pieces),) = share(problem, 24)
+    assert_each_row_meets_its_keys_once(problem, pieces)
+    walkers = Counter((sequence, begin, end) for _, sequence, *_, begin, end in pieces.tolist())
+    assert tiles % 2 or all(count % 2 == 0 for count in walkers.values())
 
 
 @pytest.mark.parametrize("name", ["decode-ragged", "chunks-and-decodes"])

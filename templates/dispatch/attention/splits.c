@@ -73,9 +73,16 @@ bool prefers_even_shares(const attention_row* row, const attention_call* call, c
   return ceil_div(workgroups, units) * units > 1.1 * workgroups;
 }
 
-/* Whether teams of that size divide the tiles of every strip, over all KV heads. */
-static bool divides_strips(const attention_call* call, count tiles, count team_size) {
-  if (is_present(&call->problem.cu_seqlens_q)) return call->kv_heads % team_size == 0;
+/* Whether teams of that size divide the tiles of every strip, over all KV heads. A packed sequence
+ * may have any number of queries, so there only the whole tiles of one query count. */
+static bool divides_strips(const attention_row* row, const attention_call* call, count tiles,
+                           count team_size) {
+  if (is_present(&call->problem.cu_seqlens_q)) {
+    const count group = call->heads / call->kv_heads;
+    const count of_query = group % row->tile_q ? 1 : group / row->tile_q;
+    return times(call->kv_heads, of_query) % team_size == 0 &&
+           times(call->kv_heads, HIPKILN_STRIP_TILES) % team_size == 0;
+  }
   return times(call->kv_heads, tiles % HIPKILN_STRIP_TILES) % team_size == 0 &&
          times(call->kv_heads, least(tiles, HIPKILN_STRIP_TILES)) % team_size == 0;
 }
@@ -87,7 +94,7 @@ void form_teams(const attention_row* row, const attention_call* call, count quer
   /* The largest that leaves little room unused. More is worth it where tiles share their keys. */
   const count most_unused = room / (tiles > 1 ? 30 : 50);
   count size = LARGEST_TEAM;
-  while (!divides_strips(call, tiles, size) || room % size > most_unused) --size;
+  while (!divides_strips(row, call, tiles, size) || room % size > most_unused) --size;
 
   args->team_size = size;
   args->strip_queries = ceil_div(HIPKILN_STRIP_TILES * row->tile_q, args->group);
