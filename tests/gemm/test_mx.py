@@ -128,6 +128,8 @@ def test_torchs_own_dtypes_directly_and_through_dlpack(load):
         (lambda c: {"a": c["a"][:, :48], "b": c["b"][:, :24]}, "48; it must be a multiple of 32"),
         (lambda c: {"b": c["b"][:, :16]}, r"it must be \[N, K/2\] = \[5, 32\]"),
         (lambda c: {"b": c["b"].view(ml_dtypes.float8_e4m3fnuz)}, "b is float8_e4m3fnuz; it must"),
+        (lambda c: {"b": np.tile(c["b"], 2)}, "if it is MXFP8, view it as float8_e4m3fn"),
+        (lambda c: {"b": c["b"].view(np.int8)}, "MXFP4, view them as uint8"),
         (lambda c: {"b": c["a"]}, "b is bf16; it must be float8_e4m3fn, or pairs of FP4"),
         (lambda c: {"a": c["a"].astype("f4")}, "a is fp32; it must be bf16, fp16"),
         (lambda c: {"a_scale": c["b_scale"][:3]}, "a is bf16, so it takes no a_scale"),

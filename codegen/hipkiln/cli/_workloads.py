@@ -10,6 +10,7 @@ import click
 
 from hipkiln.cli._problems import per_op
 from hipkiln.errors import InputError
+from hipkiln.ops import OPS
 from hipkiln.ops.problem import Problem
 
 LOG_OPTION = click.Option(
@@ -38,7 +39,8 @@ class OrOneProblem(click.Command):
         options = [each for each in self.params if isinstance(each, click.Option)]
         valued = {flag for option in options if not option.is_flag for flag in option.opts}
         for i, word in enumerate(args):
-            if word in self._one.commands and not (i and args[i - 1] in valued):
+            is_op = word in self._one.commands or word in OPS  # It suggests `gemm` for `gemm_fp8`.
+            if is_op and not (i and args[i - 1] in valued):
                 reordered = [word, *args[:i], *args[i + 1 :]]
                 return self._one.make_context(info_name, reordered, parent, **extra)
         return super().make_context(info_name, args, parent, **extra)

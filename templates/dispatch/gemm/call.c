@@ -48,6 +48,10 @@ static hipkiln_status read_operands(hipkiln_plan* plan, gemm_call* call,
   const shape in_groups = {
       is_packed ? "[groups, N, K/2]" : "[groups, N, K]", 3, {call->groups, call->n, columns}};
   const shape expected = has_groups(call) ? in_groups : alone;
+  if (is_packed && call->k > 0 && length(b, -1) == call->k) {
+    return refuse(plan, HIPKILN_INVALID, "b has K bytes in a row, and pairs of FP4 take K/2; if it "
+                                         "is MXFP8, view it as float8_e4m3fn");
+  }
   TRY(check_rows(plan, "b", b, expected.meaning, row_length(b, call->b), k_unit));
   return require_shape(plan, "b", b, expected);
 }

@@ -93,6 +93,8 @@ def unsupported_dtype(name: str, dtype: object) -> InputError:
         return InputError(f"mask has dtype {dtype}; it must be bool")
     if kind == "uint" and name in ("a", "b"):
         advice[kind] = "; MXFP4 is for gemm_mx"
+    if kind == "int" and name in ("a", "b"):
+        advice[kind] = "; if these bytes are MXFP4, view them as uint8, for gemm_mx"
     known = ", ".join(KERNEL_DTYPES)
     return InputError(f"{name} has dtype {dtype}; hipkiln knows {known}{advice.get(kind, '')}")
 
