@@ -324,3 +324,4 @@ sets:
     - {<<: *hopper_gemm, tile: {m: 16, n: 32, k: 512}, waves: 4, reduction: [separate, last_arriver]}
     - {<<: *hopper_gemm, tile: [{m: 16, n: 64, k: 256}, {m: 64, n: 64}], buffers: 3, waves: 4}
     - {<<: *hopper_gemm, tile: [{m: 128, n: 64}, {m: 128, n: 256}]}
+    - {<<: *widening, dtype: bf16, b_dtype: fp4, tile: {m: 32, n: 64, k: 256}}
