@@ -83,6 +83,7 @@ def test_each_sibling_serves_the_standard_shapes():
             assert explain(dispatcher, problem, ARCHES[name]).planned, (name, problem.flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [each for each in SIBLINGS if ARCHES[each].emulated])
 def test_an_instance_of_a_sibling_passes_the_gate_and_is_right(name, tmp_path):
     small = [each for each in default_instances(name) if each.axes.get("head_dim") == 64]

@@ -178,6 +178,7 @@ def test_out_is_refused_if_it_shares_memory_with_q_and_served_if_sliced_beside_i
         assert plan("gfx942", q, keys, keys, out=out).launches
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1151", "sm_90"])
 def test_launches_agree_with_their_code_objects(arch, tmp_path):
     """A kernel's one argument is a struct from a header that the planner includes too."""
@@ -189,9 +190,8 @@ def test_launches_agree_with_their_code_objects(arch, tmp_path):
         for launch in plan(arch, **call(arch, BF16, (64, 64), layout, shape)).launches
     ]
     assert any(launch.kernel.endswith("_merge") for launch in launches)
-    manifest = build(
-        [instances[name] for name in {x.instance for x in launches}], tmp_path
-    ).manifest
+    launched = [instances[name] for name in {x.instance for x in launches}]
+    manifest = build(launched, tmp_path, toolchain="bundled").manifest
     built = {each.name: each for each in manifest.instances}
     for launch in launches:
         kernel = kernels_of(tmp_path, built[launch.instance])[launch.kernel]

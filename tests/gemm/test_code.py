@@ -68,6 +68,7 @@ def test_gfx942_waits_only_for_the_oldest_buffer(built):
     assert min(waits) == loads_per_step * younger_buffers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", EMULATED)
 def test_the_default_set_does_not_spill_and_loads_16_bytes_a_lane(arch, tmp_path):
     """To be quick, it compiles those with the fewest registers to spare."""
@@ -76,7 +77,7 @@ def test_the_default_set_does_not_spill_and_loads_16_bytes_a_lane(arch, tmp_path
         return each.registers_for(each.workgroups_per_cu) - each.register_estimate
 
     instances = {each.name: each for each in sorted(shipped(arch), key=spare_registers)[:4]}
-    build(list(instances.values()), tmp_path / "lib")
+    build(list(instances.values()), tmp_path / "lib", toolchain="bundled")
     for each in Manifest.read(tmp_path / "lib").instances:
         instance = instances[each.name]
         assert (each.spills, each.scratch_bytes) == (0, 0), each.name

@@ -78,6 +78,7 @@ def forced(request):
 SIXTEEN_BIT = [kernel for kernel in KERNELS if "bf16" in kernel]
 
 
+@pytest.mark.slow
 @forcing(KERNELS)
 def test_edge_cases(forced):
     for problem in OPS["attention"].edge_cases(forced.instance.name, forced.instance.axes):
