@@ -223,6 +223,7 @@ sets:
     - {<<: *scaled, arches: gfx950, pipeline: staggered, tile: {m: 256, n: 256}, reduction: none}
     - &widening {<<: *hopper_mx, tile: {m: 16, n: 128, k: 256}, buffers: 2, waves: 4}
     - {<<: *widening, dtype: bf16, tile: {m: 32, n: 128, k: 256}}
+    - &folding {<<: *widening, dtype: bf16, b_dtype: fp4, tile: {m: 128, n: 128, k: 256}, waves: 8}
     - {<<: *hopper_mx, pipeline: baseline, tile: {m: 16, n: 64, k: 256}, buffers: 3, waves: 4}
 
   # The backward pass and dropout. The forward pass without dropout is in `default`.
@@ -257,7 +258,9 @@ sets:
     - {<<: *backward, arches: gfx90a, dtype: fp16}
 
     # With `key_spans` alone.
-    - {op: attention_backward, dtype: [fp16, bf16], head_dim: [64, 128], masks: spans}
+    - &spans_backward {op: attention_backward, dtype: [fp16, bf16], head_dim: 128, masks: spans}
+    - {<<: *spans_backward, head_dim: 64, exclude: {arch: hopper}}
+    - {<<: *spans_backward, head_dim: 64, arches: hopper, passes: 2, tile: {q: 64}}
 
     # With every feature; and from unaligned views.
     - &general_backward
@@ -324,4 +327,4 @@ sets:
     - {<<: *hopper_gemm, tile: {m: 16, n: 32, k: 512}, waves: 4, reduction: [separate, last_arriver]}
     - {<<: *hopper_gemm, tile: [{m: 16, n: 64, k: 256}, {m: 64, n: 64}], buffers: 3, waves: 4}
     - {<<: *hopper_gemm, tile: [{m: 128, n: 64}, {m: 128, n: 256}]}
-    - {<<: *widening, dtype: bf16, b_dtype: fp4, tile: {m: 32, n: 64, k: 256}}
+    - {<<: *folding, tile: [{m: 32, n: 64, k: 256}, {m: 64, n: 128, k: 256}], waves: 4, reduction: none}

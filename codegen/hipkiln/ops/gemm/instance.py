@@ -14,9 +14,9 @@ from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, operand_groups, round_up
 SCALE_BLOCK = 128  # The length of a scale block. Waves take K in such panels.
 MX_BLOCK = 32
 MOST_MX_WINDOW = 32  # In blocks, unless a step has more.
+WIDENING_BYTES = 4  # To widen and scale a weight takes about as long as to read these from LDS.
 _MX_SCALES_PER_THREAD = 8  # In each window.
 _FEWEST_WAVE_ROWS = 16
-_MOST_WORKGROUPS_PER_CU = 3
 _SPARE_REGISTERS = 8
 _SCALES_PER_WINDOW = 1024
 _MOST_UNSCALED_REGISTERS = 32
@@ -115,6 +115,15 @@ class GemmInstance(Instance):
         return "widened" if self.scales == "weight" else "wave"
 
     @property
+    def is_folded(self) -> bool:
+        """Whether MX scales are applied as the weights widen: see gemm/folded.h."""
+        return self.products.startswith("folded")
+
+    @property
+    def most_workgroups_per_cu(self) -> int:
+        return 3
+
+    @property
     def persistent(self) -> bool:
         """Whether a workgroup stays for further tiles."""
         return False
@@ -163,10 +172,10 @@ class GemmInstance(Instance):
 
     @property
     def lds_reads_per_product(self) -> float:
-        """In bytes. To widen and scale a weight takes about as long as to read four."""
+        """In bytes."""
         a_bytes, b_bytes = self.variant.a.bits / 8, self.variant.b.bits / 8
         if self.scales == "weight":
-            b_bytes = 4
+            b_bytes = WIDENING_BYTES
         return b_bytes / self.wave_tile.m + a_bytes / self.wave_tile.n
 
     @property
@@ -232,7 +241,7 @@ class GemmInstance(Instance):
     @property
     def window_bytes(self) -> int:
         rows, columns = sum(self._window_rows), self.window_scales
-        padding = 4 if self.products == "folded" else 1
+        padding = 4 if self.is_folded else 1
         size = rows * (columns | 4 if self.scales == "operand" else 4 * (columns + padding))
         size += self.scales == "weight"  # The empty table of a.
         return round_up(size, self.tile_alignment_bytes) if columns else 0
@@ -311,7 +320,7 @@ class GemmInstance(Instance):
     def _workgroups_per_four_simds(self) -> int:
         """As many as LDS holds, while the registers fit with some to spare."""
         by_lds = self.arch.lds_bytes_per_four_simds // self.lds_bytes
-        for count in range(min(by_lds, _MOST_WORKGROUPS_PER_CU), 1, -1):
+        for count in range(min(by_lds, self.most_workgroups_per_cu), 1, -1):
             fits = self._waves_per_simd(count) <= self.arch.max_waves_per_simd
             if fits and self.register_estimate + _SPARE_REGISTERS <= self.registers_for(count):
                 return count

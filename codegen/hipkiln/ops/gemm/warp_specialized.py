@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hipkiln.arches.elements import BF16, FP4, Element
-from hipkiln.ops.gemm.instance import SCALE_BLOCK, GemmInstance, Variant
+from hipkiln.ops.gemm.instance import SCALE_BLOCK, WIDENING_BYTES, GemmInstance, Variant
 from hipkiln.ops.gemm.sides import Side, Swizzle
 from hipkiln.ops.layout import ceil_div, round_up
 
@@ -32,9 +32,16 @@ class WarpSpecializedInstance(GemmInstance):
     @property
     def products(self) -> str:
         if (self.variant.a, self.variant.b) == (BF16, FP4):
-            return "folded"
+            side_by_side = self.wave_grid.n == self.waves >= _WARPGROUP_WAVES
+            is_tall = side_by_side and self.tile.m >= _WARPGROUP_ROWS
+            return "folded_warpgroup" if is_tall else "folded"
         fits = self.op == "gemm_fp8" and self.tile.m >= _WARPGROUP_ROWS
         return "warpgroup" if fits else super().products
+
+    @property
+    def most_workgroups_per_cu(self) -> int:
+        """FP4's stages are small, and widening them needs many waves."""
+        return 4 if self.is_folded else super().most_workgroups_per_cu
 
     @property
     def persistent(self) -> bool:
@@ -62,6 +69,8 @@ class WarpSpecializedInstance(GemmInstance):
 
     @property
     def lds_reads_per_product(self) -> float:
+        if self.products == "folded_warpgroup":
+            return WIDENING_BYTES / self.tile.m + BF16.bits / 8 / _WARPGROUP_ROWS
         if self.products != "warpgroup":
             return super().lds_reads_per_product
         return 1 / _WARPGROUP_ROWS + 1 / self.scaled_columns
@@ -74,7 +83,7 @@ class WarpSpecializedInstance(GemmInstance):
 
     @property
     def products_per_ns(self) -> int:
-        if self.products != "warpgroup":
+        if not self.products.endswith("warpgroup"):
             return super().products_per_ns
         return int(155 / self.lds_reads_per_product)
 
@@ -109,7 +118,8 @@ class WarpSpecializedInstance(GemmInstance):
     @cached_property
     def register_estimate(self) -> int:
         if self.scales == "weight":
-            return self.accumulators + self.wave_tile.m + 2 * self.window_loads + 40
+            operands = self.wave_tile.n if self.is_folded else self.wave_tile.m
+            return self.accumulators + operands + 2 * self.window_loads + 40
         if self.products != "warpgroup":
             return 3 * self.accumulators + self.wave_tile.m * 2 + 32
         return self.accumulators + self.scaled_columns // 2 + 32

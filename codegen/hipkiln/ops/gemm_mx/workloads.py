@@ -7,15 +7,16 @@ from hipkiln.ops.gemm.workloads import even, routed, skewed
 from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.ops.parts import Workloads
 
-_EXPERTS = (
+_SHAPES = (
     even(32, 16, 4096, 7168),
     even(32, 16, 2880, 2880),
     skewed(4096, 7168),
     routed(2880, 2880),
     even(32, 128, 2880, 2880),
+    ("4096x4096x4096", {"m": 4096, "n": 4096, "k": 4096}),
 )
 
-SUITES = {"gemm-mx": {f"{name}-mxfp4": MxProblem(**fields) for name, fields in _EXPERTS}}
+SUITES = {"gemm-mx": {f"{name}-mxfp4": MxProblem(**fields) for name, fields in _SHAPES}}
 
 
 def bytes_moved(p: MxProblem) -> int:

@@ -19,7 +19,8 @@ struct FactorTable {
   }
 };
 
-template <class Config>
+// With Together, all the waves take the same way.
+template <class Config, bool Together = false>
 struct FoldedScales : SelfLoadedScales<Config, FactorTable> {
   using FoldedScales::SelfLoadedScales::SelfLoadedScales;
   using FoldedScales::SelfLoadedScales::has;
@@ -28,7 +29,8 @@ struct FoldedScales : SelfLoadedScales<Config, FactorTable> {
 
   HIPKILN_INLINE const FoldedScales& at(int step, const NothingInStage&) {
     if (this->starts_window(step)) {
-      fold = this->sync_readers_and(this->b_.all_fetched([](u32 bits) { return can_fold(bits); }));
+      const bool vote = this->b_.all_fetched([](u32 bits) { return can_fold(bits); });
+      fold = Together ? sync_threads_and<Config::kThreads>(vote) : this->sync_readers_and(vote);
     }
     if (this->publish(step)) this->sync_readers();
     return *this;

@@ -57,13 +57,6 @@ class Producer {
     if (!next.exists || !next.steps) return;
     const u32 first = bytes_of<typename Config::B::Element>(next.first_k);
     if (is_elected()) prefetch_box(mapped.b_map, first, next.n.first, next.group, 0);
-    if constexpr (requires { Config::kWindowScales; }) {
-      const hipkiln_matrix scales = next.b_scales(mapped.args);
-      const u8* const column = scales.data + next.first_k / HIPKILN_MX_BLOCK * scales.column_stride;
-      for (u32 n = lane_index(); n < Config::kTileN; n += arch::kWaveSize) {
-        prefetch_to_l2(column + next.n[n] * scales.row_stride);
-      }
-    }
   }
 
  private:

@@ -12,6 +12,12 @@
 
 namespace hipkiln::gemm {
 
+template <class Products>
+inline constexpr Proxy kReadsOf = Proxy::kGeneric;
+template <class Products>
+  requires requires { Products::kReads; }
+inline constexpr Proxy kReadsOf<Products> = Products::kReads;
+
 template <class Config, class Scales, class Products, class Reduction>
 class WarpSpecialized {
   using InStage = typename Scales::InStage;
@@ -43,8 +49,7 @@ class WarpSpecialized {
   static constexpr int kConsumers = Config::kThreads / arch::kWaveSize;
   // The paths are those of the stage. Its scales are both written and read by the generic one.
   static constexpr Proxy kWrites = kGrouped ? Proxy::kEither : Proxy::kAsync;
-  static constexpr Proxy kReads =
-      kSame<Products, WarpgroupProducts<Config>> ? Proxy::kAsync : Proxy::kGeneric;
+  static constexpr Proxy kReads = kReadsOf<Products>;
   // Looking ahead delays the release of a stage, so it is not for tiles that wait for memory.
   static constexpr bool kLooksAhead =
       kReads == Proxy::kAsync && Config::kTileM >= 128 && Config::kBuffers > 2;

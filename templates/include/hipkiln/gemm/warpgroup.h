@@ -12,6 +12,7 @@ template <class Config>
 struct WarpgroupProducts : WavePart<Config> {
   using Part = WavePart<Config>;
   using Mma = typename Config::Mma;
+  static constexpr Proxy kReads = Proxy::kAsync;
   static_assert(Config::A::kLineBytes == kPanel && Config::A::kSwizzleStep == 2);
 
   HIPKILN_INLINE u32 first_m(int i) const {

@@ -11,11 +11,13 @@
 namespace hipkiln::gemm {
 
 inline constexpr int kMxBlock = HIPKILN_MX_BLOCK;
+inline constexpr int kTallTileRows = 64;  // From here on, the sums leave no registers to spare.
 
 template <class Config, template <int, int> class Table = FloatTable, bool InRuns = false>
-struct WeightScales : Windows<Config, kMxBlock, NoWindow,
-                              ScaleWindow<Table<Config::kTileN, Config::kWindowScales>,
-                                          Config::kThreads, true, InRuns>> {
+struct WeightScales
+    : Windows<Config, kMxBlock, NoWindow,
+              ScaleWindow<Table<Config::kTileN, Config::kWindowScales>, Config::kThreads,
+                          !InRuns || Config::kTileM < kTallTileRows, InRuns>> {
   u32 rows, columns;  // From the tile's first to the last of its group, and of b.
 
   HIPKILN_INLINE WeightScales(const Args& args, const Work& work, typename WeightScales::Lds& lds)
@@ -31,7 +33,7 @@ struct WeightScales : Windows<Config, kMxBlock, NoWindow,
   }
 };
 
-template <class Config>
+template <class Config, bool RowsInOrder = Config::A::kGroupSpacing == 1>
 struct WidenedProducts : WaveRows<Config, false> {
   using Part = WavePart<Config, false>;
   using Mma = typename Config::Mma;
@@ -39,7 +41,7 @@ struct WidenedProducts : WaveRows<Config, false> {
   // The row of a that a line of a block takes. The tensor copy's layout gives neighbouring rows the
   // same banks for 32 of K, so there neighbouring lines take rows that are four apart.
   HIPKILN_INLINE static u32 row_of(u32 line) {
-    return Config::A::kGroupSpacing == 1 ? line : line / 2 + line % 2 * 4;
+    return RowsInOrder ? line : line / 2 + line % 2 * 4;
   }
 
   template <class Scales>
@@ -54,20 +56,27 @@ struct WidenedProducts : WaveRows<Config, false> {
   }
 
  protected:
-  // The wave's panels of the step, but for those that lie wholly outside b. `visit` is also told
-  // how many blocks of rows to multiply: all, half, a quarter and so on. A tall tile so widens a
-  // large group's weights once, and yet costs a small group little more than a low tile would.
+  // Tells `visit` how many blocks of rows to multiply: all, half, a quarter and so on. A tall tile
+  // so widens a large group's weights once, and yet costs a small group little more than a low one.
   template <int RowBlocks = Part::Sums::kRowBlocks, class Scales, class Visit>
-  HIPKILN_INLINE void for_each_panel(const Scales& scales, Visit visit) const {
+  HIPKILN_INLINE void with_row_blocks(const Scales& scales, Visit visit) const {
     if constexpr (RowBlocks > 1 && RowBlocks * Mma::kLines > kFewestRows) {
       constexpr int kHalf = RowBlocks / 2;
-      if (scales.rows <= this->first_m(kHalf)) return for_each_panel<kHalf>(scales, visit);
+      if (scales.rows <= this->first_m(kHalf)) return with_row_blocks<kHalf>(scales, visit);
     }
-    HIPKILN_UNROLL
-    for (int p = 0; p < Part::kPanels; ++p) {
-      if (!scales.covers(this->first_n, this->panel(p))) return;
-      visit.template operator()<RowBlocks>(this->panel(p));
-    }
+    visit.template operator()<RowBlocks>();
+  }
+
+  // The same for each of the wave's panels of the step, but for those that lie wholly outside b.
+  template <class Scales, class Visit>
+  HIPKILN_INLINE void for_each_panel(const Scales& scales, Visit visit) const {
+    with_row_blocks(scales, [&]<int RowBlocks>() HIPKILN_INLINE_LAMBDA {
+      HIPKILN_UNROLL
+      for (int p = 0; p < Part::kPanels; ++p) {
+        if (!scales.covers(this->first_n, this->panel(p))) return;
+        visit.template operator()<RowBlocks>(this->panel(p));
+      }
+    });
   }
 
   // The lane's share of the block that starts at k.

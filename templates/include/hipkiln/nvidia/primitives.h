@@ -138,10 +138,6 @@ HIPKILN_INLINE void copy_word(void* lds, const void* global) {
                : "memory");
 }
 
-HIPKILN_INLINE void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 HIPKILN_INLINE void prefetch_tensor_map(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }

@@ -149,7 +149,7 @@ class Ring {
 
   HIPKILN_INLINE Tile& acquire() {
     await();
-    if constexpr (Writes != Proxy::kAsync && Reads == Proxy::kAsync) async_proxy_fence();
+    if constexpr (Writes != Proxy::kAsync && Reads != Proxy::kGeneric) async_proxy_fence();
     return current();
   }
 
@@ -169,7 +169,7 @@ class Ring {
     Mbarrier& freed = barriers_.freed[stage_];
     advance();
     return [&freed] {
-      if constexpr (Reads == Proxy::kGeneric) {
+      if constexpr (Reads != Proxy::kAsync) {
         if constexpr (Writes != Proxy::kGeneric) async_proxy_fence();
         __syncwarp();
       }
