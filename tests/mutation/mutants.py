@@ -83,6 +83,8 @@ def _calls(code: Mapping[str, str], names: str) -> Iterator[Call]:
     for header, text in code.items():
         seen: Counter[str] = Counter()
         for found in statement.finditer(text):
+            if text[: found.start()].rstrip().endswith((*",(=+-*", "return")):
+                continue  # An operand, and so another function of the same name.
             seen[found[1]] += 1
             line = text.count("\n", 0, found.start()) + 1
             yield Call(header, found[1], seen[found[1]], line, found.start(), found[0])

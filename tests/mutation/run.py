@@ -34,9 +34,11 @@ from hipkiln.toolchain.includes import Includes
 from hipkiln.tools.trial import attempt
 from mutation.mutants import Call, Mutant, mutants, replaced
 
+SETS = ("default", "training", "tuning")
 ONE_ARCH_PER_FAMILY = ("gfx942", "gfx950", "gfx1151", "gfx1201", "gfx1250")
-# With the feeds and loops that its source names, these axes decide how an instance synchronises.
-PIPELINE_AXES = ("pipeline", "scales", "reduction")
+# With the parts that its source names, these axes decide how an instance synchronises.
+PIPELINE_AXES = ("pipeline", "scales", "reduction", "passes")
+PARTS = re.compile(r"\w+(?:Feed|Loop)(?=<)|kListsRoutes|kWavesV = 1;")
 MANUAL = Path(__file__).parents[2] / "docs/emulator.md"
 
 Trial = tuple[BuiltInstance, Problem]
@@ -46,11 +48,11 @@ def representatives(instances: Sequence[Instance]) -> list[Instance]:
     """Per arch and pipeline, the smallest instance in which waves have company."""
     sources = render.render(instances)
     alike = defaultdict(list)
-    for each in (each for each in instances if "waves" in each.axes):
-        parts = re.findall(r"\w+(?:Feed|Loop)(?=<)", sources[render.instance_source(each)])
-        alike[each.arch, *parts, *map(each.axes.get, PIPELINE_AXES)].append(each)
+    for each in (each for each in instances if hasattr(each, "waves")):
+        parts = PARTS.findall(sources[render.instance_source(each)])
+        alike[each.arch, each.op, *parts, *map(each.axes.get, PIPELINE_AXES)].append(each)
     return [
-        min(group, key=lambda each: (each.axes["waves"] == 1, each.lds_bytes, each.name))
+        min(group, key=lambda each: (each.waves == 1, each.lds_bytes, each.name))
         for group in alike.values()
     ]
 
@@ -124,7 +126,7 @@ def first_failure(folder: Path, mutant: Mutant, trials: Sequence[Trial]) -> str 
 def main(file: Path | None, scratch: Path) -> int:
     os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
     folder = scratch / "library"
-    offered = matrix.select(file, [] if file else ["default", "tuning"], [], []).instances
+    offered = matrix.select(file, [] if file else SETS, [], []).instances
     toolchain.build(
         representatives([each for each in offered if each.arch.name in ONE_ARCH_PER_FAMILY]), folder
     )

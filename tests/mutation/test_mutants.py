@@ -15,8 +15,10 @@ void loop(int late) {
   ring.template wait_until<2>(f(1));
   wait_for_copies<least(4 * N, 62)>();
   end_phase();
+  const int other = late - Tiles::meet();
   meet<(N > 1)>();
   release_fence();
+  return meet<2>(late);
 }
 """
 FOUND = list(mutants({"h": HEADER}))

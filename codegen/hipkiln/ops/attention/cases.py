@@ -10,6 +10,7 @@ from hipkiln.ops.attention.instance import stretch_keys
 from hipkiln.ops.attention.problem import AttentionProblem
 
 _MOST_DECODE_QUERIES = 16
+_GATHERED_AT_ONCE = 2048  # Entries of a list of keys: see attention/gather.h.
 
 
 def own_fields(name: str, axes: Mapping[str, Any]) -> dict[str, Any]:
@@ -185,6 +186,8 @@ def _masks(axes: Mapping[str, Any], longest: int) -> Iterator[dict[str, Any]]:
     yield few | {"mask": f"keys:{tile + 1}", "key_spans": "random"}
     yield {"seqlen_q": longest, "seqlen_k": 5 * tile + 1, "mask": f"blocks:{2 * tile}", "seed": 2}
     shares_keys = axes["pipeline"] == "split_kv" or axes["tile_order"] == "even"
+    if not shares_keys:  # A route is listed in rounds, with a tile for each lane.
+        yield {"seqlen_q": 3, "seqlen_k": 66 * tile + 1, "mask": f"documents:{3 * tile - 1}"}
     if (
         shares_keys
         and paged
@@ -194,6 +197,8 @@ def _masks(axes: Mapping[str, Any], longest: int) -> Iterator[dict[str, Any]]:
     ):
         yield few | paged | {"key_indices": 2 * tile + 3, "causal": True, "sinks": True}
         yield few | {"seqlen_q": 2, "key_indices": tile, "key_spans": "random", "mask": "tree"}
+        two_rounds = {"key_indices": _GATHERED_AT_ONCE + 300, "window": (tile // 4, 0)}
+        yield few | {"seqlen_q": 1, "seqlen_k": 7 * tile} | two_rounds
 
 
 def _boxes(tile_kv: int) -> Iterator[dict[str, Any]]:
