@@ -158,3 +158,27 @@ def test_refusals(changes, error, message):
     given |= {"block_table": None, "batch_invariant": False, "return_lse": True}
     with pytest.raises(error, match=message):
         library_on("gfx942").attention_backward(**given | changes)
+
+
+@pytest.mark.parametrize("arch", DEVICES)
+def test_masks_of_runs_with_one_gap_or_none_at_any_alignment(arch):
+    q, k, v, dout = tensors(150, 420, heads=1)
+    keys = np.arange(420)
+    run = (keys >= 9) & (keys < np.arange(260, 410)[:, None])
+    gap = run.copy()
+    gap[70, 200] = False
+    for mask in (run, gap, run[:1], gap[:, 150:], ~run, run[::-1]):
+        checked(library_on(arch), q, k, v, dout, mask=mask)
+    bias = np.zeros(420, np.float32)
+    checked(library_on(arch), q, k, v, dout, {"bias_grad": True}, mask=run & (keys < 99), bias=bias)
+
+
+@pytest.mark.parametrize("arch", DEVICES)
+def test_the_tiles_beyond_a_masks_last_key_are_not_read(arch):
+    lib, (q, k, v, dout) = library_on(arch), tensors(40, 400)
+    mask = np.arange(400)[None] < 100
+    out, lse = lib.attention(q, k, v, mask=mask, return_lse=True)
+    expected = lib.attention_backward(dout, q, k, v, out, lse, mask=mask)
+    k[:, 256:] = v[:, 256:] = np.nan
+    found = lib.attention_backward(dout, q, k, v, out, lse, mask=mask)
+    assert all(map(np.array_equal, found[:3], expected[:3]))

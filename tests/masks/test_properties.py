@@ -14,7 +14,8 @@ from support.devices import GPU, library_on
 from support.properties import check_kind, rarely
 
 SPANS = st.sampled_from(["random", "random", "causal", "prefix:70", "documents:45", "padding:131"])
-MASKS = st.sampled_from(["tree", "blocks:64", "keys:33", "random:16", "random:64"])
+RUNS = ["causal", "prefix:70", "documents:150", "padding:131"]
+MASKS = st.sampled_from(["tree", "blocks:64", "keys:33", "random:16", "random:64", *RUNS])
 
 
 @st.composite

@@ -61,6 +61,8 @@ static hipkiln_status lay_out_workspace(launches* l) {
       times(times(args->batch, args->heads), times(args->max_seqlen_q, args->max_seqlen_k));
   const count partials = times(key_rows(l), args->splits * (row->head_dim + row->head_dim_v));
   const count runs = query_rows(l) / most(args->heads, 1) / HIPKILN_EDGE_ROWS;
+  /* A bias's gradient is summed from every score within the spans, so none may be skipped. */
+  const bool outlines_mask = args->mask.rows.data && !args->mask.rows.head_stride && !has_dbias;
 
   const hipkiln_workspace* workspace = &l->call->problem.workspace;
   count bytes = 0;
@@ -69,7 +71,8 @@ static hipkiln_status lay_out_workspace(launches* l) {
   args->sums = WORDS(times(query_rows(l), row->sum_dims));
   if (args->splits > 1) args->partials = WORDS(partials);
   if (has_dbias) args->score_gradients = WORDS(scores);
-  if (is_present(&l->call->problem.key_spans)) args->hulls = WORDS(2 * runs);
+  if (outlines_mask) args->cores = WORDS(2 * runs);
+  if (outlines_mask || is_present(&l->call->problem.key_spans)) args->hulls = WORDS(2 * runs);
   if (row->variant) args->variant = WORDS(sizeof *args->variant / 4);
 #undef WORDS
   return claim_workspace(l->plan, *workspace, bytes, 0);
@@ -88,7 +91,8 @@ static hipkiln_status add_prepare(const launches* l) {
       l->args, token_major(&p->dout), token_major(&p->out), head_major(&p->lse, 0),
       head_major(&p->dlse, 0), query_lists(&p->key_spans), .variant = {0}};
   TRY(read_variant_arguments(l->plan, l->row->variant, &l->call->forward, &all.variant));
-  return add_edge(l, l->row->prepare, 0, query_rows(l) / HIPKILN_EDGE_ROWS, &all, sizeof all);
+  const int lds_bytes = l->row->masks == MASKS_ANY ? HIPKILN_EDGE_LDS_BYTES : 0;
+  return add_edge(l, l->row->prepare, lds_bytes, query_rows(l) / HIPKILN_EDGE_ROWS, &all, sizeof all);
 }
 
 static hipkiln_status add_pass(const launches* l, bool of_keys, pass_grid grid) {

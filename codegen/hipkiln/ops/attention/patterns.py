@@ -69,10 +69,9 @@ def _mask(p: AttentionProblem, kind: str, size: int) -> Pattern:
     sq, sk = max(1, *p.lengths_q), max(1, *p.lengths_k)
     shape = {
         "tree": (p.sequences, 1, sq, sq),
-        "blocks": (sq, sk),
         "keys": (p.sequences, 1, 1, sk),
         "random": (p.sequences, p.heads, sq, sk),
-    }[kind]
+    }.get(kind, (sq, sk))
 
     def values() -> NDArray[Any]:
         random = np.random.default_rng([p.seed, 1])
@@ -85,7 +84,10 @@ def _mask(p: AttentionProblem, kind: str, size: int) -> Pattern:
             return _tree(shape, random)
         if kind == "random":  # Blocks that are open, blocks that are hidden, and others.
             return blocks(0.3) | (blocks(0.5) & (random.random(shape) < 0.5))
-        return blocks(_OPEN_SHARE if kind == "blocks" else 0.7)
+        if kind in ("blocks", "keys"):
+            return blocks(_OPEN_SHARE if kind == "blocks" else 0.7)
+        spans, keys = _spans(kind, size, random, sq, sk), np.arange(sk)
+        return np.asarray((spans[:, :1] <= keys) & (keys < spans[:, 1:]))
 
     return Pattern(shape, "bool", values)
 

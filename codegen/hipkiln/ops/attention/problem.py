@@ -8,9 +8,10 @@ from hipkiln.ops.base import DTYPE_BYTES
 from hipkiln.ops.problem import MOST_NUMBERS, Numbers, Problem, flag_of, option
 
 # Those that end in a colon take a size.
+_RUNS = ("causal", "prefix:", "documents:", "padding:")
 _PATTERNS = {
-    "key_spans": ("causal", "prefix:", "documents:", "padding:", "random"),
-    "mask": ("tree", "blocks:", "keys:", "random:"),
+    "key_spans": (*_RUNS, "random"),
+    "mask": ("tree", "blocks:", "keys:", "random:", *_RUNS),
 }
 
 
@@ -85,7 +86,8 @@ class AttentionProblem(Problem):
     mask: str | None = option(
         None,
         "Give a bool mask: a `tree` of the queries; `blocks:N` of N x N, a quarter of them open; "
-        "`keys:N`, one row of such runs; or `random:N`, with partly open blocks, for each head.",
+        "`keys:N`, one row of such runs; `random:N`, with partly open blocks, for each head; or "
+        "what --key-spans hides with `causal`, `prefix:N`, `documents:N` or `padding:N`.",
         str,
     )
     key_indices: int | None = option(

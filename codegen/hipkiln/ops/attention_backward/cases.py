@@ -63,6 +63,8 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[BackwardProblem]:
     if axes["masks"] == "any":
         yield case(heads=2, kv_heads=1, seqlen_q=(step + 1, 2), seqlen_k=(9, 40), mask="random:4")
         yield case(seqlen_q=5, seqlen_k=step + 3, mask="tree", key_spans="random")
+        yield case(seqlen_q=(2 * own + 21, 3), mask=f"documents:{own + step + 17}")
+        yield case(seqlen_q=step + 1, seqlen_k=2 * own + 1, mask=f"padding:{own + 3}", causal=True)
     if axes["scores"] != "plain":  # Only the peak comes near the first cap.
         few: dict[str, Any] = {"seqlen_q": step + 1, "seqlen_k": step + 3}
         yield case(**few, softcap=16.0, late_peak=True, dropout_p=None)

@@ -6,6 +6,7 @@ from random import Random
 from typing import Any
 
 from hipkiln.ops.attention import workloads as forward
+from hipkiln.ops.attention.masked_shapes import SHAPES
 from hipkiln.ops.attention_backward.problem import BackwardProblem
 from hipkiln.ops.parts import Workloads
 
@@ -51,6 +52,16 @@ SUITES = {
         "bwd-alibi": replace(_USUAL, alibi=True),
         "bwd-bias": _shape(2, 16, 16, 2048, bias="bf16"),
         "bwd-bias-grad": _shape(2, 16, 16, 2048, bias="bf16", bias_axes="hqk"),
+    },
+    "backward-masks": {
+        "bwd-spans-causal": _shape(2, 32, 8, 4096, key_spans="causal"),
+        "bwd-spans-documents": _shape(2, 32, 8, 4096, key_spans="documents:1000"),
+        "bwd-spans-d64": _shape(2, 32, 8, 4096, head_dim=64, key_spans="causal"),
+        "bwd-mask-causal": _shape(2, 32, 8, 4096, mask="causal"),
+        "bwd-mask-padding": _shape(2, 32, 8, 4096, mask="padding:3000"),
+        "bwd-mask-blocks": _shape(2, 32, 8, 4096, mask="blocks:128"),
+        "bwd-variant-relative": _shape(2, 32, 8, 4096, variant=SHAPES["variant-relative"].variant),
+        "bwd-variant-stripes": _shape(2, 32, 8, 4096, variant=SHAPES["variant-stripes"].variant),
     },
 }
 

@@ -37,7 +37,7 @@ typedef struct hipkiln_backward_args {
   unsigned query_tiles, key_tiles; /* Of a head, in the whole batch. */
   int max_seqlen_q, max_seqlen_k;
   unsigned char* notes;
-  int* hulls;                    /* Null unless the call has spans. */
+  int *hulls, *cores;            /* Each is null unless it is of use: see outline.h. */
   hipkiln_variant_args* variant; /* Null unless it has a variant. */
   float* sums;
   float* partials;

@@ -181,6 +181,7 @@ class GeneralGradients : public Gradients<Pass> {
     const Args& args = reread(args_);
     const int head = Pass::kOwnsKeys ? step.head : work_.head;
     const bool is_masked = this->is_masked(step, notes);
+    const bool reads_mask = kHasMask<Pass> && args.mask.rows.data && !work_.is_open(step);
     step.first = opaque(step.first);
     HIPKILN_UNROLL
     for (int c = 0; c < Tile::kColumns; ++c) {
@@ -189,7 +190,7 @@ class GeneralGradients : public Gradients<Pass> {
       if (kReadsBias && args.bias.data) add_bias(args, scores, step, head, c);
       if (args.alibi_slopes.data) add_alibi(args, scores, step, head, c);
       if (is_masked) this->hide(scores, c, step, notes, -kInfinity);
-      if (kHasMask<Pass> && args.mask.rows.data) apply_mask(args, scores, step, head, c);
+      if (reads_mask) apply_mask(args, scores, step, head, c);
       float varied_slopes[Tile::kLength];
       if constexpr (kVaries) {
         vary<typename Pass::Variant>(args, scores, step, head, c, varied_slopes);

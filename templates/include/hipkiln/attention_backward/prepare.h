@@ -3,6 +3,7 @@
 
 #include "hipkiln/attention/dropout.h"
 #include "hipkiln/attention_backward/edge_rows.h"
+#include "hipkiln/attention_backward/outline.h"
 
 namespace hipkiln::attention::backward {
 
@@ -36,21 +37,6 @@ HIPKILN_INLINE float dot_product(const u8* a, const u8* b, int length) {
 template <class Config>
 inline constexpr float kOffsetUnit = Config::kRule == Rule::kPlain ? kLog2E : 1;
 
-// Of the spans of the workgroup's queries, which are the same for all heads.
-template <class Config>
-HIPKILN_INLINE void leave_hull(const hipkiln_backward_prepare_args& all, const auto& own) {
-  if (!all.args.hulls || own.head > 0 || wave_index() > 0) return;
-  const int position =
-      own.position - own.row % HIPKILN_EDGE_ROWS + lane_index() % HIPKILN_EDGE_ROWS;
-  Span hull = kNoKeys;
-  if (u32(position) < u32(own.sequence.queries.size())) {
-    hull = hull_of(hull, spanned_keys(all.args, all.key_spans, own.sequence, position));
-  }
-  hull = outer_bounds<HIPKILN_EDGE_ROWS>(hull);
-  const u32 run = (own.tile * Config::kTileQueries + own.row) / HIPKILN_EDGE_ROWS;
-  if (lane_index() == 0) store_global(all.args.hulls + 2 * run, bit_cast<Words<2>>(hull));
-}
-
 template <class Config>
 HIPKILN_INLINE void prepare(const hipkiln_backward_prepare_args& all) {
   using Row = EdgeRow<Config::kTileQueries>;
@@ -77,7 +63,11 @@ HIPKILN_INLINE void prepare(const hipkiln_backward_prepare_args& all) {
     }
   }
 
-  if constexpr (kHasSpans<Config>) leave_hull<Config>(all, own);
+  if constexpr (kHasSpans<Config>) {
+    const u32 run = (own.tile * Config::kTileQueries + own.row) / HIPKILN_EDGE_ROWS;
+    const int first_query = own.position - own.row % HIPKILN_EDGE_ROWS;
+    if (args.hulls && own.head == 0) Outline<Config>::leave(all, own.sequence, first_query, run);
+  }
   if (args.variant && workgroup_index() == 0 && thread_index() == 0) {
     store_struct(args.variant, all.variant);
   }

@@ -3,6 +3,7 @@
 
 #include "hipkiln/attention/extras.h"
 #include "hipkiln/attention_backward/tiles.h"
+#include "hipkiln/tile/lanes.h"
 
 namespace hipkiln::attention::backward {
 
@@ -58,6 +59,23 @@ struct Place {
   }
 };
 
+// A set of them, by its hull and its size.
+struct Positions {
+  Span hull = {kNoKeys.begin, kNoKeys.end};  // A copy of the whole would be a load.
+  int count = 0;
+
+  HIPKILN_INLINE void add(const Positions& more) {
+    hull = hull_of(hull, more.hull);
+    count += more.count;
+  }
+
+  HIPKILN_INLINE Positions of_wave() const {
+    return {outer_bounds(hull), int(sum_over_lanes(count).total)};
+  }
+
+  HIPKILN_INLINE Span if_unbroken() const { return hull.size() == count ? hull : Span{}; }
+};
+
 // The walked rows of one step: a tile of one head, from the position `first`.
 struct Step {
   int first, head;
@@ -71,6 +89,7 @@ struct Work {
   Span seen;    // Of those, the ones that it may read. Others may be NaN.
   Span walked;  // Likewise. Its first tile starts at `begin`.
   Span heads;   // Of the walked rows.
+  Span open;    // Walked rows that `mask` is known to leave open to all the own ones.
   int split, steps;
   Step first_step;
   int stride;  // From one walked tile to the next.
@@ -102,6 +121,10 @@ struct Work {
     return sequence.visible_keys(args, position);
   }
 
+  HIPKILN_INLINE bool is_open(Step step) const {
+    return step.first >= open.begin && step.first + Pass::kStep <= open.end;
+  }
+
   // Where the sequence starts along the token axis.
   HIPKILN_INLINE int own_origin() const {
     return Pass::kOwnsKeys ? sequence.keys.begin : sequence.queries.begin;
@@ -122,7 +145,7 @@ struct Work {
 
  private:
   HIPKILN_INLINE void find_walk(const Args& args) {
-    seen = own;
+    seen = own, open = {};
     if constexpr (Pass::kOwnsKeys) {
       seen = {most(own.begin, sequence.visible_keys(args, 0).begin),
               least(own.end, sequence.keys.size())};
@@ -133,7 +156,10 @@ struct Work {
     }
     walked = {visible(args, seen.begin).begin, visible(args, seen.end - 1).end};
     if constexpr (kHasSpans<Pass>) {
-      if (args.hulls && seen.size() > 0 && walked.size() > 0) keep_within_spans(args);
+      if (args.hulls && seen.size() > 0 && walked.size() > 0) {
+        if (kHasMask<Pass> && args.cores) open = find_open(args);
+        keep_within_hulls(args);
+      }
     }
     if (seen.size() <= 0 || walked.size() <= 0) walked = {};
     if constexpr (Pass::kOwnsKeys) {  // The workspace has the queries in whole tiles.
@@ -142,32 +168,59 @@ struct Work {
     }
   }
 
-  // Each run of a few queries has left the hull of its spans. Every lane must come here.
-  HIPKILN_INLINE void keep_within_spans(const Args& args) {
+  // Calls `visit(span, queries, is_repeat)` for the runs of queries that the workgroup meets, with
+  // what outline.h has left for each. The lanes share them out, and every lane must come here.
+  template <class Visit>
+  HIPKILN_INLINE void for_each_run(const Args& args, const int* spans, Visit visit) const {
     constexpr int kRun = HIPKILN_EDGE_ROWS, kTile = Pass::kTileQueries;
     const int first_run =
         TileNumbers<kTile>(args.cu_seqlens_q, args.seqlen_q).first_of(sequence.index) *
         (kTile / kRun);
-    const Span queries = Pass::kOwnsKeys ? walked : seen, keys = Pass::kOwnsKeys ? seen : walked;
+    const Span queries = Pass::kOwnsKeys ? walked : seen;
     const int last = (queries.end - 1) / kRun;
-    Span found_queries = kNoKeys, found_keys = kNoKeys;
     _Pragma("unroll 4")
     for (int first = queries.begin / kRun; first <= last; first += arch::kWaveSize) {
       const int run = least<int>(first + lane_index(), last);
-      const auto hull =
-          bit_cast<Span>(load_global<Words<2>>(args.hulls + 2 * u32(first_run + run)));
+      visit(bit_cast<Span>(load_global<Words<2>>(spans + 2 * u32(first_run + run))),
+            Span{run * kRun, (run + 1) * kRun}, run != int(first + lane_index()));
+    }
+  }
+
+  HIPKILN_INLINE static Span in_all_lanes(Span span) {
+    return {uniform(span.begin), uniform(span.end)};
+  }
+
+  HIPKILN_INLINE void keep_within_hulls(const Args& args) {
+    Span& keys = Pass::kOwnsKeys ? seen : walked;
+    Span found_queries = kNoKeys, found_keys = kNoKeys;
+    for_each_run(args, args.hulls, [&](Span hull, Span queries, bool) {
       const Span met = {most(hull.begin, keys.begin), least(hull.end, keys.end)};
       found_keys = hull_of(found_keys, met);
-      if (met.size() > 0) found_queries = hull_of(found_queries, {run * kRun, (run + 1) * kRun});
-    }
-    const auto of_wave = [](Span own) {
-      own = outer_bounds(own);
-      return Span{uniform(own.begin), uniform(own.end)};
-    };
-    (Pass::kOwnsKeys ? seen : walked) = of_wave(found_keys);
+      if (met.size() > 0) found_queries = hull_of(found_queries, queries);
+    });
+    keys = in_all_lanes(outer_bounds(found_keys));
     if constexpr (Pass::kOwnsKeys) {
-      const Span found = of_wave(found_queries);
+      const Span found = in_all_lanes(outer_bounds(found_queries));
       walked = {most(walked.begin, found.begin), least(walked.end, found.end)};
+    }
+  }
+
+  HIPKILN_INLINE Span find_open(const Args& args) const {
+    if constexpr (Pass::kOwnsKeys) {
+      const int end = least(own.end, sequence.keys.size());
+      Positions found;
+      for_each_run(args, args.cores, [&](Span core, Span queries, bool is_repeat) {
+        if (core.begin > own.begin || core.end < end || is_repeat) return;
+        found.add({queries, queries.size()});
+      });
+      return in_all_lanes(found.of_wave().if_unbroken());
+    } else {
+      Span reversed = kNoKeys;  // The outer bounds of reversed spans are the spans' common part.
+      for_each_run(args, args.cores, [&](Span core, Span, bool) {
+        reversed = {least(reversed.begin, core.end), most(reversed.end, core.begin)};
+      });
+      reversed = in_all_lanes(outer_bounds(reversed));
+      return {reversed.end, reversed.begin};
     }
   }
 
