@@ -249,14 +249,32 @@ class GeneralGradients : public Gradients<Pass> {
     });
   }
 
-  // Pairs that lie outside the sequence stand in for the nearest one. They are hidden already.
+  // Pairs past the sequence's end stand in for the nearest one, and are hidden already. Those above
+  // the mask or left of it are open.
   HIPKILN_INLINE void apply_mask(const Args& args, Tile& scores, Step step, int head, int c) const {
+    struct Axis {
+      int shift, last;  // From a position to its place in the mask, and the last such place.
+      i64 stride;
+    };
+    const hipkiln_byte_mask& mask = args.mask;
     const Sequence& sequence = work_.sequence;
+    const Axis queries = {mask.queries == 1 ? 0 : mask.queries - sequence.queries.size(),
+                          mask.queries - 1, mask.rows.token_stride};
+    const Axis keys = {mask.keys - sequence.keys.size(), mask.keys - 1, mask.key_stride};
+    const Axis own = Pass::kOwnsKeys ? keys : queries, walked = Pass::kOwnsKeys ? queries : keys;
+    const auto offset = [](const Axis& axis, int place) {
+      return u32(least(most(place, 0), axis.last)) * axis.stride;
+    };
+    const int own_place = opaque(this->own(c)) + own.shift;
+    const u8* const line = row_of(mask.rows, sequence.index, 0, head) + offset(own, own_place);
+    u32 bytes[Tile::kLength];
+    HIPKILN_UNROLL
+    for (int j = 0; j < Tile::kLength; ++j) {
+      bytes[j] = load_global<u8>(line + offset(walked, this->walked(step, j) + walked.shift));
+    }
     scores.transform(c, [&](float score, int j) {
-      const int query = least(this->query(step, c, j), sequence.queries.size() - 1);
-      const int key = least(this->key(step, c, j), sequence.keys.size() - 1);
-      const u8* const row = mask_row(args.mask, sequence, {query, head});
-      return is_open(args.mask, row, sequence, key) ? score : -kInfinity;
+      const bool is_outside = (own_place | (this->walked(step, j) + walked.shift)) < 0;
+      return is_outside | (bytes[j] != 0) ? score : -kInfinity;
     });
   }
 
