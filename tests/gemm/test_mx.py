@@ -14,9 +14,11 @@ from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.ops.gemm_mx.trial import judge
 from hipkiln.runtime import log
 from hipkiln.tools import trial
+from hipkiln.tools.explain import fields_of
 from hipkiln.tools.inspect import inspect
 from support.arches import AMD_ARCHES
 from support.built import build
+from support.planning import dispatcher_of
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 SMALL = {"tile": {"m": 16, "n": 32, "k": 128}, "waves": 2, "buffers": 2, "reduction": "none"}
@@ -189,3 +191,12 @@ def test_the_large_mxfp8_loop_of_gfx950_keeps_its_floor_as_modelled(tmp_path):
     (built,) = manifest.instances
     report = inspect(tmp_path, manifest, built, paths=True)
     assert report.spills == 0 and report.busy_by_call["with scales"] >= 0.75
+
+
+@pytest.mark.parametrize(("rows", "tile_m"), [(16, 32), (32, 32), (64, 128), (512, 128)])
+def test_hopper_gives_large_groups_the_tile_that_has_wgmma(rows, tile_m):
+    instances = select(None, ["default"], ["sm_90"], ["gemm_mx_bf16_fp4_*"]).instances
+    fields = fields_of(MxProblem(groups=32, m=32 * rows, n=2880, k=4096), ARCHES["sm_90"])
+    launch = dispatcher_of(instances).plan("gemm_mx", "sm_90", 132, fields).launches[0]
+    (chosen,) = [each for each in instances if each.name == launch.instance]
+    assert (chosen.tile.m, chosen.products == "folded_warpgroup") == (tile_m, tile_m == 128)

@@ -133,3 +133,11 @@ def test_the_loop_under_spans_models_within_three_points_of_the_causal_one(arch,
     causal, spans = (inspect(tmp_path, manifest, each) for each in manifest.instances)
     assert abs(causal.modelled.busy - spans.modelled.busy) <= 0.03
     assert causal.spills == spans.spills == 0
+
+
+@pytest.mark.parametrize("arch", MAIN_ARCHES)
+def test_forced_splits_go_with_masks_in_any_batch(arch):
+    masks = {"key_spans": "causal"}, {"mask": "keys:64"}, {"mask": "tree"}
+    for queries, mask, size in product((1, 37, (37, 37), (1500, 1)), masks, (None, 16)):
+        call = replace(SHAPES["causal-4k"], seqlen_q=queries, seqlen_k=2000, page_size=size)
+        assert plan(arch, call, num_splits=2, **mask).launches

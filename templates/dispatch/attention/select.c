@@ -42,7 +42,8 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
        !packs_heads || times(call->max_seqlen_q, call->heads / call->kv_heads) <= MOST_ROWS,
        "takes at most 2^30 queries in a sequence, summed over the heads of a KV head");
   NEED(why, THIS_SERIES, splits <= 1 || packs_heads,
-       "cannot split the keys, as num_splits asks; only split_kv and the even order can");
+       "cannot split the keys, as num_splits asks; only split_kv and the even order can%s",
+       call->drops ? ", and the shipped kernels for dropout are neither" : "");
   NEED(why, THIS_SIZE, call->head_dim <= row->head_dim && call->head_dim_v <= row->head_dim_v,
        "serves head_dim up to %d and head_dim_v up to %d, not %lld and %lld", row->head_dim,
        row->head_dim_v, call->head_dim, call->head_dim_v);
@@ -229,7 +230,8 @@ static attention_choice choose(const request* asked) {
     takes_all |= row->instance.second_symbol || has_mask(call);
   }
   if (decode.row && !takes_all) return (attention_choice){prefill, decode};
-  return (attention_choice){.prefill = row && serves(&PREFILL, asked, row) ? prefill : (choice){0}};
+  const bool can_split = row && serves(&PREFILL, asked, row);
+  return (attention_choice){.prefill = can_split ? prefill : cheapest_row(&PREFILL, asked)};
 }
 
 static void report(const request* asked, attention_choice chosen) {

@@ -79,8 +79,8 @@ class AttentionProblem(Problem):
     )
     key_spans: str | None = option(
         None,
-        "Give each query a span of keys: `causal`, `prefix:N`, causal `documents:N` of N keys, "
-        "`padding:N` after N keys, or `random`.",
+        "Give each query a span of keys: `causal`, `prefix:N`, `documents:N` (each causal, and of "
+        "N keys), `padding:N` after N keys, or `random`.",
         str,
     )
     mask: str | None = option(
@@ -141,7 +141,7 @@ class AttentionProblem(Problem):
         parts = re.fullmatch(r"([a-z]+:?)([1-9][0-9]{0,8})?", getattr(self, name))
         if not parts or parts[1] not in _PATTERNS[name] or parts[1].endswith(":") != bool(parts[2]):
             choices = ", ".join(each.replace(":", ":N") for each in _PATTERNS[name])
-            raise InputError(f"{flag_of(name)} must be one of {choices}")
+            raise InputError(f"{flag_of(name)} must be one of {choices}; N is from 1 to 999999999")
         return parts[1].rstrip(":"), int(parts[2] or 1)
 
     @property

@@ -274,7 +274,7 @@ class GeneralGradients : public Gradients<Pass> {
     }
     scores.transform(c, [&](float score, int j) {
       const bool is_outside = (own_place | (this->walked(step, j) + walked.shift)) < 0;
-      return is_outside | (bytes[j] != 0) ? score : -kInfinity;
+      return (is_outside | (bytes[j] != 0)) ? score : -kInfinity;
     });
   }
 
