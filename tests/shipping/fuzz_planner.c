@@ -334,6 +334,7 @@ static void check(hipkiln_status status, const hipkiln_plan* plan, const char* a
                   hipkiln_workspace workspace) {
   EXPECT(status <= HIPKILN_NEEDS_WORKSPACE && memchr(plan->message, 0, sizeof plan->message));
   EXPECT((status == HIPKILN_OK) == (plan->message[0] == 0));
+  EXPECT(!strstr(plan->message, ", .")); /* A refusal without its reason. */
   EXPECT(plan->launch_count >= 0);
   EXPECT(plan->launch_count <= (status == HIPKILN_OK ? HIPKILN_MAX_LAUNCHES : 0));
   EXPECT(status != HIPKILN_OK || plan->workspace_bytes <= workspace.bytes);
