@@ -59,7 +59,7 @@ struct Place {
   }
 };
 
-// A set of them, by its hull and its size.
+// A set of queries or of keys, by its hull and its size.
 struct Positions {
   Span hull = {kNoKeys.begin, kNoKeys.end};  // A copy of the whole would be a load.
   int count = 0;
