@@ -1,10 +1,12 @@
-"""What the dispatcher's ops share: how its files depend on one another, and a plan's limits."""
+"""How the dispatcher's files depend on one another, and how it fills a plan with launches."""
 
 import re
 from graphlib import TopologicalSorter
 
 from hipkiln.generate import render, tree
+from hipkiln.matrix import make_instance
 from shipping.helpers import HERE, needs_programs, run
+from support.planning import dispatcher_of, plan, tensor
 
 
 def dispatcher_sources():
@@ -35,3 +37,15 @@ def test_a_plan_that_is_full_refuses_the_call(tmp_path):
         "1 2 0 toy has an argument of 1025 bytes; the limit is 1024",
         "4 2 0 toy needs more than the 4 tensor maps of a launch",
     ]
+
+
+def test_the_last_queries_get_no_launch_of_their_own_with_dropout():
+    """That launch numbers them from 0, so they would take the first queries' masks."""
+    axes = {"dtype": "bf16", "head_dim": 128, "pipeline": "warp_specialized"}
+    dispatcher = dispatcher_of(
+        [make_instance("attention", "sm_90", **axes, dropout=each) for each in ("without", "with")]
+    )
+    inputs = [tensor(slot, "bf16", 1, 4352, 4, 128) for slot in range(3)]  # 136 tiles on 132 CUs.
+    dropout = {"dropout_p": 0.5, "rng_state": tensor(4, "int64", 2)}
+    assert len(plan("sm_90", *inputs, dispatcher).launches) == 3
+    assert len(plan("sm_90", *inputs, dispatcher, **dropout).launches) == 1

@@ -142,11 +142,16 @@ count prefill_splits(const attention_row* row, const attention_call* call, count
                         keys_in_reach(call, row->tile_q) / FEWEST_PREFILL_KEYS);
 }
 
+static bool may_depend_on_position(const attention_call* call) {
+  const bool has_window = least(call->window_left, call->window_right) < HIPKILN_MAX_SEQLEN;
+  return has_window || has_extras(call) || call->needs_general || call->drops;
+}
+
+/* Their launch numbers these queries from 0, so no result may depend on a query's position. A
+ * causal call loses nothing by that, since its short tiles fill the last round. */
 count trailing_queries(const attention_row* row, const attention_call* call) {
-  /* Under a mask, tiles differ in length, and the short ones fill the last round. */
-  const bool masked = least(call->window_left, call->window_right) < HIPKILN_MAX_SEQLEN;
   const count all_heads = call->batch * call->heads, units = call->on.compute_units;
-  if (row->shares_keys || row->invariant || masked || call->needs_general) return 0;
+  if (row->shares_keys || row->invariant || may_depend_on_position(call)) return 0;
   if (all_heads == 0 || all_heads > units) return 0;
 
   const count tiles = ceil_div(call->max_seqlen_q, row->tile_q);
