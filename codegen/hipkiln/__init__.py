@@ -29,13 +29,13 @@ __all__ = [
 
 # These need NumPy, which the command line should not wait for.
 _LAZY = {"Library": "runtime.library", "load": "runtime.loading", "Plan": "runtime.plan"}
-_LAZY |= {"quantize": "runtime.fp8", "to_fnuz": "runtime.fp8"}
+_LAZY |= {"quantize": "runtime.quantization", "to_fnuz": "runtime.quantization"}
 
 if TYPE_CHECKING:
-    from hipkiln.runtime.fp8 import quantize, to_fnuz
     from hipkiln.runtime.library import Library
     from hipkiln.runtime.loading import load
     from hipkiln.runtime.plan import Plan
+    from hipkiln.runtime.quantization import quantize, to_fnuz
 else:
 
     def __getattr__(name: str) -> object:

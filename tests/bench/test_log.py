@@ -20,8 +20,8 @@ from hipkiln.ops import OPS
 from hipkiln.ops.flags import read_problem
 from hipkiln.runtime import log
 from hipkiln.runtime import recorder as recording
+from hipkiln.runtime.plan_reader import Planned, PlannedLaunch
 from hipkiln.runtime.recorder import Recorder
-from hipkiln.runtime.structs import Planned, PlannedLaunch
 from hipkiln.tools.bench.suites import named
 from hipkiln.tools.explain import fields_of
 from hipkiln.tools.trial import arguments

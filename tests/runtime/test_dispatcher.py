@@ -10,7 +10,7 @@ from hipkiln import InputError, LibraryError, UnsupportedError
 from hipkiln.library.manifest import Manifest
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.header import Header
-from hipkiln.runtime.structs import ProblemWriter
+from hipkiln.runtime.problem_writer import ProblemWriter
 from hipkiln.runtime.target import open_dispatcher
 from hipkiln.runtime.tensors import Tensor, contiguous_strides
 from runtime.helpers import HEADER_TEXT, compile_c

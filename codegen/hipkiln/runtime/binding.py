@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from hipkiln.errors import InputError, UnsupportedError, suggest
 from hipkiln.ops.base import Op
 from hipkiln.ops.signature import Fields, Tensors
-from hipkiln.runtime.records import record
+from hipkiln.runtime.fast_tuple import fast_tuple
 from hipkiln.runtime.tensors import Tensor, contiguous_strides, framework_of, unbacked_address
 from hipkiln.runtime.tensors.base import Wanted
 
@@ -32,7 +32,7 @@ def bind(op: Op, memory: Memory, operands: Sequence[Any], keywords: Mapping[str,
         if result.name not in fields and result.exists(fields):
             shape, dtype = result.shape(fields), result.dtype_in(fields)
             zeroed = result.partly_written_with in fields
-            wanted = record(Wanted, (result.name, like, shape, dtype, zeroed))
+            wanted = fast_tuple(Wanted, (result.name, like, shape, dtype, zeroed))
             fields[result.name] = memory.result(wanted)
     if signature.finish:
         signature.finish(fields)

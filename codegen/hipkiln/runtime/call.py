@@ -16,11 +16,11 @@ from hipkiln.runtime.binding import bind
 from hipkiln.runtime.dispatcher import Dispatcher, Replanner
 from hipkiln.runtime.drivers.base import Region
 from hipkiln.runtime.drivers.gpu import GpuDriver, Step
+from hipkiln.runtime.fast_tuple import fast_tuple
 from hipkiln.runtime.host_copies import HostCopies, download
 from hipkiln.runtime.plan import Plan
-from hipkiln.runtime.records import record
+from hipkiln.runtime.plan_reader import Planned
 from hipkiln.runtime.streams import stream_handle
-from hipkiln.runtime.structs import Planned
 from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import HOST, Tensor, framework_of
 from hipkiln.runtime.tensors.base import StreamedFramework, Wanted
@@ -147,7 +147,7 @@ class _Call:
         plan = Plan(target, op.signature, planned, self._tensors, launch, stream)
         if self._streamed and self._stream is None and not copies and not clears:
             request = fields, self._tensors, self._streamed, replanner, steps
-            return plan, record(Request, request)
+            return plan, fast_tuple(Request, request)
         return plan, None
 
     def _tagged(self, dispatcher: Dispatcher, op: Op, fields: Fields) -> Planned:

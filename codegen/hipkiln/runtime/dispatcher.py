@@ -18,7 +18,8 @@ from hipkiln.runtime.drivers.base import Device
 from hipkiln.runtime.first_release import with_zeroed_bytes
 from hipkiln.runtime.header import Header
 from hipkiln.runtime.native import why_not_loaded
-from hipkiln.runtime.structs import MovingParts, Planned, PlanReader, ProblemWriter, decoded
+from hipkiln.runtime.plan_reader import MovingParts, Planned, PlanReader, decoded
+from hipkiln.runtime.problem_writer import ProblemWriter
 from hipkiln.runtime.tensors import unbacked_address
 
 ABI_VERSION = 1

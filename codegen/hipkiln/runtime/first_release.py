@@ -8,7 +8,7 @@ from pathlib import Path
 from hipkiln.arches import ARCHES
 from hipkiln.errors import LibraryError
 from hipkiln.library.manifest import Manifest
-from hipkiln.runtime.structs import Planned
+from hipkiln.runtime.plan_reader import Planned
 
 _TABLE = re.compile(rb"\.arch = ARCH_(\w+), \.compute_units = (\d+),")
 

@@ -8,12 +8,14 @@ from functools import partial
 from struct import Struct
 from typing import Any
 
+ADDRESS_BYTES = 8  # Hosts are 64-bit.
+
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _CONSTANT = re.compile(r"\b(HIPKILN_\w+) = (\d+)")
 _STRUCT = re.compile(r"typedef struct (\w+) \{(.*?)\} \1;", re.DOTALL)
 _FIELD = re.compile(r"(?P<type>[\w ]+\*?) (?P<name>\w+)(?:\[(?P<length>\w+)\])?")
 
-# Each C type, with its code for the struct module. Hosts are 64-bit.
+# Each C type, with its code for the struct module.
 _SCALARS: dict[str, tuple[Any, str]] = {
     "char": (ctypes.c_char, "s"),
     "uint8_t": (ctypes.c_uint8, "s"),
@@ -46,7 +48,7 @@ class Layout:
         return ctypes.sizeof(self.ctype)
 
     def blank_maker(self) -> Callable[[], Any]:
-        """Each result is one such struct, zero but for its `size`, which passes as a pointer."""
+        """A function that makes this struct, all zero but for `size`. C gets it as a pointer."""
         buffer = ctypes.c_uint64 * -(-self.size_bytes // 8)
         blank = self.codec("size").pack(self.size_bytes).ljust(ctypes.sizeof(buffer), b"\0")
         return partial(buffer.from_buffer_copy, blank)

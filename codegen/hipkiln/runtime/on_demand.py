@@ -30,7 +30,7 @@ from hipkiln.ops.base import Instance, Op
 from hipkiln.ops.signature import Fields
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Driver
-from hipkiln.runtime.structs import Planned
+from hipkiln.runtime.plan_reader import Planned
 from hipkiln.runtime.target import NotCompiled, Target
 from hipkiln.toolchain.compilers import Compiler, Compilers
 from hipkiln.toolchain.publisher import HEADER_SOURCE, name_hash

@@ -5,7 +5,7 @@ from typing import Any
 
 from hipkiln.ops.signature import Signature
 from hipkiln.runtime.drivers.base import Launch
-from hipkiln.runtime.structs import Planned
+from hipkiln.runtime.plan_reader import Planned
 from hipkiln.runtime.target import Target
 from hipkiln.runtime.tensors import Tensor
 

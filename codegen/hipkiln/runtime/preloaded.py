@@ -7,8 +7,8 @@ from hipkiln.errors import InputError
 from hipkiln.ops.base import Op
 from hipkiln.runtime.binding import unbacked_fields
 from hipkiln.runtime.library import Library, target_of
+from hipkiln.runtime.plan_reader import Planned
 from hipkiln.runtime.repeats import Repeats
-from hipkiln.runtime.structs import Planned
 from hipkiln.runtime.target import NotCompiled
 
 

@@ -10,7 +10,7 @@ from hipkiln.ops.base import Op
 from hipkiln.ops.problem import Problem
 from hipkiln.ops.signature import Fields
 from hipkiln.runtime import log
-from hipkiln.runtime.structs import Planned
+from hipkiln.runtime.plan_reader import Planned
 
 _MOST_REMEMBERED = 1 << 15  # Lines. One that was forgotten is written again, and read only once.
 

@@ -18,7 +18,7 @@ from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Driver, Launch
 from hipkiln.runtime.drivers.gpu import GpuDriver
 from hipkiln.runtime.first_release import tuned_counts
-from hipkiln.runtime.structs import Planned, PlannedLaunch
+from hipkiln.runtime.plan_reader import Planned, PlannedLaunch
 from hipkiln.runtime.tensors import HOST
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from hipkiln.errors import DeviceError
 from hipkiln.library.manifest import BuiltInstance, Manifest
 from hipkiln.runtime.drivers.base import Allocation, Device, Driver, Region, TensorMap
-from hipkiln.runtime.records import record
+from hipkiln.runtime.fast_tuple import fast_tuple
 
 # The `extra` argument of a launch: BUFFER_POINTER, its value, BUFFER_SIZE, a pointer to the size,
 # END. Here the size follows, and then room for the driver's own use.
@@ -107,7 +107,7 @@ class GpuDriver(Driver):
         size, end = extra + _SIZE_OFFSET, self._extra_end
         _EXTRA.pack_into(head, 0, _BUFFER_POINTER, address, _BUFFER_SIZE, size, end, len(kernarg))
         call, stream = self._bound_launch(function, launch, head, extra)
-        return record(Step, (launch.kernel, call, stream, head, kernarg, address, maps))
+        return fast_tuple(Step, (launch.kernel, call, stream, head, kernarg, address, maps))
 
     def rewrites(
         self, step: Step, kernarg: memoryview, map_addresses: Sequence[ctypes.c_void_p]

@@ -12,7 +12,7 @@ from hipkiln.ops.parts import Tuner
 from hipkiln.ops.problem import Problem
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers.base import Device
-from hipkiln.runtime.structs import Planned
+from hipkiln.runtime.plan_reader import Planned
 from hipkiln.tools.explain import fields_of
 
 _SPLITS = (2, 3, 4, 6, 8, 16, 32)

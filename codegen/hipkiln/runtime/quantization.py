@@ -1,4 +1,8 @@
-"""Makes the inputs of the GEMMs from NumPy arrays or torch tensors, on their own device."""
+"""`quantize` and `to_fnuz`, which make the inputs of the GEMMs.
+
+They take NumPy arrays or torch tensors, and work on the tensor's own device. `xp` is whichever of
+the two modules applies.
+"""
 
 import sys
 from typing import Any
@@ -37,9 +41,15 @@ def quantize(x: Any, scales: str, operand: str, encoding: str = "ocp") -> tuple[
         raise InputError(f"x must be a matrix of floats, not {x.dtype} of shape {tuple(x.shape)}")
     if scales in mx.FORMATS:
         return mx.quantize(x, scales, xp, dtypes)
+    return _to_fp8(x, scales, operand, encoding)
+
+
+def _to_fp8(x: Any, scales: str, operand: str, encoding: str) -> tuple[Any, Any]:
+    xp, dtypes = _namespace("x", x)
     *groups, rows, columns = x.shape
     dtype, largest = _ENCODINGS[encoding]
 
+    # Each scale covers a block of `height` by `width`, and there are `down` by `across` of those.
     height = {"tensor": max(rows, 1), "row": 1, "block": 1 if operand == "a" else _BLOCK}[scales]
     width = _BLOCK if scales == "block" else max(columns, 1)
     down = 1 if scales == "tensor" else -(-rows // height)
@@ -68,6 +78,7 @@ def to_fnuz(x: Any, scale: Any) -> tuple[Any, Any]:
     xp, dtypes = _namespace("x", x)
     if x.dtype != dtypes.float8_e4m3fn:
         raise InputError(f"x is {x.dtype}; it must be float8_e4m3fn")
+    # OCP's -0 has the bits of FNUZ's only NaN, so it becomes 0, and OCP's two NaNs take its place.
     bits = x.view(xp.uint8)
     converted = bits * (bits != _FNUZ_NAN)
     converted = xp.where(bits & _OCP_NAN_BITS == _OCP_NAN_BITS, _FNUZ_NAN, converted)
