@@ -31,7 +31,7 @@ class WithExtras:
 
     @property
     def mask_level(self) -> int:
-        """`kMasks`, in attention/extras.h."""
+        """`kMasks`, in attention/config.h."""
         return MASKS.words.index(self.masks)
 
     @property

@@ -6,7 +6,7 @@
 
 #include "hipkiln/attention/steps.h"
 #include "hipkiln/attention/tiles.h"
-#include "hipkiln/nvidia/ring.h"
+#include "hipkiln/nvidia/copies.h"
 
 namespace hipkiln::attention {
 

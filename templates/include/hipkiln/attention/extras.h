@@ -7,12 +7,6 @@
 
 namespace hipkiln::attention {
 
-// An instance's `masks` axis: from 1 on it serves `key_spans`, and at 2 also `mask`.
-template <class Config>
-inline constexpr bool kHasSpans = requires { requires Config::kMasks >= 1; };
-template <class Config>
-inline constexpr bool kHasMask = requires { requires Config::kMasks >= 2; };
-
 // A struct that an earlier kernel wrote. Only the fields that are used get loaded.
 template <class T>
 HIPKILN_INLINE T load_struct(const T& stored) {

@@ -1,4 +1,4 @@
-// The invariant order, and its merge kernel. stretches.h says why neither can change a result.
+// The invariant order. stretches.h says why the way it shares out the work cannot change a result.
 //
 // A tile holds all the heads that share a KV head. An item is a tile with one part of its keys.
 // The batch's items lie on a line, and a persistent grid takes them in rounds. A sequence with many
@@ -6,14 +6,16 @@
 // slots, the first part takes the stretches that are left over:
 //
 //   stretches:  | 0 | 1 | 2 | 3 | 4 |
-//   3 parts:   | 0         | 1 | 2 |
+//   3 parts:    | 0         | 1 | 2 |
 #pragma once
 
-#include "hipkiln/attention/output.h"
-#include "hipkiln/attention/shares.h"
+#include "hipkiln/attention/order.h"
+#include "hipkiln/attention/stretches.h"
+#include "hipkiln/tile/lanes.h"
 
 namespace hipkiln::attention {
 
+// How a sequence's stretches are grouped into parts.
 template <class Config>
 struct Parts {
   u32 count, end_stretch;
@@ -106,47 +108,5 @@ class InvariantOrder {
   u32 item_ = place_;  // From the start of that sequence. It may reach past the end.
   u32 stretches_done_ = 0;
 };
-
-// A thread joins all the parts of four outputs.
-template <class Config>
-HIPKILN_INLINE void merge_parts(const Args& args) {
-  const u32 thread = workgroup_index() * HIPKILN_MERGE_THREADS + thread_index();
-  const u32 quads = args.head_dim_v / 4, dim = thread % quads * 4, row = thread / quads;
-  const u32 token = row / args.heads;
-  const int index = token / args.split_queries;
-  const Query query = {int(token % args.split_queries), int(row % args.heads)};
-  admit_next_kernel();
-  await_previous_kernel();
-  const Sequence sequence = Sequence::at(args, least(index, args.batch - 1));
-  const int parts = Parts<Config>::of(args, sequence).count;
-  if (index >= args.batch || query.position >= sequence.queries.size() || parts == 1) return;
-
-  const i64 first_slot = first_part_slot(args, index, query);
-  Floats<4> sums = {};
-  Total total;
-  _Pragma("unroll 1")
-  for (int first = 0; first < parts; first += HIPKILN_MERGE_BATCH) {
-    Floats<4> values[HIPKILN_MERGE_BATCH];
-    Floats<2> totals[HIPKILN_MERGE_BATCH];
-    HIPKILN_UNROLL
-    for (int i = 0; i < HIPKILN_MERGE_BATCH; ++i) {
-      const i64 slot = first_slot + least(first + i, parts - 1);
-      values[i] = load_global<Floats<4>>(args.split_values + slot * args.head_dim_v + dim);
-      totals[i] = load_global<Floats<2>>(args.split_totals + 2 * slot);
-    }
-    HIPKILN_UNROLL
-    for (int i = 0; i < HIPKILN_MERGE_BATCH; ++i) {
-      if (first + i >= parts) continue;
-      const Join join(total, bit_cast<Total>(totals[i]));
-      HIPKILN_UNROLL
-      for (int j = 0; j < 4; ++j) sums[j] = join(sums[j], values[i][j]);
-      total = join.total;
-    }
-  }
-
-  const OutputRow<Config> out(args, sequence, query, total);
-  if (dim == 0) out.store_lse();
-  out.with_writer([&](auto writer) { writer.store_four(dim, sums); });
-}
 
 }  // namespace hipkiln::attention

@@ -4,7 +4,7 @@
 #include "hipkiln/attention/kv.h"
 #include "hipkiln/attention/route.h"
 #include "hipkiln/attention/steps.h"
-#include "hipkiln/nvidia/ring.h"
+#include "hipkiln/nvidia/copies.h"
 #include "hipkiln/nvidia/wgmma.h"
 
 namespace hipkiln::attention {

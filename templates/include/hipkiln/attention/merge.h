@@ -1,8 +1,9 @@
 // The kernel that follows a split launch, and joins each query's splits into its output.
 #pragma once
 
-#include "hipkiln/attention/output.h"
+#include "hipkiln/attention/output_row.h"
 #include "hipkiln/attention/partial.h"
+#include "hipkiln/attention/slots.h"
 
 namespace hipkiln::attention {
 

@@ -1,9 +1,23 @@
 // Joins results over disjoint sets of keys.
 #pragma once
 
-#include "hipkiln/attention/softmax.h"
-
 namespace hipkiln::attention {
+
+// The softmax denominator over some of a query's keys: sum * exp(maximum). Kept as two numbers,
+// because at a large maximum their logarithm would lose the sum altogether.
+struct Total {
+  float maximum = -kInfinity, sum = 0;
+
+  // What was weighted against this maximum, is weighted against one no smaller by this factor.
+  HIPKILN_INLINE float factor_to(float new_maximum) const {
+    return maximum == new_maximum ? 1 : fast_exp2((maximum - new_maximum) * kLog2E);
+  }
+
+  HIPKILN_INLINE Total operator+(Total other) const {
+    const float top = larger(maximum, other.maximum);
+    return {top, sum * factor_to(top) + other.sum * other.factor_to(top)};
+  }
+};
 
 // N neighbouring outputs of one query, over some of its keys.
 template <int N>

@@ -11,12 +11,12 @@
 #pragma once
 
 #include "hipkiln/attention/bit_mask.h"
+#include "hipkiln/attention/interleaving.h"
 #include "hipkiln/attention/kv.h"
 #include "hipkiln/attention/output.h"
 #include "hipkiln/attention/queries.h"
 #include "hipkiln/attention/route.h"
 #include "hipkiln/attention/scores.h"
-#include "hipkiln/attention/interleaving.h"
 #include "hipkiln/attention/xcd_order.h"
 #include "hipkiln/tile/feeds.h"
 #include "hipkiln/tile/stagger.h"

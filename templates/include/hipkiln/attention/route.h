@@ -25,10 +25,6 @@ class Mirror {
   int begin_, last_;
 };
 
-// Whether the prelude lists each tile's route. The even order cuts tiles by their lengths alone.
-template <class Config>
-inline constexpr bool kIsListed = requires { Config::kListsRoutes; };
-
 // The tiles that `mask` leaves. The list is their count, and then the first key of each, with
 // kPartial if the mask hides some of it. A call without a mask has no lists, and takes every tile.
 template <class Config>

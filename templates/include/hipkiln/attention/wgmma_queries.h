@@ -3,7 +3,7 @@
 
 #include "hipkiln/attention/fp16_queries.h"
 #include "hipkiln/attention/softmax.h"
-#include "hipkiln/nvidia/ring.h"
+#include "hipkiln/nvidia/barriers.h"
 
 namespace hipkiln::attention {
 

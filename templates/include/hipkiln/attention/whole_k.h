@@ -9,12 +9,12 @@
 #pragma once
 
 #include "hipkiln/attention/kv.h"
-#include "hipkiln/attention/xcd_order.h"
 #include "hipkiln/attention/output.h"
 #include "hipkiln/attention/products.h"
 #include "hipkiln/attention/queries.h"
 #include "hipkiln/attention/route.h"
 #include "hipkiln/attention/scores.h"
+#include "hipkiln/attention/xcd_order.h"
 #include "hipkiln/tile/prefetch.h"
 
 namespace hipkiln::attention {

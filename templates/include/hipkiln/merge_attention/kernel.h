@@ -2,6 +2,7 @@
 // takes the parts in order, so the result's bits are always the same.
 #pragma once
 
+#include "hipkiln/attention/lookups.h"
 #include "hipkiln/attention/partial.h"
 #include "hipkiln/merge_attention/args.h"
 #include "hipkiln/tile/rows.h"

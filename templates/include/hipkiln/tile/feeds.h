@@ -6,8 +6,8 @@
 #pragma once
 
 #include "hipkiln/tile/lds.h"
-#include "hipkiln/tile/segments.h"
 #include "hipkiln/tile/prefetch.h"
+#include "hipkiln/tile/segments.h"
 
 namespace hipkiln {
 
