@@ -44,7 +44,10 @@ class BiasChunks {
   // Each score times `factor`, plus its bias.
   template <class Element>
   HIPKILN_INLINE void add(typename T::Scores& scores, int first_key, float factor) const {
-    if (__builtin_expect(first_key != copied_, false)) wait_for_chunks(), copy(first_key);
+    if (__builtin_expect(first_key != copied_, false)) {
+      wait_for_chunks();
+      copy(first_key);
+    }
     wait_for_chunks();
     __syncwarp();
     const u32 lane = lane_index();

@@ -143,7 +143,11 @@ class InterleavedProducts {
     for (int task = 0; task < kEarlyTasks; ++task) weights_.run(task, scores, softmax_);
     repeat<kOutputSteps>([&](int step) HIPKILN_INLINE_LAMBDA {
       output_step(step, values);
-      step < kStepsBeforeLastSlice ? weigh_late(scores, step) : sum_late(scores, step);
+      if (step < kStepsBeforeLastSlice) {
+        weigh_late(scores, step);
+      } else {
+        sum_late(scores, step);
+      }
       end_phase();
     });
     softmax_.count_rounded(weights_.slice);

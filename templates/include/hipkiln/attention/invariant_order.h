@@ -22,8 +22,7 @@ struct Parts {
 
   HIPKILN_INLINE static Parts of(const Args& args, const Sequence& sequence) {
     const u32 first = u32(sequence.visible_keys(args, 0).begin) / Config::kStretchKeys;
-    const u32 end =
-        most(ceil_div<u32>(most(sequence.keys.size(), 0), Config::kStretchKeys), first + 1);
+    const u32 end = most(sequence.keys.tiles(Config::kStretchKeys), first + 1);
     const bool is_split = sequence.queries.size() <= args.split_queries;
     return {is_split ? least<u32>(end - first, args.splits) : 1, end};
   }

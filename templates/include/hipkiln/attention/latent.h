@@ -161,7 +161,8 @@ class Latent {
   }
 
   HIPKILN_INLINE static Scores partial_scores(const Keys& keys, const Queries& queries) {
-    constexpr int kKeysAhead = kCrowded ? 2 : kOperandsAhead<Config>, kQueriesAhead = 2 - kCrowded;
+    constexpr int kKeysAhead = kCrowded ? 2 : kOperandsAhead<Config>;
+    constexpr int kQueriesAhead = kCrowded ? 1 : 2;
     Operands<Keys, Scores::kRowBlocks, false, kKeysAhead> operands(keys);
     typename Keys::Depth::Slice query[operands.kSlices][T::kColumns];
     const auto read_query = [&](int s) {

@@ -115,8 +115,11 @@ class LatentWgmma {
     _Pragma("unroll 1")
     for (int n = 0; n < tiles; ++n) {
       tiles_.load([&](RawTile& tile, Mbarrier& landed) {
-        maps.args.v_in_k || n % 2 == 0 ? loader.next_keys(tile, landed)
-                                       : loader.next_values(tile, landed);
+        if (maps.args.v_in_k || n % 2 == 0) {
+          loader.next_keys(tile, landed);
+        } else {
+          loader.next_values(tile, landed);
+        }
       });
       if (n == 0) {  // Their buffer comes free after that of the first keys.
         queries_.fill([&](QueryTile& tile, Mbarrier& landed) { loader.queries(tile, landed); });

@@ -206,11 +206,7 @@ class PagedLoader {
     for (int i = 0; i < Tile::kRows / RowChunks::kAtOnce; ++i) {
       const u8* source = args_.q.data;
       const bool exists = RowChunks::row(i) < work_.rows.size();
-      if (exists) {
-        const Query query = work_.query(RowChunks::row(i));
-        const int token = work_.sequence.queries.begin + query.position;
-        source = row_of(args_.q, work_.sequence.index, token, query.head);
-      }
+      if (exists) source = work_.sequence.row(args_.q, work_.query(RowChunks::row(i)));
       RowChunks::copy(tile, i, source, exists ? args_.head_dim : 0);
     }
     landed.arrive_after_copies();

@@ -75,7 +75,7 @@ struct QueryTiles {
 // device, so some shares may be empty.
 template <class Config>
 HIPKILN_INLINE Work split_of(const Args& args, Work work, u32 split) {
-  const u32 tiles = ceil_div<u32>(most(work.keys.size(), 0), Config::kTileKv), splits = args.splits;
+  const u32 tiles = work.keys.tiles(Config::kTileKv), splits = args.splits;
   const auto start = [&, first = work.keys.begin](u32 s) {
     return first + int(s * (tiles / splits) + least(s, tiles % splits)) * Config::kTileKv;
   };

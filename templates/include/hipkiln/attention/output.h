@@ -80,6 +80,15 @@ HIPKILN_INLINE void store_row(const RowWriter<Config, Out>& row, int head_dim, S
   }
 }
 
+// Adding Work::split to this gives a query's slot. With teams, that already counts from the first
+// slot of the tile.
+template <class Config, class Order>
+HIPKILN_INLINE i64 slot_base(const Args& args, const Work& work, int row_in_tile, Query query) {
+  if constexpr (kIsInvariant<Config>) return first_part_slot(args, work.sequence.index, query);
+  if (Order::kSharesKeys && args.teams) return row_in_tile * args.splits;
+  return first_fixed_slot(args, work.sequence.index, query);
+}
+
 // Stores a wave's results: finished, or if other splits share the queries, for the merge kernel.
 // `softmax` need only have Softmax's `result`.
 template <class Config, class Values, class Order, class Results>
@@ -97,11 +106,7 @@ HIPKILN_INLINE void store_part(const Args& args, const Work& work, const Results
     const bool leads = head_dim > 0 && T::first_dim_v() + T::Mma::fresh_group() == 0;
 
     if (Order::kSplitsKeys && work.split != Work::kWhole) {
-      const i64 slot = work.split + (kIsInvariant<Config>
-                                         ? first_part_slot(args, work.sequence.index, query)
-                                     : Order::kSharesKeys && args.teams
-                                         ? row_in_tile * args.splits
-                                         : first_fixed_slot(args, work.sequence.index, query));
+      const i64 slot = work.split + slot_base<Config, Order>(args, work, row_in_tile, query);
       if (leads) store_global(args.split_totals + 2 * slot, bit_cast<Floats<2>>(result.total));
       const int first_dim = Columns::of(0, T::Mma::fresh_group());
       float* const values = args.split_values + slot * args.head_dim_v + first_dim;

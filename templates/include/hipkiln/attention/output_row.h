@@ -47,9 +47,8 @@ class OutputRow {
   HIPKILN_INLINE OutputRow(const Args& args, const Sequence& sequence, Query query, Total keys,
                            float factor = 1)
       : args_(args) {
-    const int token = sequence.queries.begin + query.position;
-    out_ = row_of(args.out, sequence.index, token, query.head);
-    lse_ = args.lse.data ? row_of(args.lse, sequence.index, token, query.head) : nullptr;
+    out_ = sequence.row(args.out, query);
+    lse_ = args.lse.data ? sequence.row(args.lse, query) : nullptr;
 
     total_ = keys;
     factor_ = factor;

@@ -97,8 +97,10 @@ struct Products {
 
   // Or clang may leave matrix instructions for later, and keep all their operands meanwhile.
   HIPKILN_INLINE static void keep_order(const auto& blocks) {
-    HIPKILN_UNROLL
-    for (int c = 0; requires { Config::kKeepsOrder; } && c < kColumns; ++c) hold(blocks[c][0]);
+    if constexpr (requires { Config::kKeepsOrder; }) {
+      HIPKILN_UNROLL
+      for (int c = 0; c < kColumns; ++c) hold(blocks[c][0]);
+    }
   }
 
   // Replicated operands are twice the size, and clang reads so many ahead that it spills.

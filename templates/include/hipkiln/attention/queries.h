@@ -12,9 +12,7 @@ using QueryDepth = Slices<typename Config::Mma, Config::kHeadDim * Config::Mma::
 
 template <class Config>
 HIPKILN_INLINE const u8* query_row(const Args& args, const Work& work, int column) {
-  const Query query = work.query(Tiles<Config>::row(column));
-  const int token = work.sequence.queries.begin + query.position;
-  return row_of(args.q, work.sequence.index, token, query.head);
+  return work.sequence.row(args.q, work.query(Tiles<Config>::row(column)));
 }
 
 // The lane's n-th piece of one query. Zeros pad it to the instance's head dim, which makes K's

@@ -10,21 +10,6 @@
 
 namespace hipkiln::attention {
 
-// From the last tile to the first, for the reason given in steps.h. Loads run a few tiles ahead,
-// and those past the end repeat the last one taken.
-template <class Config>
-class Mirror {
- public:
-  HIPKILN_INLINE Mirror(const Args&, const Work& work)
-      : begin_(work.keys.begin),
-        last_(u32(work.keys.size() - 1) / Config::kTileKv * Config::kTileKv) {}
-
-  HIPKILN_INLINE int operator()(int key) const { return begin_ + most(last_ - (key - begin_), 0); }
-
- private:
-  int begin_, last_;
-};
-
 // The tiles that `mask` leaves. The list is their count, and then the first key of each, with
 // kPartial if the mask hides some of it. A call without a mask has no lists, and takes every tile.
 template <class Config>
@@ -49,7 +34,7 @@ class Listed {
     const hipkiln_routes routes = load_struct(extras_of(args).routes);
     const bool has_list = routes.data && work.keys.size() > 0;
     list_ = has_list ? list_of(args, routes, work) : (const u32*)args.extras;
-    count_ = has_list ? load_constant<u32>(list_) : ceil_div<u32>(most(work.keys.size(), 0), kTile);
+    count_ = has_list ? load_constant<u32>(list_) : work.keys.tiles(kTile);
     listed_ = has_list ? count_ : 0;
   }
 
@@ -96,6 +81,7 @@ class ListedAhead : Listed<Config> {
   mutable u32 tile_ = 0, now_, next_;
 };
 
+// What a pipeline counts through. With a list, that is as many tiles as the list has.
 template <class Config>
 HIPKILN_INLINE Span counted_keys(const Args& args, const Work& work) {
   if constexpr (kIsListed<Config>) {
@@ -106,6 +92,7 @@ HIPKILN_INLINE Span counted_keys(const Args& args, const Work& work) {
   }
 }
 
+// A source of K or V that follows the list. MaskedScores is the score rule that does.
 template <class Config, class Kv>
 class ListedKv : public Kv {
  public:
@@ -131,6 +118,22 @@ class ListedKv : public Kv {
   ListedAhead<Config> route_;
 };
 
+// From the last tile to the first, for the reason given in steps.h. Loads run a few tiles ahead,
+// and those past the end repeat the last one taken.
+template <class Config>
+class Mirror {
+ public:
+  HIPKILN_INLINE Mirror(const Args&, const Work& work)
+      : begin_(work.keys.begin),
+        last_(u32(work.keys.size() - 1) / Config::kTileKv * Config::kTileKv) {}
+
+  HIPKILN_INLINE int operator()(int key) const { return begin_ + most(last_ - (key - begin_), 0); }
+
+ private:
+  int begin_, last_;
+};
+
+// A source of K or V, and a score rule, that take the tiles backwards.
 template <class Config, class Kv>
 class MirroredKv : public Kv {
  public:

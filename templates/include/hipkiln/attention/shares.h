@@ -105,7 +105,11 @@ class Share {
     const u32 end = least(first + left_, strip.band_length());
     offset_ += end - first;
     left_ -= end - first;
-    if (strip.is_last && offset_ == strip.length(args)) ++sequence_, strip_ = kUnknown, offset_ = 0;
+    if (strip.is_last && offset_ == strip.length(args)) {
+      ++sequence_;
+      strip_ = kUnknown;
+      offset_ = 0;
+    }
     if (first >= strip.extent()) return {};
 
     const Seat seat(args, workgroup_index());

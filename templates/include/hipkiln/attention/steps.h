@@ -14,7 +14,7 @@ struct Steps {
   int count, first;
 
   HIPKILN_INLINE explicit Steps(Span keys)
-      : count(ceil_div<u32>(most(keys.size(), 0), Config::kTileKv)),
+      : count(keys.tiles(Config::kTileKv)),
         first(keys.begin + (Config::kWalksBack ? (count - 1) * Config::kTileKv : 0)) {}
 
   HIPKILN_INLINE int end() const { return first + count * kStride; }

@@ -48,7 +48,10 @@ class WgmmaQueries {
       if (s < kHeld) held_[s] = fp16.converted(operand(s));
       if (s >= kHeld) tile_.store_columns(s, T::first_row(), fp16.converted(operand(s)));
     }
-    if (kHeld < kSteps) async_proxy_fence(), sync_warpgroup(warpgroup_);
+    if (kHeld < kSteps) {
+      async_proxy_fence();
+      sync_warpgroup(warpgroup_);
+    }
     HIPKILN_UNROLL
     for (int c = 0; c < T::kColumns; ++c) softmax.scale_scores(c, fp16.unit(c));
   }

@@ -9,6 +9,15 @@ namespace hipkiln::attention {
 struct Span {
   int begin, end;
   HIPKILN_INLINE int size() const { return end - begin; }
+
+  // How many tiles of that size it takes. An empty span takes none.
+  HIPKILN_INLINE u32 tiles(u32 tile_size) const {
+    return ceil_div<u32>(most(size(), 0), tile_size);
+  }
+};
+
+struct Query {
+  int position, head;
 };
 
 // Where a sequence's queries and keys lie along their tensors' token axis. A packed tensor has a
@@ -29,6 +38,12 @@ struct Sequence {
     return {index, tokens(args.cu_seqlens_q, args.seqlen_q), keys};
   }
 
+  // A query's row of Q, of the output or of the LSE.
+  HIPKILN_INLINE u8* row(const hipkiln_rows& rows, Query query) const {
+    return row_of(rows, index, queries.begin + query.position, query.head);
+  }
+
+  // A call may take several launches, each for the sequences with some numbers of queries.
   HIPKILN_INLINE bool belongs_to_launch(const Args& args) const {
     return args.min_seqlen_q <= queries.size() && queries.size() <= args.max_seqlen_q;
   }
@@ -63,10 +78,6 @@ struct PackedTiles {
     }
     return low;
   }
-};
-
-struct Query {
-  int position, head;
 };
 
 struct Work {

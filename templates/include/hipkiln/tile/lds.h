@@ -46,7 +46,6 @@ struct TileOfRows : RowMajorTile<typename Mma::Element, Rows, Columns, Pitch> {
 template <class Mma, int Rows, int Columns, int Pitch>
 struct TileTransposedOnRead : RowMajorTile<typename Mma::Element, Rows, Columns, Pitch> {
   using Depth = Slices<Mma, Rows * Mma::Element::kBytes>;
-  static constexpr int kRowsPerRead = HIPKILN_TRANSPOSED_READ_BYTES / 2 * Mma::kGroups;
 
   HIPKILN_INLINE static constexpr int column_at(int line) { return line; }
 
@@ -56,7 +55,7 @@ struct TileTransposedOnRead : RowMajorTile<typename Mma::Element, Rows, Columns,
     const u8* const start =
         this->bytes + origin.row * Pitch + (block * Mma::kLines + origin.column) * 2;
     return gather<Depth::kWords>(
-        s, [&](int read) { return load_lds_transposed(start + read * kRowsPerRead * Pitch); });
+        s, [&](int read) { return load_lds_transposed(start + read * Mma::kRowsPerRead * Pitch); });
   }
 #endif
 };
@@ -92,7 +91,7 @@ struct TileOfRowPairs {
 
 #if HIPKILN_TRANSPOSED_READ_BYTES
   HIPKILN_INLINE typename Depth::Slice slice(int block, int s) const {
-    constexpr int kReadBytes = kPairsPerLane * Mma::kGroups * Pitch;
+    constexpr int kReadBytes = Mma::kRowsPerRead * Pitch;
     const Position origin = transposed_read_origin<Mma::kLines>();
     const u8* const start = bytes + origin.row * Pitch + (block * Mma::kLines + origin.column) * 2;
     return gather<Depth::kWords>(

@@ -17,6 +17,8 @@ struct Mma {
   static constexpr int kOperandGroups = arch::kReplicatedOperands ? 1 : kGroups;
   static constexpr int kOperandWords = Depth * Element::kBytes / 4 / kOperandGroups;
   static constexpr int kAccumulators = Lines / kGroups;
+  // The rows of 16-bit elements that one `load_lds_transposed` covers.
+  static constexpr int kRowsPerRead = HIPKILN_TRANSPOSED_READ_BYTES / 2 * kGroups;
 
   HIPKILN_INLINE static int line() { return matrix_line<Lines>(); }
   HIPKILN_INLINE static int group() { return matrix_group<Lines>(); }

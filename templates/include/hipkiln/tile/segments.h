@@ -62,7 +62,6 @@ struct SegmentsOfRows
 template <class Mma, int Rows, int Columns, int PadBytes>
 struct SegmentsTransposedOnRead : SegmentedTile<typename Mma::Element, Rows, Columns, PadBytes> {
   using Depth = Slices<Mma, Rows * Mma::Element::kBytes>;
-  static constexpr int kRowsPerRead = HIPKILN_TRANSPOSED_READ_BYTES / 2 * Mma::kGroups;
 
   HIPKILN_INLINE static constexpr int column_at(int line) { return line; }
 
@@ -71,7 +70,7 @@ struct SegmentsTransposedOnRead : SegmentedTile<typename Mma::Element, Rows, Col
     const u8* const start = this->bytes + this->offset(origin.row, origin.column * 2);
     return gather<Depth::kWords>(s, [&](int read) {
       const int byte = block * Mma::kLines * 2;
-      return load_lds_transposed(start + this->offset(read * kRowsPerRead, byte));
+      return load_lds_transposed(start + this->offset(read * Mma::kRowsPerRead, byte));
     });
   }
 };

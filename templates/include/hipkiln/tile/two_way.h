@@ -59,11 +59,10 @@ struct TwoWayTile : RowMajorTile<typename Mma::Element, Rows, Columns, Pitch> {
     using Operand = ByColumns;
 
     HIPKILN_INLINE typename Depth::Slice slice(int block, int s) const {
-      constexpr int kRowsPerRead = HIPKILN_TRANSPOSED_READ_BYTES / 2 * Mma::kGroups;
       const Position origin = transposed_read_origin<Mma::kLines>();
       const u8* const start = tile.at(origin.row, first + origin.column) + block * Mma::kLines * 2;
       return gather<Depth::kWords>(s, [&](int read) {
-        return load_lds_transposed(start + place(read * kRowsPerRead) * Pitch);
+        return load_lds_transposed(start + place(read * Mma::kRowsPerRead) * Pitch);
       });
     }
 
