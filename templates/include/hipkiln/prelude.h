@@ -76,7 +76,7 @@ struct Bf16 { static constexpr int kBits = 16, kBytes = 2; };
 struct Fp8 { static constexpr int kBits = 8, kBytes = 1; };  // e4m3, in the arch's encoding.
 struct Fp4 { static constexpr int kBits = 4; };              // e2m1.
 
-// Of that many elements.
+// The size of that many elements.
 template <class Element>
 HIPKILN_INLINE constexpr u32 bytes_of(u32 count) {
   if constexpr (Element::kBits < 8) return count / (8 / Element::kBits);

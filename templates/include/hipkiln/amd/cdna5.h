@@ -42,7 +42,7 @@ HIPKILN_INLINE Floats<8> multiply(Scaled<A, WordsA> a, Scaled<B, WordsB> b, Floa
       c, 0, 0, a.scales, 0, 0, b.scales, false, false);
 }
 
-// As in cdna4.h.
+// Where a lane must point for `load_lds_transposed`, as in cdna4.h.
 template <int Lines>
 HIPKILN_INLINE Position transposed_read_origin() {
   const int lane = lane_index();

@@ -128,7 +128,7 @@ HIPKILN_INLINE Words<4> load_lds_transposed(const void* address) {
 // Emits nothing. The builtins for waits and barriers do not by themselves hold accesses in place.
 HIPKILN_INLINE void keep_memory_order() { asm volatile("" ::: "memory"); }
 
-// Until this wave's LDS loads and stores are complete. It does not cover copies.
+// Waits until this wave's LDS loads and stores are complete. It does not cover copies.
 HIPKILN_INLINE void wait_for_lds() {
   keep_memory_order();
 #if HIPKILN_FAMILY_CDNA

@@ -15,7 +15,7 @@ HIPKILN_INLINE Floats<8> multiply(Bf16, Words<8> a, Words<8> b, Floats<8> c) {
   return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(bit_cast<In>(a), bit_cast<In>(b), c);
 }
 
-// Packed elements as by `exchange<16>`, without a trip through the LDS unit.
+// Does what `exchange<16>` does, for packed elements, without a trip through the LDS unit.
 template <class Element>
 HIPKILN_INLINE u32 from_other_half(Element, u32 value) {
   return __builtin_amdgcn_permlanex16(value, value, 0x76543210, 0xFEDCBA98, false, false);

@@ -73,7 +73,7 @@ HIPKILN_INLINE void end_vector_phase() { __builtin_amdgcn_sched_barrier(4); }
 // kind of register.
 HIPKILN_INLINE void keep_in_place(float value) { __builtin_annotation(bit_cast<int>(value), ""); }
 
-// FP8 operands are multiplied as they are here, unlike on Hopper.
+// Only Hopper needs this, since it widens FP8 operands. Here they are multiplied as they are.
 HIPKILN_INLINE void hold_back_widening() {}
 
 // Of the waves of a SIMD that could issue, the one with the highest priority (0 to 3) does.

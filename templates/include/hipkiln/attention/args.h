@@ -11,7 +11,7 @@ enum {
   HIPKILN_MERGE_SLICES = 8, /* The most threads that share one output's splits. */
   HIPKILN_MERGE_LDS_BYTES = HIPKILN_MERGE_THREADS * 32,
 
-  /* The even order's: see shares.h. */
+  /* For the even order: see shares.h. */
   HIPKILN_STRIP_TILES = 8,
   HIPKILN_OVERHEAD_STEPS = 2, /* Starting and finishing a tile takes about as long as these. */
   HIPKILN_CUT_BYTES = 16,
@@ -101,7 +101,7 @@ typedef struct hipkiln_attention_args {
   float* split_totals;
   float* split_values;
 
-  /* Read by general instances only. */
+  /* The score keywords. An instance with plain scores reads none of them. */
   hipkiln_table alibi_slopes;
   hipkiln_rows bias;
   long long bias_key_stride;
@@ -120,7 +120,7 @@ typedef struct hipkiln_attention_args {
 
   int split_queries; /* The invariant order splits the keys of sequences with up to this many. */
 
-  /* Two flags share a word, since on Hopper this struct has all the room that a launch gives. */
+  /* Two fields share a word, since on Hopper this struct has all the room that a launch gives. */
   unsigned v_in_k : 1;    /* Each row of V is the start of K's, in the same memory. */
   unsigned box_rows : 31; /* Of the tensor maps of K and V; or 0, if there are none. */
 

@@ -1,5 +1,6 @@
 // A Mask in the fewest instructions on CDNA, where a select would have to wait for its comparison.
 // It marks the keys that a lane sees in a word of bits, and then takes two instructions a score.
+// It has nothing to do with the caller's `mask`, which masked_scores.h applies.
 #pragma once
 
 #include "hipkiln/attention/mask.h"

@@ -55,7 +55,7 @@ class WithDropout : public ScoreRule {
     }
   }
 
-  // Once the softmax has summed them.
+  // Zeroes the dropped weights. The softmax must have summed them first.
   HIPKILN_INLINE void drop(typename T::Scores& weights, int first_key) const {
     const u32 lane_key = first_key + T::Mma::row(0, T::Mma::group());
     HIPKILN_UNROLL

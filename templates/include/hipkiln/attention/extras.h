@@ -21,7 +21,7 @@ HIPKILN_INLINE T load_struct(const T& stored) {
   return bit_cast<T>(copy);
 }
 
-// By one thread.
+// One thread stores the whole struct.
 template <class T>
 HIPKILN_INLINE void store_struct(T* address, const T& value) {
   struct Units {
@@ -36,6 +36,7 @@ HIPKILN_INLINE const hipkiln_attention_extras& extras_of(const Args& args) {
   return *(const hipkiln_attention_extras*)args.extras;
 }
 
+// Where one query's span, or its list of keys, starts.
 HIPKILN_INLINE const u8* list_of(const hipkiln_query_lists& lists, const Sequence& sequence,
                                  int position) {
   return lists.data + u32(sequence.index) * lists.batch_stride +
@@ -67,6 +68,7 @@ HIPKILN_INLINE Span outer_bounds(Span own) {
 
 inline constexpr Span kNoKeys = {HIPKILN_MAX_SEQLEN, 0};  // Where a hull starts.
 
+// The smallest span that holds both. An empty `more` adds nothing.
 HIPKILN_INLINE Span hull_of(Span hull, Span more) {
   if (more.size() <= 0) return hull;
   return {least(hull.begin, more.begin), most(hull.end, more.end)};
@@ -78,6 +80,7 @@ HIPKILN_INLINE const u8* mask_row(const auto& mask, const Sequence& sequence, Qu
   return row < 0 ? nullptr : row_of(mask.rows, sequence.index, row, query.head);
 }
 
+// Whether the mask shows a key. What lies above it or to its left is shown.
 HIPKILN_INLINE bool is_open(const hipkiln_byte_mask& mask, const u8* row, const Sequence& sequence,
                             int key) {
   const int column = key + mask.keys - sequence.keys.size();

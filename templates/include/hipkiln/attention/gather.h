@@ -63,6 +63,7 @@ class Gather {
     }
   }
 
+  // Writes the query's row of the block table, and returns its length.
   HIPKILN_INLINE u32 list_keys(Lds& lds) const {
     const Span visible = spanned_keys(args_, args_.key_spans, sequence_, position_);
     const u8* const list = list_of(args_.key_indices, sequence_, position_);
@@ -112,7 +113,7 @@ class Gather {
     return total;
   }
 
-  // Without pages, a sequence is one.
+  // Without a block table, each sequence is one page.
   HIPKILN_INLINE u32 page_of(u32 key) const {
     const hipkiln_list& table = args_.block_table;
     if (!table.data) return sequence_.index;
@@ -132,6 +133,7 @@ class Gather {
     }
   }
 
+  // Writes the rest of the new call: the query's descales, its length and its place in the batch.
   // A packed row outside every sequence gets a sequence without a query.
   HIPKILN_INLINE void describe(u32 length) const {
     for (u32 i = thread_index(); args_.token_descales && i < 3 * args_.kv_heads; i += kThreads) {

@@ -65,7 +65,7 @@ class InterleavedProducts {
     return 1;
   }
 
-  // A step: follow, next_scores, the mask, accumulate.
+  // In each step a pipeline calls `follow` and `next_scores`, masks those, and calls `accumulate`.
 
   HIPKILN_INLINE void follow(Scores& scores) {
     if constexpr (!kFine) tops_.run_all(scores);
@@ -136,7 +136,7 @@ class InterleavedProducts {
     return scores;
   }
 
-  // Nor has the last any scores to run beside its early weights.
+  // The last tile has no next scores to run beside its early weights.
   template <class ValueSlices>
   HIPKILN_INLINE void accumulate_last(Scores& scores, ValueSlices& values) {
     HIPKILN_UNROLL

@@ -68,7 +68,7 @@ class PartialScores {
   Floats<4> parts_[Config::kWaves][T::kColumns][kQuads][arch::kWaveSize];
 };
 
-// In its place, where no other wave has the same queries.
+// Stands in for PartialScores where no other wave has the same queries.
 struct WholeScores {
   template <class Scores>
   HIPKILN_INLINE Scores sum(Scores own) { return own; }

@@ -11,7 +11,7 @@ namespace hipkiln::attention {
 
 using MappedArgs = hipkiln_attention_mapped_args;
 
-// One thread drives the tensor copy engine. Its bounds are the whole tensor's, so this is only for
+// One thread starts tensor copies. Those know only the whole tensor's bounds, so this is only for
 // calls whose sequences fill their tensors.
 template <class Config>
 class DenseLoader {

@@ -50,7 +50,8 @@ class Operands {
   typename Tile::Depth::Slice slices_[kCount];
 };
 
-// Enough for their instructions, of which an operand may feed two, to outlast an LDS read.
+// So many operands keep the matrix unit busy for as long as an LDS read takes. With narrow
+// instructions, each operand feeds two.
 template <class Config>
 inline constexpr int kOperandsAhead = Config::Mma::kOperandWords < 4 ? 4 : 6;
 inline constexpr int kAllOperands = 1024;

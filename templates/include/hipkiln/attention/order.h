@@ -1,4 +1,12 @@
-// Tile orders: which Work each workgroup of a launch gets. See also xcd_order.h and shares.h.
+// Tile orders: which Work each workgroup of a launch gets. A pipeline visits its own through
+// `for_each_work` or `for_own_work`. There are two kinds of order:
+//
+// - One that numbers its tiles has `work(args, index)`, and `assignment(args)` for a persistent
+//   grid. These are here and in xcd_order.h.
+// - One with kSharesKeys divides the work by the lengths on the device, and has
+//   `walk(args, visit)`. These are in shares.h and invariant_order.h.
+//
+// With kSplitsKeys, a Work may have only a part of its tile's keys, and a merge kernel follows.
 #pragma once
 
 #include "hipkiln/attention/work.h"
@@ -11,7 +19,7 @@ struct Assignment {
   u32 first, end, workgroups, place, dies = 1;
 };
 
-// All that it takes to find a tile of prefill, unless the lengths are on the device.
+// Loads, with one wait, all the argument's fields that it takes to find a tile of prefill.
 HIPKILN_INLINE void load_order_together(const Args& args) {
   const hipkiln_sections& all = args.sections;
   const auto with_divisors = [&](auto... by) {

@@ -1,4 +1,4 @@
-// The end of a query's journey: sink, normalisation, LSE and rounding.
+// Finishes a query's row: adds its sink, normalises and rounds the output, and works out the LSE.
 #pragma once
 
 #include "hipkiln/attention/softmax.h"

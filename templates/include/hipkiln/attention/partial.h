@@ -8,7 +8,7 @@ namespace hipkiln::attention {
 struct Total {
   float maximum = -kInfinity, sum = 0;
 
-  // What was weighted against this maximum, is weighted against one no smaller by this factor.
+  // The factor that takes weights relative to this maximum to a new one, which is no smaller.
   HIPKILN_INLINE float factor_to(float new_maximum) const {
     return maximum == new_maximum ? 1 : fast_exp2((maximum - new_maximum) * kLog2E);
   }

@@ -1,4 +1,4 @@
-// Attention's two matrix products, over any K and V tiles that have the face of tile/lds.h.
+// Attention's two matrix products, over any K and V tiles with the interface of tile/lds.h.
 #pragma once
 
 #include "hipkiln/attention/operands.h"
@@ -95,7 +95,7 @@ struct Products {
   using InOrder =
       Operands<Tile, Blocks, false, (Blocks * Tile::Depth::kCount > 4 ? kAhead : kAheadAsCompiled)>;
 
-  // Or clang may leave matrix instructions for later, and keep all their operands meanwhile.
+  // Without this, clang may leave matrix instructions for later, and keep all their operands.
   HIPKILN_INLINE static void keep_order(const auto& blocks) {
     if constexpr (requires { Config::kKeepsOrder; }) {
       HIPKILN_UNROLL

@@ -114,7 +114,8 @@ class QuickSoftmax : public Softmax<Config> {
     return may;
   }
 
-  // Above zero, tanh(x) is less than x.
+  // Whether all the scores suit the polynomial, and none outgrows its limit. The latter is tested
+  // before the tanh, which only lowers a positive score.
   HIPKILN_INLINE bool is_tame(const Scores& scores, float factor) const {
     bool tame = true;
     HIPKILN_UNROLL

@@ -1,5 +1,8 @@
-// Score rules: from a tile of dot products to masked scores. A rule may leave a positive factor,
-// `softmax_scale()`, for the softmax to apply, where it costs nothing.
+// Score rules: from a tile of dot products to masked scores.
+//
+// A pipeline makes one rule for each Work, and calls `apply(scores, first_key)` on each tile, or
+// else `apply_early` and then `apply_late`. A rule may leave a positive factor, `softmax_scale()`,
+// for the softmax to apply, where it costs nothing.
 #pragma once
 
 #include "hipkiln/attention/mask.h"
@@ -49,11 +52,12 @@ class PlainScores {
   HIPKILN_INLINE void apply_late(Scores&, int) const {}
 
  private:
-  // A zero or negative scale would turn the mask's -inf into NaN or +inf, so it is applied first.
-  // Compared as integers, it needs no vector register.
+  // Whether the scale is left to the softmax. A zero or negative one would turn the mask's -inf
+  // into NaN or +inf, so it is applied first. Compared as integers, it needs no vector register.
   HIPKILN_INLINE bool deferred() const { return bit_cast<int>(scale_) > bit_cast<int>(0x1p-100f); }
 
-  // The queries of fp16_queries.h bring a factor of any size, which must meet the scale's own.
+  // Whether only a negative scale's sign is applied first. The queries of fp16_queries.h bring a
+  // factor of any size, so the scale's size must wait for the softmax, where the two meet.
   HIPKILN_INLINE bool only_negates() const {
     return !kSame<typename Tiles<Config>::Element, typename Config::Query> && scale_ < -0x1p-100f;
   }
@@ -69,6 +73,9 @@ struct NoBiasChunks {
 };
 
 // Scale, softcap, bias, ALiBi and mask, in that order. Each is skipped by a wave-uniform branch.
+//
+// With ReadsBias, registers are short, so it loads its arguments anew for each tile. Without, it is
+// ComputedScores, which keeps them in registers and leaves a factor to the softmax.
 template <class Config, bool ReadsBias = true, class Chunks = NoBiasChunks>
 class GeneralScores {
   using T = Tiles<Config>;
@@ -141,9 +148,10 @@ class GeneralScores {
     }
   }
 
-  // The rest is for quick_softmax.h, which has short cuts for a tile that needs only one thing.
+  // The rest is for quick_softmax.h, which has short cuts for a tile that needs only the softcap,
+  // or only ALiBi.
 
-  // If that is the softcap, what multiplies a dot product before the tanh; or else 0.
+  // If it needs only the softcap, the factor of a dot product inside the tanh; or else 0.
   HIPKILN_INLINE float lone_cap_factor(int first_key) const {
     const auto is_moderate = [](float x) { return 0x1p-14f < x && x < 0x1p14f; };
     const bool is_alone = !args_.alibi_slopes.data && !mask_.crosses(first_key);
@@ -214,7 +222,7 @@ class GeneralScores {
   [[no_unique_address]] Chunks chunks_;
   Either<kSame<Chunks, NoBiasChunks>, Mask<Config>, RemadeMask<Config>> mask_;
   float scale_, unit_ = 1;
-  // Kept from tile to tile, where no bias needs the registers.
+  // Only ComputedScores uses the rest.
   float softcap_;
   bool has_alibi_;
   Alibi alibis_[T::kColumns];

@@ -26,7 +26,7 @@ struct Strip {
   bool is_last;
   u32 pace = kEvenPace;  // How many of its steps take as long as kEvenPace usual ones.
 
-  // In some pipelines, a tile that is at most half full is quicker.
+  // In some pipelines, a tile that is at most half full is quicker, and has kHalfTilePace.
   static constexpr bool kHasPaces = requires { Config::kHalfTilePace; };
   static constexpr u32 kEvenPace = 16;
 
@@ -46,10 +46,12 @@ struct Strip {
     return strip;
   }
 
-  // From a place on the line to a key, and how much of the line the keys take.
+  // How many of a tile's keys lie before a place in its band.
   HIPKILN_INLINE int keys_before(u32 place) const {
     return (kHasPaces ? place * pace / kEvenPace : place) * Config::kTileKv;
   }
+
+  // How much of the line its keys take.
   HIPKILN_INLINE u32 extent() const {
     return kHasPaces ? ceil_div(steps * kEvenPace, pace) : steps;
   }
@@ -139,6 +141,8 @@ class Share {
     return line % band == 0 && whole - length <= length / 25 ? whole : length;
   }
 
+  // How much of the line this lane's sequence takes.
+  //
   // Give it `reread(args)`. Clang takes a field that is loaded under a lane's own branch to differ
   // from lane to lane, and would then keep the whole Work in vector registers.
   HIPKILN_INLINE static u32 lanes_sequence_length(const Args& args, int first_sequence) {
@@ -167,7 +171,8 @@ class Share {
     }
   }
 
-  // Of the threads that come here, one writes: in warp_specialized, they follow those that compute.
+  // Leaves a Cut for the merge kernel. Only one thread writes it, which in warp_specialized is the
+  // first after those that compute.
   HIPKILN_INLINE static void leave(const Args& args, Cut cut) {
     if (opaque(thread_index()) % (Config::kWaves * arch::kWaveSize) == 0) {
       store_global(args.notes + workgroup_index() * sizeof(Cut), bit_cast<Words<4>>(cut));

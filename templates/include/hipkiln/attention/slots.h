@@ -14,7 +14,7 @@ HIPKILN_INLINE i64 first_fixed_slot(const Args& args, int sequence, Query query)
          args.splits;
 }
 
-// In the invariant order, only the queries of short sequences have.
+// In the invariant order, only the queries of short sequences have slots.
 HIPKILN_INLINE i64 first_part_slot(const Args& args, int sequence, Query query) {
   return ((i64(sequence) * args.split_queries + query.position) * args.heads + query.head) *
          args.splits;

@@ -62,14 +62,14 @@ class Softmax {
     for (Row& row : rows_) row.scale = scale, row.scale_log2 = scale * kLog2E;
   }
 
-  // Before any scores, gives one query's a further factor. The scale stays positive and finite.
+  // Multiplies one query's scale by a factor, before any scores. It stays positive and finite.
   HIPKILN_INLINE void scale_scores(int column, float factor) {
     Row& row = rows_[column];
     row.scale = least(larger(row.scale * factor, 0x1p-100f), 0x1p126f);
     row.scale_log2 = row.scale * kLog2E;
   }
 
-  // Turns scores into weights, and keeps `output` on the same footing.
+  // Turns scores into weights, and rescales `output` to match.
   HIPKILN_INLINE void update(Scores& scores, typename T::Output& output) {
     follow(scores, [&](int column, float factor) { output.scale(column, factor); });
     exponentiate(scores);

@@ -1,5 +1,5 @@
 // The warp_specialized pipeline, for Hopper. One warpgroup only loads: it runs ahead through the
-// workgroup's tiles, and fills rings in LDS. Each of those before it computes 64 queries.
+// workgroup's tiles, and fills rings in LDS. Each warpgroup before it is a consumer of 64 queries.
 //
 // A consumer starts the scores of tile t and the output of tile t - 1 together. It finds the
 // maximum of t while the output runs, and takes the exponentials while another consumer multiplies.

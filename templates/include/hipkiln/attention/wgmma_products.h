@@ -104,7 +104,8 @@ struct WgmmaProducts {
     }
   }
 
-  // A tile's output, which runs while the next tile's softmax begins. That may ask for a Rescaling.
+  // A tile's output, which runs while the next tile's softmax begins. `finish` waits for it, and
+  // takes the factors by which that softmax is about to rescale the output.
   class RunningOutput {
    public:
     HIPKILN_INLINE RunningOutput(Output& output, const Weights<Config>& weights,

@@ -87,7 +87,7 @@ struct Work {
   Span rows;   // Empty if the workgroup has nothing to do.
   Span keys;   // What some row may see, within this split. No other key is ever read.
   int split;   // Which part of the tile's keys those are, or kWhole.
-  hipkiln_divisor by_group;  // It has one head, or all those of its KV head.
+  hipkiln_divisor by_group;  // A tile has one head, or all those of its KV head.
 
   static constexpr int kWhole = -1;
 

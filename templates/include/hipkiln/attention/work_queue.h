@@ -30,7 +30,7 @@ class WorkQueue {
   // The one being visited. Reading it again spares the registers that would keep it meanwhile.
   HIPKILN_INLINE Work current() const {
     Work work = ring_.current();
-    // It is so already. Saying it spares more divisions.
+    // This is true already, but saying it lets the compiler drop the divisions by the group.
     if constexpr (!Order::kSharesKeys) work.heads.end = work.heads.begin + 1;
     return work;
   }

@@ -27,7 +27,7 @@ class Mbarrier {
                  ::"r"(lds_offset(this)) : "memory");
   }
 
-  // Until the latest phase of this parity is complete. On a new barrier, parity 1 is.
+  // Waits until the latest phase of this parity is complete. On a new barrier, parity 1 is.
   HIPKILN_INLINE void wait(u32 parity) {
     asm volatile("{ .reg .pred done;\n"
                  "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"

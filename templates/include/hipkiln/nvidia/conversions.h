@@ -18,7 +18,7 @@ HIPKILN_INLINE void for_each_loaded(Load load, Visit visit) {
   }
 }
 
-// To 16 bits. Neighbouring lanes take eight rows, whose chunks lie in different banks.
+// Widens FP8 to 16 bits. Neighbouring lanes take eight rows, whose chunks lie in different banks.
 template <int Rows, int Columns, class Wide>
 HIPKILN_INLINE void convert(SwizzledTile<Rows, Columns, Fp8>& from,
                             SwizzledTile<Rows, Columns, Wide>& to) {
@@ -53,12 +53,12 @@ struct TransposedFp8Tile : SwizzledTile<Columns + 8, 128, Fp8> {
     return j / 4 * 4 + j % 2 * 2 + j / 2 % 2;
   }
 
-  // Once they are so arranged.
+  // Which column a line stands for, once the accumulators are so arranged.
   HIPKILN_INLINE static constexpr int column_at(int line) {
     return (line & ~14) | (line & 6) << 1 | (line & 8) >> 2;
   }
 
-  // By one warpgroup.
+  // One whole warpgroup must call this.
   HIPKILN_INLINE void write_ones() {
     constexpr u32 kFourOnes = 0x38383838;
     store_lds(this->chunk(Columns, 0) + thread_index() % kWarpgroupThreads * 8,

@@ -37,8 +37,8 @@ class DirectSupply : public Ring<Tile, Stages, Loader::kWrites, Proxy::kAsync> {
   HIPKILN_INLINE void convert() {}
 };
 
-// Tiles land in a ring of their own, and a whole warpgroup converts them. It has the fence, so to
-// their readers they are as good as tensor copies.
+// Tiles land in a ring of their own, and a whole warpgroup converts them. That warpgroup issues the
+// proxy fence, so the readers may treat the tiles as if tensor copies had written them.
 template <class Tile, int Stages, class Loader, class Raw, int RawStages>
 class ConvertedSupply : public Ring<Tile, Stages, Proxy::kAsync, Proxy::kAsync> {
  public:

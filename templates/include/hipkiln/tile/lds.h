@@ -1,6 +1,6 @@
 // Tiles in LDS that a workgroup writes chunk by chunk, and each wave reads as A operands.
 //
-// All have the same face. A thread hands `store` one chunk from each of kBundle rows, the rows
+// All have the same interface. A thread hands `store` one chunk from each of kBundle rows, the rows
 // being `source_row(bundle, 0 ...)`. `slice(block, s)` is then the s-th slice of the operand whose
 // lines are the block-th Mma::kLines. Pitch, the bytes from one LDS row to the next, is chosen
 // by the generator so that those reads are free of bank conflicts.

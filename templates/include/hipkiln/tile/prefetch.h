@@ -32,8 +32,13 @@ struct TileShare {
 
 // Takes the tiles of a Source, one after another, from the row `first` on.
 //
-// A Source finds a row in two steps, `locate` and `row`, because the first may be a load itself.
-// It is issued a whole tile ahead.
+// A Source knows where a tensor's rows lie; attention/kv.h has examples. It finds a row in two
+// steps, because the first may be a load itself, which is therefore issued a whole tile ahead:
+//
+//   locate(first, row_in_tile)         gives a Location, such as a page, in the tile from `first`
+//   row(first, row_in_tile, location)  gives a Row
+//   load(row, offset)                  gives the Chunk at that byte of it
+//   copy(row, offset, lds)             copies that chunk to LDS instead, for a CopiedFeed
 //
 // With several Slots, as many tiles can be in flight. The caller takes the slots in turn.
 template <class Tile, class Element, class Source, int Threads, int Slots = 1>

@@ -7,10 +7,12 @@ namespace hipkiln {
 template <int Waves, bool ProductsFirst = false>
 class Stagger {
  public:
+  // Before the loop: puts the second group one barrier behind the first.
   HIPKILN_INLINE static void part() {
     if (is_behind()) bare_barrier();
   }
 
+  // After it: lets the second group catch up.
   HIPKILN_INLINE static void rejoin() {
     if (!is_behind()) bare_barrier();
   }

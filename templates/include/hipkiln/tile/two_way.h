@@ -1,6 +1,6 @@
 // A tile in LDS that is written once, as in lds.h, and then read both by rows and by columns.
 //
-// Each of Parts waves reads a part of every row. Its two views have the face that `Operands` needs.
+// Each of Parts waves reads a part of every row. Its two views can each be given to `Operands`.
 #pragma once
 
 #include "hipkiln/tile/lds.h"

@@ -7,6 +7,7 @@ namespace hipkiln {
 inline constexpr int kChunkBytes = 16;
 using Chunk = Words<kChunkBytes / 4>;
 
+// The Count words from `first` on.
 template <int Count, int N>
 HIPKILN_INLINE Words<Count> part(const Words<N>& words, int first) {
   Words<Count> result;
