@@ -74,11 +74,17 @@ def test_softcap_and_alibi_keep_their_floors_on_their_own_paths(arch, softcap, a
     assert softcap <= busy["softcap"] < busy["plain"] and alibi <= busy["ALiBi"] < busy["plain"]
 
 
+def causal_prefill(arch, folder):
+    """The built prefill kernel, and a causal call that has both plain and masked steps."""
+    manifest = build(dispatched(arch, PREFILL), folder, toolchain="bundled").manifest
+    (built,) = manifest.instances
+    plain = steady_cases(built.name, built.axes)["plain"]
+    return manifest, built, replace(plain, seqlen_k=1088, causal=True)
+
+
 @pytest.mark.parametrize(("arch", "aiters"), [("gfx942", 670), ("gfx950", 378)])
 def test_a_masked_step_has_no_more_instructions_than_aiters(arch, aiters, tmp_path):
-    manifest = build(dispatched(arch, PREFILL), tmp_path, toolchain="bundled").manifest
-    (built,) = manifest.instances
-    causal = replace(steady_cases(built.name, built.axes)["plain"], seqlen_k=1088, causal=True)
+    manifest, built, causal = causal_prefill(arch, tmp_path)
     trips = simulated_trips(tmp_path, manifest, built, causal)
     plain, masked = sorted(len(loop.instructions) / 2 for loop, _ in trips)  # Two steps a trip.
     assert plain + 64 <= masked <= aiters
@@ -86,9 +92,7 @@ def test_a_masked_step_has_no_more_instructions_than_aiters(arch, aiters, tmp_pa
 
 @pytest.mark.parametrize(("arch", "aiters"), [("gfx942", 495), ("gfx950", 465)])
 def test_the_prologue_has_no_more_instructions_than_aiters(arch, aiters, tmp_path):
-    manifest = build(dispatched(arch, PREFILL), tmp_path, toolchain="bundled").manifest
-    (built,) = manifest.instances
-    causal = replace(steady_cases(built.name, built.axes)["plain"], seqlen_k=1088, causal=True)
+    manifest, built, causal = causal_prefill(arch, tmp_path)
     lines = built.listing.read(tmp_path).decode().splitlines()
     path = simulated_path(tmp_path, manifest, built, causal)
     assert 200 < ["v_mfma" in lines[line - 1] for line in path].index(True) <= aiters

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hipkiln.arches import ARCHES
+from hipkiln.matrix import make_instance
 from hipkiln.ops import OPS
 from hipkiln.ops.base import Unworkable
 
@@ -10,9 +10,8 @@ ATTENTION = OPS["attention"]
 
 
 def make(arch, pipeline, **axes):
-    defaults = {axis.name: axis.default for axis in ATTENTION.axes}
     own = {"dtype": "bf16", "head_dim": 128, "pipeline": pipeline}
-    return ATTENTION.make(ARCHES[arch], defaults | own | axes)
+    return make_instance("attention", arch, **own | axes)
 
 
 def test_auto_shrinks_the_tile_and_says_why():

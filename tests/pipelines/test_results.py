@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 import pytest
 
-from hipkiln.arches import ARCHES
 from hipkiln.ops import OPS
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention.trial import judge
@@ -54,7 +53,7 @@ class Forced:
         return AttentionProblem(instance=self.instance.name, **own | fields)
 
     def inputs(self, **fields):
-        return arguments(self.problem(**fields), ARCHES[self.instance.arch.name])
+        return arguments(self.problem(**fields), self.instance.arch)
 
     def check(self, given):
         result = self.library.attention(**given)
