@@ -103,6 +103,7 @@ def matrix(tmp_path, text, entry="variant: mine"):
         ("    score: key < 3", "5:12", "make it the mask"),
         ("    score: score + 4294967296", "5:20", "does not fit in 32 bits"),
         ("    score: " + "-" * 990 + "1", "5:12", "nested too deeply"),
+        ("    score: score" + "+key*1*2" * 110, "5:12", "has 1545 characters"),
         ("    mask: key % 2 or key > 3", "5:11", "where a condition must stand"),
         ("    arguments: {t: 'fp32[2, 3]'}\n    score: t[key]", "6:12", "one index for each axis"),
         ("    arguments: {t: 'fp32[2]'}\n    score: t[key / 2]", "6:14", "must be an integer"),

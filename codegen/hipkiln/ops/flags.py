@@ -44,7 +44,9 @@ def read_problem(words: Sequence[str]) -> Problem:
         flag, equals, text = rest.popleft().partition("=")
         if flag not in options:
             raise InputError(f"{command} has no option {flag!r}; {suggest(flag, options)}")
-        if not equals and rest and options[flag].metadata["kind"] is not bool:
+        if not equals and options[flag].metadata["kind"] is not bool:
+            if not rest:
+                raise InputError(f"{flag} needs a value")
             text = rest.popleft()  # As on the command line.
         try:
             values[options[flag].name] = _value(text, options[flag].metadata)
@@ -56,10 +58,10 @@ def read_problem(words: Sequence[str]) -> Problem:
 def _value(text: str, facts: Mapping[str, Any]) -> Any:
     kind, choices = facts["kind"], facts["choices"]
     text = text.lower() if choices else text
-    if (kind is bool) != (not text) or (choices and text not in choices):
-        raise ValueError
-    if kind is bool:
+    if kind is bool and not text:
         return True
+    if kind is bool or not (text or facts["may_be_empty"]) or (choices and text not in choices):
+        raise ValueError
     value: Any = Numbers.parse(text) if kind is Numbers else kind(text)
     if kind is float and math.isnan(value):
         raise ValueError

@@ -34,13 +34,15 @@ def option(
     choices: tuple[str, ...] = (),
     least: int | None = None,
     most: float = MOST_SIZE,
+    may_be_empty: bool = False,
 ) -> Any:
     """A field that is also a command-line option. `kind` is needed if the default is None.
 
     `most` applies only to a field that has a `least`.
     """
     facts = {"help": help, "kind": kind or type(default), "choices": choices}
-    return field(default=default, metadata=facts | {"least": least, "most": most})
+    limits = {"least": least, "most": most, "may_be_empty": may_be_empty}
+    return field(default=default, metadata=facts | limits)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -132,6 +132,8 @@ class AttentionProblem(Problem):
             raise InputError("--out-dtype does not go with --out-scale, whose result is FP8")
         if self.room and len(self.room) != 2:
             raise InputError(f"--room takes two numbers, TOKENS,KEYS, not {self.room}")
+        if self.window and len(self.window) != 2:
+            raise InputError(f"--window takes two numbers, LEFT,RIGHT, not {self.window}")
         for name in _PATTERNS:
             if getattr(self, name) is not None:
                 self.kind_and_size(name)

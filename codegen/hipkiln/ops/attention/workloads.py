@@ -67,7 +67,8 @@ def flops(p: AttentionProblem) -> int:
 
 def bytes_moved(p: AttentionProblem) -> int:
     """Q, K, V and the output, once each. A V that lies in K adds nothing."""
-    row_bytes = p.head_dim * DTYPE_BYTES[p.dtype] + (p.head_dim_v or p.head_dim) * 2
+    out_bytes = 2 if p.out_scale is None else 1
+    row_bytes = p.head_dim * DTYPE_BYTES[p.dtype] + (p.head_dim_v or p.head_dim) * out_bytes
     key_bytes = (p.head_dim if p.v_in_k else _both_dims(p)) * DTYPE_BYTES[p.kv_dtype or p.dtype]
     listed = math.inf if p.key_indices is None else p.key_indices
     keys = int(

@@ -34,6 +34,7 @@ class BackwardProblem(AttentionProblem):
         "Also find the gradient of the bias, which then has only these of the axes bhqk: batch, "
         "heads, queries and keys.",
         str,
+        may_be_empty=True,
     )
     deterministic: bool = option(False, "Give the same bits in every run.")
 
@@ -50,6 +51,13 @@ class BackwardProblem(AttentionProblem):
         super().__post_init__()
         if self.bias_axes is not None and not (self.bias and set(self.bias_axes) <= {*BIAS_AXES}):
             raise InputError(f"--bias-axes needs --bias, and some of the letters {BIAS_AXES}")
+        # The reference makes `out` and `lse`, so it meets these before the dispatcher can.
+        if self.kv_heads and self.heads % self.kv_heads:
+            raise InputError(
+                f"--heads {self.heads} is not a multiple of --kv-heads {self.kv_heads}"
+            )
+        if self.dropout_p and not 0 <= self.dropout_p <= 1:
+            raise InputError(f"--dropout-p is {self.dropout_p}; it must be from 0 to 1")
 
 
 def logged(given: Fields) -> dict[str, Any]:

@@ -60,12 +60,21 @@ class Parser:
         try:
             tree = self._tree(text)
             if self._key == "mask":
-                return self._condition(tree), ast.unparse(tree)
-            if self._program.type_of(value := self._value(tree)) == "bool":
+                result = self._condition(tree)
+            elif self._program.type_of(value := self._value(tree)) == "bool":
                 self._refuse(tree, "a score is a number, and this is a condition; make it the mask")
-            return self._as("float", value), ast.unparse(tree)
+            else:
+                result = self._as("float", value)
+            spelt = ast.unparse(tree)
         except (RecursionError, MemoryError):
             raise Mistake((self._key,), "the expression is nested too deeply") from None
+        if len(spelt) > MOST_CHARACTERS:  # This spelling is stored, and must parse again.
+            self._refuse(
+                tree,
+                f"with spaces around its operators this has {len(spelt)} characters, which is over "
+                f"the limit of {MOST_CHARACTERS}",
+            )
+        return result, spelt
 
     def _tree(self, text: str) -> ast.expr:
         if len(text) > MOST_CHARACTERS:
