@@ -36,7 +36,7 @@ def tolerance(exact: Floats, plain: Floats | None, dtype: Any) -> Floats:
 
 
 def saturated(exact: Floats, allowed: Floats, dtype: Any) -> tuple[Floats, Floats]:
-    """The same two for a result that is then clamped to the range of `dtype`, and rounded to it."""
+    """`exact` and `allowed` for a result that is then clamped and rounded to `dtype`."""
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     excess = np.nan_to_num(np.maximum(np.abs(exact) - float(info.max), 0))
     allowed = np.maximum(allowed - excess, 0)  # Clamping takes that much of any error away.
@@ -55,7 +55,7 @@ def sum_tolerance(norm: Floats, count: int, bits: int) -> Floats:
 
 
 def dot_tolerance(left: Floats, right: Floats, bits: int) -> Floats:
-    """The same for each dot product of two matrices' rows, which the unit sums without a break.
+    """`sum_tolerance` for each dot product of two matrices' rows, which the unit sums unbroken.
 
     Products may share a sign, as where a query matches a key. Their sum is then the largest term.
     """

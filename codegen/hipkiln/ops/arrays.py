@@ -33,10 +33,10 @@ def numpy_dtype(name: str, arch: Arch) -> np.dtype[Any]:
 @dataclass(frozen=True)
 class Arrays:
     arch: Arch
-    views: str  # As in Problem.
+    views: str  # How they lie in memory: see `Problem.views`.
     random: np.random.Generator
     filled: bool = True  # If not, only `holding` and `uniform` touch the memory.
-    has_memory: ClassVar[bool] = True
+    has_memory: ClassVar[bool] = True  # Only `Placeholders` has none.
 
     def blank(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
         """All NaN, or for indices, far out of range. So is the memory between its rows."""
@@ -54,7 +54,7 @@ class Arrays:
         return stored.transpose(np.argsort(order))[tuple(slice(size) for size in shape)]
 
     def holding(self, values: Any, dtype: str) -> NDArray[Any]:
-        """Filled in any case. It is read-only, which tells a benchmark to keep these values."""
+        """Set even without `filled`. Being read-only tells a benchmark to keep the values."""
         array = self.blank(np.shape(values), dtype)
         array[...] = values
         array.flags.writeable = False

@@ -51,6 +51,12 @@ def too_many_registers(estimate: int, budget: int) -> str:
     return f"needs about {estimate} registers; a wave has {budget}"
 
 
+def resident_workgroups(arch: Arch, lds_bytes: int, waves: int, waves_per_simd: int) -> int:
+    """How many workgroups of so many waves a CU holds at once, by its LDS and by its SIMDs."""
+    on_four_simds = min(arch.lds_bytes_per_four_simds // lds_bytes, 4 * waves_per_simd // waves)
+    return max(1, on_four_simds // arch.cus_per_four_simds)
+
+
 @dataclass(frozen=True)
 class Instance(ABC):
     """One compiled source. Symbol, file name, dispatch row and test cases all derive from it."""

@@ -27,7 +27,11 @@ class NameOrMapping(Bundle, Text):
 
 
 class Arguments(Bundle):
-    """Tensors and numbers by name. Each kind goes in the order of its names, in an array."""
+    """A mapping of names to tensors and numbers, such as `variant_args`.
+
+    The tensors go in one array and the numbers in another, each sorted by name. A text lists the
+    names, as in `liking,table;reach`.
+    """
 
     torch_type = ""
 
@@ -83,7 +87,7 @@ class Arguments(Bundle):
         }
 
     def in_own_words(self, message: str, keywords: Mapping[str, Any]) -> str:
-        """With the caller's names in place of the parts'."""
+        """An error's message, with the caller's names in place of the parts'."""
         if isinstance(given := keywords.get(self.name), Mapping):
             with suppress(InputError):  # Then that is the message, and it names no part.
                 keywords = self.spread(given)

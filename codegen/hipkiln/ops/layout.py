@@ -1,4 +1,4 @@
-"""How a wave reads operands from LDS, and the row pitch that keeps its reads apart."""
+"""The arithmetic of tiles: rounding sizes up, and row pitches that avoid bank conflicts in LDS."""
 
 from collections import Counter
 from functools import cache

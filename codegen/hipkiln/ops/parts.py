@@ -46,8 +46,8 @@ class Workloads(Generic[P]):
     suites: Mapping[str, Mapping[str, P]]
     flops: Callable[[P], int]
     bytes_moved: Callable[[P], int]
-    are_standard: bool = True  # Whether the suite `standard` takes them in.
-    except_for: tuple[str, ...] = ()  # Suites that are not, even so.
+    are_standard: bool = True  # Whether the suite `standard` includes these suites,
+    except_for: tuple[str, ...] = ()  # but for these.
 
 
 class Tuner(Protocol[I_in, P_in]):

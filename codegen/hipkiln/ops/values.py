@@ -46,9 +46,8 @@ def number(name: str, value: Any) -> float:
     if type(value) is not float:
         if not is_number(value):
             raise wrong_type(name, "a number", value)
-        value = (
-            value.item() if hasattr(value, "item") else value
-        )  # NumPy would compare in its type.
+        if hasattr(value, "item"):  # A NumPy scalar would compare in its own type.
+            value = value.item()
     if 0 < abs(value) < _SMALLEST or _LARGEST < abs(value) < math.inf:
         raise InputError(f"{name} is out of fp32's range")
     return float(value)

@@ -137,14 +137,16 @@ AXES = (
 def make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
     if axes["pipeline"] != "auto":
         return _make(arch, axes)
-    for pipeline in _FASTEST_FIRST if (axes["masks"], axes["variant"]) != ("none", "none") else ():
-        with suppress(Unworkable):
-            return _make(arch, {**axes, "pipeline": pipeline})
+    if axes["masks"] != "none" or axes["variant"] != "none":
+        for pipeline in _FASTEST_FIRST:
+            with suppress(Unworkable):
+                return _make(arch, {**axes, "pipeline": pipeline})
     return _make(arch, {**axes, "pipeline": "baseline"})
 
 
 def _make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
     def unless(word: str, axis: str, otherwise: Any = None) -> Any:
+        """The axis's value, unless it is that word."""
         return otherwise if axes[axis] == word else axes[axis]
 
     variant = Variant(
@@ -165,11 +167,14 @@ def _make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
     tile = unless("auto", "tile", {})
     alternatives = Alternatives(axes["instruction"], axes["priority"], axes["kv_loads"])
     _check_alternatives(arch, variant, alternatives)
-    waves, waves_per_eu = unless("auto", "waves"), unless("auto", "waves_per_eu")
-    requested = Requested(tile.get("q"), tile.get("kv"), waves, waves_per_eu, alternatives)
+    requested = Requested(
+        tile_q=tile.get("q"),
+        tile_kv=tile.get("kv"),
+        waves=unless("auto", "waves"),
+        waves_per_eu=unless("auto", "waves_per_eu"),
+        alternatives=alternatives,
+    )
     instance = PIPELINES[variant.pipeline](arch, variant, requested)
-    if alternatives.unusual:
-        instance = replace(instance, alternatives=alternatives)
     tile_order = unless("auto", "tile_order", instance.tile_orders[0])
     if tile_order not in instance.tile_orders:
         raise Unworkable(f"{variant.pipeline} has no tile order `{tile_order}`")
@@ -177,9 +182,11 @@ def _make(arch: Arch, axes: Mapping[str, Any]) -> AttentionInstance:
         raise Unworkable("`even` needs `kv_layout: paged` here, which serves dense K and V too")
     if tile_order == "invariant":
         _check_invariant(variant)
-    if tile_order == instance.tile_order or variant.splits_keys:
-        return instance
-    return replace(instance, tile_order=tile_order)
+    if variant.splits_keys:  # It always works in the even order, whichever the axis names.
+        tile_order = instance.tile_order
+    if (tile_order, alternatives) == (instance.tile_order, instance.alternatives):
+        return instance  # A copy would lose its cached properties.
+    return replace(instance, tile_order=tile_order, alternatives=alternatives)
 
 
 def _check(arch: Arch, variant: Variant) -> None:

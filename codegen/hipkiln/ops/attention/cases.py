@@ -1,4 +1,7 @@
-"""The problems that try one instance at its own edges."""
+"""The problems that try one instance at its own edges, and those that its loop is modelled on.
+
+An instance's axes may come from a library of an earlier release, and so lack the newer ones.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -7,14 +10,13 @@ from typing import Any
 from hipkiln.arches import ARCHES
 from hipkiln.ops.attention.extras import variant_in
 from hipkiln.ops.attention.instance import stretch_keys
-from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.attention.problem import MOST_DECODE_QUERIES, AttentionProblem
 
-_MOST_DECODE_QUERIES = 16
 _GATHERED_AT_ONCE = 2048  # Entries of a list of keys: see attention/gather.h.
 
 
 def own_fields(name: str, axes: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a problem that names this instance, at the largest head dims that it serves."""
+    """The fields of a problem that names this instance, at the largest head dims that it serves."""
     step = _head_dim_step(axes)
     return {
         "instance": name,
@@ -35,6 +37,11 @@ def _head_dim_step(axes: Mapping[str, Any]) -> int:
     return 16 if axes["kv_dtype"] == "fp8" and axes["loads"] == "wide" else 8
 
 
+def needs_equal_lengths(axes: Mapping[str, Any]) -> bool:
+    """Whether it serves only batches whose sequences all have the same lengths."""
+    return (axes["pipeline"], axes["kv_layout"]) == ("warp_specialized", "dense")
+
+
 def is_latent(axes: Mapping[str, Any]) -> bool:
     """Whether it takes another path where V is a view of K."""
     return axes["pipeline"] in ("latent", "latent_wgmma")
@@ -43,10 +50,13 @@ def is_latent(axes: Mapping[str, Any]) -> bool:
 def on_each_path(
     axes: Mapping[str, Any], cases: Iterable[AttentionProblem]
 ) -> Iterator[AttentionProblem]:
-    """For a latent instance, cases take the two paths in turn, or with a late peak, both."""
+    """A latent instance's cases have V in K and apart by turns, or with a late peak, both ways."""
+    if not is_latent(axes):
+        yield from cases
+        return
     for i, case in enumerate(cases):
         paths = (False, True) if case.late_peak else (i % 2 == 0,)
-        yield from (replace(case, v_in_k=each) for each in paths) if is_latent(axes) else [case]
+        yield from (replace(case, v_in_k=each) for each in paths)
 
 
 def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
@@ -54,7 +64,8 @@ def edge_cases(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]
     cases = [*on_each_path(axes, _edges(name, axes))]
     yield from cases
     if axes["dtype"] == "fp8" and axes["pipeline"] in ("persistent", "warp_specialized"):
-        yield from (replace(case, lse=False) for case in cases if case.lse)  # It is another loop.
+        # Without the LSE, these run another loop.
+        yield from (replace(case, lse=False) for case in cases if case.lse)
 
 
 def steady_cases(name: str, axes: Mapping[str, Any]) -> dict[str, AttentionProblem]:
@@ -82,7 +93,7 @@ def steady_cases(name: str, axes: Mapping[str, Any]) -> dict[str, AttentionProbl
 def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
     tile_q, tile_kv = axes["tile"]["q"], axes["tile"]["kv"]
     decodes = axes["pipeline"] == "split_kv"
-    only_equal_lengths = (axes["pipeline"], axes["kv_layout"]) == ("warp_specialized", "dense")
+    only_equal_lengths = needs_equal_lengths(axes)
     common, step = own_fields(name, axes), _head_dim_step(axes)
 
     def case(**fields: Any) -> AttentionProblem:
@@ -93,7 +104,7 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
         # A tile's rows are queries times heads, so its edges are met through the head count.
         for heads in (tile_q - 1, tile_q, tile_q + 1):
             yield case(heads=heads, kv_heads=1, seqlen_q=1, seqlen_k=(*keys, 0), num_splits=1)
-        queries: tuple[int, ...] = (1, _MOST_DECODE_QUERIES, 0, 3)
+        queries: tuple[int, ...] = (1, MOST_DECODE_QUERIES, 0, 3)
         common |= {"heads": 4, "kv_heads": 2, "num_splits": 3}
         yield case(seqlen_q=2, seqlen_k=(1, 9 * tile_kv), causal=True, num_splits=19)
         longest = 5
@@ -122,14 +133,14 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
         sinks=True,
         out_dtype="fp16" if axes["dtype"] == "fp8" else None,
     )
-    if any(name.endswith(f"_{arch}") and arch.fp8 for arch in ARCHES.values()):
+    if any(name.endswith(f"_{arch}") for arch in ARCHES.values() if arch.fp8):  # An FP8 result.
         # Some of the first case's results saturate, and some of the second's are denormal.
         smaller = max(step, common["head_dim_v"] - step)
         yield case(seqlen_q=5, seqlen_k=5, causal=True, head_dim_v=smaller, out_scale=0.004)
         if decodes or axes.get("tile_order") in ("even", "invariant"):
             yield case(seqlen_q=2, seqlen_k=2 * tile_kv, num_splits=2, out_scale=3.0)
     # Only two corners are hidden: the first key from the last query, and the last from the first.
-    rows = min(tile_q, _MOST_DECODE_QUERIES) if decodes else tile_q
+    rows = min(tile_q, MOST_DECODE_QUERIES) if decodes else tile_q
     whole = {"heads": tile_q // rows, "kv_heads": 1, "num_splits": 1} if decodes else {}
     yield case(seqlen_q=rows, seqlen_k=2 * tile_kv, window=(2 * tile_kv - 2, rows - 2), **whole)
     # Scores that outgrow the lazy reference, have the wrong sign for a mask, and dwarf an ulp.
@@ -151,25 +162,38 @@ def _edges(name: str, axes: Mapping[str, Any]) -> Iterator[AttentionProblem]:
     yield from (case(**fields) for fields in _masks(axes, longest))
     if common["batch_invariant"]:
         yield from (case(**fields) for fields in _stretches(tile_q, stretch_keys(tile_kv)))
-    if axes["scores"] != "plain":  # Only the peak comes near the first cap.
-        yield case(seqlen_q=longest, seqlen_k=keys[2], softcap=16.0, late_peak=True)
-        yield case(batch=2, seqlen_q=9, seqlen_k=keys[3], softcap=1.5, alibi=True, causal=True)
-    # These walk backwards, and Hopper's has short cuts.
-    if axes["scores"] != "plain" and axes["pipeline"] not in ("baseline", "split_kv", "whole_k"):
-        yield case(seqlen_q=longest, seqlen_k=six_tiles, softcap=16.0, late_peak=True)
-        yield case(heads=2, seqlen_q=longest, seqlen_k=six_tiles, alibi=True, causal=True)
-        yield case(batch=2, heads=2, seqlen_q=six_tiles, seqlen_k=six_tiles, alibi=True)
-    if axes["scores"] == "general":
-        yield case(batch=2, seqlen_q=9, seqlen_k=tile_kv + 3, softcap=1.5, bias="fp32", alibi=True)
-        yield case(seqlen_q=longest, seqlen_k=tile_kv + 3, bias="bf16", causal=True)
-        for bias in ("fp16", "bf16") if axes["pipeline"] == "warp_specialized" else ():
-            aligned = {"seqlen_k": 3 * tile_kv + 8, "bias": bias}  # Its rows are read in chunks.
-            yield case(batch=2, seqlen_q=longest, softcap=1.5, alibi=True, **aligned)
-            yield case(seqlen_q=9, window=(2 * tile_kv + 7, 0), **aligned)
+    yield from (case(**fields) for fields in _scores(axes, longest))
+
+
+def _scores(axes: Mapping[str, Any], longest: int) -> Iterator[dict[str, Any]]:
+    """Softcap, ALiBi and a bias, as far as the instance has them."""
+    if axes["scores"] == "plain":
+        return
+    tile = axes["tile"]["kv"]
+    six_tiles = 5 * tile + 5
+    near_cap = {"softcap": 16.0, "late_peak": True}  # Only the peak comes near this cap.
+    capped_alibi = {"batch": 2, "softcap": 1.5, "alibi": True}
+    yield near_cap | {"seqlen_q": longest, "seqlen_k": tile + 1}
+    yield capped_alibi | {"seqlen_q": 9, "seqlen_k": 3 * tile + 5, "causal": True}
+    if axes["pipeline"] not in ("baseline", "split_kv", "whole_k"):
+        # These pipelines walk the keys backwards, and Hopper's has short cuts.
+        yield near_cap | {"seqlen_q": longest, "seqlen_k": six_tiles}
+        alibi = {"heads": 2, "seqlen_k": six_tiles, "alibi": True}
+        yield alibi | {"seqlen_q": longest, "causal": True}
+        yield alibi | {"batch": 2, "seqlen_q": six_tiles}
+    if axes["scores"] != "general":
+        return
+    yield capped_alibi | {"seqlen_q": 9, "seqlen_k": tile + 3, "bias": "fp32"}
+    yield {"seqlen_q": longest, "seqlen_k": tile + 3, "bias": "bf16", "causal": True}
+    if axes["pipeline"] == "warp_specialized":  # It reads a bias's aligned rows in chunks.
+        for bias in ("fp16", "bf16"):
+            aligned = {"seqlen_k": 3 * tile + 8, "bias": bias}
+            yield aligned | capped_alibi | {"seqlen_q": longest}
+            yield aligned | {"seqlen_q": 9, "window": (2 * tile + 7, 0)}
 
 
 def _masks(axes: Mapping[str, Any], longest: int) -> Iterator[dict[str, Any]]:
-    """`longest` is more queries than a tile has, unless it decodes."""
+    """Spans, masks and lists of keys. `longest` queries overflow a tile, unless it decodes."""
     if (masks := axes.get("masks", "none")) == "none":
         return
     tile = axes["tile"]["kv"]
@@ -188,13 +212,8 @@ def _masks(axes: Mapping[str, Any], longest: int) -> Iterator[dict[str, Any]]:
     shares_keys = axes["pipeline"] == "split_kv" or axes["tile_order"] == "even"
     if not shares_keys:  # A route is listed in rounds, with a tile for each lane.
         yield {"seqlen_q": 3, "seqlen_k": 66 * tile + 1, "mask": f"documents:{3 * tile - 1}"}
-    if (
-        shares_keys
-        and paged
-        and axes.get("dropout") != "with"
-        and not variant_in(axes)
-        and axes["loads"] == "wide"
-    ):
+    is_plain = axes.get("dropout") != "with" and not variant_in(axes)
+    if shares_keys and paged and is_plain and axes["loads"] == "wide":
         yield few | paged | {"key_indices": 2 * tile + 3, "causal": True, "sinks": True}
         yield few | {"seqlen_q": 2, "key_indices": tile, "key_spans": "random", "mask": "tree"}
         two_rounds = {"key_indices": _GATHERED_AT_ONCE + 300, "window": (tile // 4, 0)}
@@ -215,7 +234,7 @@ def _cuts(tile_q: int, tile_kv: int, decodes: bool) -> Iterator[dict[str, Any]]:
     """Batches that the device shares out. The seed sets how many CUs they are planned for."""
     share = max(256, 2 * tile_q)  # No shorter than the planner allows one to be.
     group = 3  # So that tiles begin in the middle of a query's heads.
-    queries = min(tile_q // group + 2, _MOST_DECODE_QUERIES if decodes else tile_q)
+    queries = min(tile_q // group + 2, MOST_DECODE_QUERIES if decodes else tile_q)
     # Cuts in tiles of any length, and between sequences that have no query or no key.
     yield {
         "heads": 2 * group,

@@ -26,12 +26,14 @@ VARIANT = Axis(
 
 @dataclass(frozen=True)
 class WithExtras:
+    """The base of each pass's `Variant`, with those two axes resolved."""
+
     masks: str = field(default="none", kw_only=True)
     definition: Definition | None = field(default=None, kw_only=True)
 
     @property
     def mask_level(self) -> int:
-        """`kMasks`, in attention/config.h."""
+        """0 for `none`, 1 for `spans` and 2 for `any`: `kMasks`, in attention/config.h."""
         return MASKS.words.index(self.masks)
 
     @property
@@ -40,12 +42,12 @@ class WithExtras:
 
     @property
     def extra_registers(self) -> int:
-        """Roughly, of a lane."""
+        """About how many of a lane's registers the mask and the variant take."""
         return 8 * (self.masks == "any") + 16 * bool(self.definition)
 
     @property
     def extra_words(self) -> list[str]:
-        """Of an instance's name."""
+        """What they add to an instance's name."""
         words = {"none": [], "spans": ["spans"], "any": ["masked"]}[self.masks]
         return [*words, f"with_{self.definition.name}"] if self.definition else words
 
@@ -58,7 +60,7 @@ class WithExtras:
 
 
 def extras_in(axes: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a `WithExtras`."""
+    """The fields of a `WithExtras`, from the values of the axes."""
     return {"masks": axes["masks"], "definition": variant_in(axes)}
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -45,12 +45,11 @@ def flex(first: Given) -> Peer:
         mask = torch.nn.functional.pad(mask, (sk - mask.shape[-1], 0), value=True)
         mask = mask.expand(batch, heads, sq, sk)
 
-    def function(result: int) -> Callable[..., Any]:
-        assert variant
-        return _in_torch(variant, result, first.get("variant_args", {}), sk - sq)
-
-    own_mask = function(variant.results[2]) if variant and variant.mask != "True" else None
-    score_mod = function(variant.results[0]) if variant and variant.changes_scores else None
+    score_mod = own_mask = None
+    if variant:
+        in_torch = partial(_in_torch, variant, first.get("variant_args", {}), sk - sq)
+        score_mod = in_torch(variant.results.score) if variant.changes_scores else None
+        own_mask = in_torch(variant.results.is_visible) if variant.mask != "True" else None
     is_causal = first["causal"]
 
     def mask_mod(b: Any, h: Any, i: Any, j: Any) -> Any:
@@ -65,7 +64,7 @@ def flex(first: Given) -> Peer:
     def prepared() -> tuple[Any, Any]:
         torch.compiler.reset()  # Or it would stop compiling after a few problems.
         compiled = torch.compile(flex_attention, dynamic=False)
-        if not (is_causal or own_mask) and spans is mask is None:
+        if not (is_causal or own_mask) and spans is None and mask is None:
             return compiled, None
         varies = (mask is not None and mask.stride(1)) or (variant and "head" in variant.mask)
         return compiled, create_block_mask(mask_mod, batch, heads if varies else None, sq, sk)
@@ -80,8 +79,9 @@ def flex(first: Given) -> Peer:
 
 
 def _in_torch(
-    variant: Definition, result: int, arguments: Mapping[str, Any], shift: int
+    variant: Definition, arguments: Mapping[str, Any], shift: int, result: int
 ) -> Callable[..., Any]:
+    """One of the variant's results, as a `score_mod`. `shift` aligns the queries at the end."""
     steps = [(number, *step) for number, step in variant.program.needed_for(result).items()]
     tables = [arguments[each.name] for each in variant.tables]
     scalars = [arguments[each.name] for each in variant.scalars]

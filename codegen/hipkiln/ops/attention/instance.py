@@ -10,17 +10,20 @@ from hipkiln.ops.base import Instance
 from hipkiln.ops.layout import round_up
 
 # Both products' depths and V's column blocks are padded to at least this.
-MIN_PADDING = 16
+_MIN_PADDING = 16
 
 
 def stretch_keys(tile_kv: int) -> int:
-    """Of the invariant order: at least 16 steps, since a stretch's overhead is about two."""
+    """The keys in a stretch of the invariant order: 16 steps or more, as it costs about two."""
     return round_up(max(16 * tile_kv, 1024), tile_kv)
 
 
 @dataclass(frozen=True)
 class Variant(WithExtras):
-    """The axes that decide which calls an instance serves."""
+    """The axes that decide which calls an instance serves.
+
+    What the manual calls a variant, a user's own rule, is only its field `definition`.
+    """
 
     dtype: str
     kv_dtype: str
@@ -42,7 +45,7 @@ class Variant(WithExtras):
 
 
 class Alternatives(NamedTuple):
-    """The axes that only a GPU can settle."""
+    """The axes whose better value only timing on a GPU can tell."""
 
     instruction: str = "largest"
     priority: str = "loads"
@@ -50,10 +53,11 @@ class Alternatives(NamedTuple):
 
     @property
     def unusual(self) -> list[str]:
-        return [own for own, usual in zip(self, USUAL, strict=True) if own != usual]
+        """The values that are not the defaults."""
+        return [own for own, usual in zip(self, _USUAL, strict=True) if own != usual]
 
 
-USUAL = Alternatives()
+_USUAL = Alternatives()
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,12 @@ class Requested:
     tile_kv: int | None
     waves: int | None
     waves_per_eu: int | None
-    alternatives: Alternatives = USUAL
+    alternatives: Alternatives = _USUAL
 
 
 @dataclass(frozen=True)
 class AttentionInstance(Instance):
-    """Each pipeline has a subclass, in pipelines/, which knows its LDS and its registers."""
+    """Each pipeline's subclass, in pipelines/, adds its LDS, registers and workgroups on a CU."""
 
     op = "attention"
     persistent: ClassVar[bool] = False  # A workgroup takes tiles until none is left.
@@ -87,7 +91,7 @@ class AttentionInstance(Instance):
     waves_v: int = 1  # How many waves take the same queries, each with part of V's columns.
     queries_in_lds: bool = False
     tile_order: str = "linear"
-    alternatives: Alternatives = USUAL
+    alternatives: Alternatives = _USUAL
 
     @cached_property
     def name(self) -> str:
@@ -148,24 +152,17 @@ class AttentionInstance(Instance):
 
     @property
     def dies(self) -> int:
-        """Of XcdTiles, which evens out a persistent grid on one die too. 0 in any other order."""
+        """The dies that `XcdTiles` deals tiles to, or 0 if it has another order.
+
+        A persistent grid in the linear order takes it with one die, to even out its work.
+        """
         if self.tile_order == "xcd":
             return self.arch.xcds
         return int(self.persistent and not self.shares_keys and not self.is_invariant)
 
     @property
-    def order_type(self) -> str:
-        if self.is_invariant:
-            return "InvariantOrder<Config>"
-        if self.shares_keys:
-            order = "EvenShares<Config>"
-        else:
-            order = f"XcdTiles<Config, {self.dies}>" if self.dies else "QueryTiles<Config>"
-            order = f"SplitTiles<Config, {order}>" if self.has_merge else order
-        return f"Spanned<{order}>" if self.variant.mask_level else order
-
-    @property
     def has_prelude(self) -> bool:
+        """Whether a kernel runs first, for its masks or its variant. See attention/prelude.h."""
         return self.variant.has_extras
 
     @property
@@ -186,38 +183,13 @@ class AttentionInstance(Instance):
         return False
 
     @property
-    def source_type(self) -> str:
-        return f"{self.variant.kv_layout.capitalize()}Kv<Config>"
-
-    @property
-    def kv_type(self) -> str:
-        return f"ListedKv<Config, {self.source_type}>" if self.lists_routes else self.source_type
-
-    @property
-    def matrix_dtype(self) -> str:
-        return self.variant.dtype
-
-    @property
-    def score_rule_type(self) -> str:
-        return f"{self.variant.scores.capitalize()}Scores<Config>"
-
-    @property
-    def whole_rule_type(self) -> str:
-        """The score rule, inside all that adds to it."""
-        rule, v = self.score_rule_type, self.variant
-        if v.definition:
-            rule = f"variant::VariedScores<Config, {rule}, variant::Own>"
-        if v.drops:
-            rule = f"WithDropout<Config, {rule}>"
-        return f"MaskedScores<Config, {rule}>" if v.masks == "any" else rule
-
-    @property
     def own_speed(self) -> float:
+        """`speed`, unless its pipeline has a better figure for this instance."""
         return self.speed
 
     @property
     def ranked_speed(self) -> float:
-        """An alternative yields to its usual twin, until a tuning table says otherwise."""
+        """The dispatcher's figure. An unusual alternative is chosen only by a tuning table."""
         return self.own_speed / 2 if self.alternatives.unusual else self.own_speed
 
     @property
@@ -248,17 +220,48 @@ class AttentionInstance(Instance):
 
     @property
     def padded_head_dim(self) -> int:
-        return round_up(self.variant.head_dim, max(self.instruction.depth, MIN_PADDING))
+        return round_up(self.variant.head_dim, max(self.instruction.depth, _MIN_PADDING))
 
     @property
     def padded_head_dim_v(self) -> int:
-        block = max(self.instruction.rows, MIN_PADDING)
+        block = max(self.instruction.rows, _MIN_PADDING)
         return round_up(self.variant.head_dim_v, block * self.waves_v)
 
+    # The C++ types of its parts, for the templates.
+
     @property
-    def workgroups_per_cu(self) -> int:
-        """How many are sure to be resident."""
-        by_lds = self.arch.lds_bytes_per_four_simds // self.lds_bytes
-        return max(
-            1, min(by_lds, 4 * self.waves_per_eu // self.waves) // self.arch.cus_per_four_simds
-        )
+    def order_type(self) -> str:
+        if self.is_invariant:
+            return "InvariantOrder<Config>"
+        if self.shares_keys:
+            order = "EvenShares<Config>"
+        else:
+            order = f"XcdTiles<Config, {self.dies}>" if self.dies else "QueryTiles<Config>"
+            order = f"SplitTiles<Config, {order}>" if self.has_merge else order
+        return f"Spanned<{order}>" if self.variant.mask_level else order
+
+    @property
+    def source_type(self) -> str:
+        return f"{self.variant.kv_layout.capitalize()}Kv<Config>"
+
+    @property
+    def kv_type(self) -> str:
+        return f"ListedKv<Config, {self.source_type}>" if self.lists_routes else self.source_type
+
+    @property
+    def matrix_dtype(self) -> str:
+        return self.variant.dtype
+
+    @property
+    def score_rule_type(self) -> str:
+        return f"{self.variant.scores.capitalize()}Scores<Config>"
+
+    @property
+    def whole_rule_type(self) -> str:
+        """The score rule, inside all that adds to it."""
+        rule, v = self.score_rule_type, self.variant
+        if v.definition:
+            rule = f"variant::VariedScores<Config, {rule}, variant::Own>"
+        if v.drops:
+            rule = f"WithDropout<Config, {rule}>"
+        return f"MaskedScores<Config, {rule}>" if v.masks == "any" else rule

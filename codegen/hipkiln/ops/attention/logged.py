@@ -63,11 +63,14 @@ def _lengths(tensor: Any, batch: int, bound: int | None, pages: int = 1) -> Numb
 
 
 def _mask(shape: tuple[int, ...], queries: int, keys: int) -> str:
-    return "tree" if shape[-1] <= queries < keys else "keys:128" if shape[-2] == 1 else "blocks:128"
+    """The pattern of --mask that a mask of this shape is most like."""
+    if shape[-1] <= queries < keys:
+        return "tree"
+    return "keys:128" if shape[-2] == 1 else "blocks:128"
 
 
 def _without_spaces(variant: str) -> str:
-    """A line of the log is split at them."""
+    """A line of the log is split at spaces, so a definition must have none."""
     if not is_definition(variant):
         return variant
     return json.dumps(definition_of(variant).written, separators=(",", ":")).replace(" ", r"\u0020")
@@ -82,6 +85,7 @@ def _dtype(tensor: Any) -> str:
 
 
 def is_aligned(tensor: Any, size_bytes: int = 16) -> bool:
+    """Whether every row starts on a multiple of that size."""
     steps = [step for size, step in zip(tensor.shape, tensor.strides, strict=True) if size > 1]
     offsets = [tensor.address, *(step * tensor.element_bytes for step in steps[:-1])]
     return not any(offset % size_bytes for offset in offsets)

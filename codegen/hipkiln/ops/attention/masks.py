@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Masks:
-    """Those of sequence `b`. `i` and `j` are some of its queries and keys, by position."""
+    """The masks of sequence `b`. In the methods, `i` and `j` index some of its queries and keys."""
 
     b: int
     rows: int | slice  # Picks its queries from q.
@@ -32,6 +32,7 @@ class Masks:
         return counts
 
     def is_open(self, head: int, i: Any, j: Any) -> Any:
+        """Whether `mask` lets each query see each key. It is aligned at the bottom right."""
         if self.mask is None or not self.mask.size:
             return True
         mask = self.mask
@@ -42,6 +43,7 @@ class Masks:
         return (rows < 0) | (columns < 0) | mask[np.maximum(rows, 0), np.maximum(columns, 0)]
 
     def _own(self, lists: Any) -> Any:
+        """This sequence's part of `key_spans` or `key_indices`, with a row for each query."""
         if lists.ndim == 3:
             lists = lists[self.b if len(lists) > 1 else 0]
         elif isinstance(self.rows, slice) and lists.ndim == 2 and len(lists) > 1:

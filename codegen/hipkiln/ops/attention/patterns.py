@@ -48,7 +48,8 @@ def masks(p: AttentionProblem, rows: tuple[int, ...]) -> dict[str, Pattern]:
 
 
 def _spans(kind: str, size: int, random: np.random.Generator, sq: int, sk: int) -> NDArray[Any]:
-    own = np.arange(sk - sq, sk)
+    """Each query's first key, and the key after its last."""
+    own = np.arange(sk - sq, sk)  # The queries' own positions.
     ends: dict[str, Any] = {
         "causal": (0, own + 1),
         "prefix": (0, np.maximum(own + 1, size)),
@@ -57,7 +58,7 @@ def _spans(kind: str, size: int, random: np.random.Generator, sq: int, sk: int) 
         # Some are empty, and none has the first few keys.
         "random": random.integers([[sk // 7], [sk // 3]], [[sk // 2 + 1], [sk + 3]], (2, sq)),
     }
-    return np.stack(np.broadcast_arrays(*ends[kind], own)[:2], axis=-1)
+    return np.stack([np.broadcast_to(end, sq) for end in ends[kind]], axis=-1)
 
 
 def _indices(count: int, random: np.random.Generator, sq: int, sk: int) -> NDArray[Any]:
@@ -122,7 +123,10 @@ def variant_arguments(p: AttentionProblem) -> dict[str, Pattern | float]:
 
 
 def visible_pairs(p: AttentionProblem) -> int:
-    """Over all heads. A variant's mask is taken at a score of 0, and in the first head."""
+    """Counts the pairs of a query and a key that it sees, over all heads.
+
+    A variant's mask is taken at a score of 0, and in the first head.
+    """
     drawn = {name: each.values() for name, each in masks(p, (sum(p.lengths_q),)).items()}
     arguments = {
         name: each.values() if isinstance(each, Pattern) else each
@@ -133,7 +137,8 @@ def visible_pairs(p: AttentionProblem) -> int:
     def counts() -> Iterator[Any]:
         first = 0
         for b, (sq, sk) in enumerate(zip(p.lengths_q, p.lengths_k, strict=True)):
-            own = Masks(b, slice(first, first := first + sq), sq, sk, **drawn)
+            own = Masks(b, slice(first, first + sq), sq, sk, **drawn)
+            first += sq
             for i in np.split(np.arange(sq), range(_ROWS_AT_ONCE, sq, _ROWS_AT_ONCE)):
                 j, _, times = reference.visible_among(own, i, np.arange(sk), p.causal, p.window)
                 if p.variant:

@@ -7,7 +7,9 @@ from hipkiln.errors import InputError
 from hipkiln.ops.base import DTYPE_BYTES
 from hipkiln.ops.problem import MOST_NUMBERS, Numbers, Problem, flag_of, option
 
-# Those that end in a colon take a size.
+MOST_DECODE_QUERIES = 16  # A sequence with no more queries than this decodes.
+
+# The patterns of --key-spans and --mask. Those that end in a colon take a size.
 _RUNS = ("causal", "prefix:", "documents:", "padding:")
 _PATTERNS = {
     "key_spans": (*_RUNS, "random"),
@@ -126,7 +128,7 @@ class AttentionProblem(Problem):
             raise InputError("--kv-layout dense needs equal key lengths")
         if self.page_size and self.layout_of_kv != "paged":
             raise InputError(f"--page-size does not go with --kv-layout {self.kv_layout}")
-        if self.v_in_k and (self.head_dim_v or 0) > self.head_dim:
+        if self.v_in_k and self.dim_of_v > self.head_dim:
             raise InputError("--v-in-k needs a --head-dim-v of at most --head-dim")
         if self.out_dtype and self.out_scale is not None:
             raise InputError("--out-dtype does not go with --out-scale, whose result is FP8")
@@ -139,7 +141,7 @@ class AttentionProblem(Problem):
                 self.kind_and_size(name)
 
     def kind_and_size(self, name: str) -> tuple[str, int]:
-        """Of `key_spans` or `mask`."""
+        """Splits the pattern in the field `key_spans` or `mask`, such as `prefix:64`."""
         parts = re.fullmatch(r"([a-z]+:?)([1-9][0-9]{0,8})?", getattr(self, name))
         if not parts or parts[1] not in _PATTERNS[name] or parts[1].endswith(":") != bool(parts[2]):
             choices = ", ".join(each.replace(":", ":N") for each in _PATTERNS[name])
@@ -148,6 +150,7 @@ class AttentionProblem(Problem):
 
     @property
     def has_extras(self) -> bool:
+        """Whether it has a variant, or any mask but `causal` and `window`."""
         return bool(self.key_spans or self.mask or self.variant) or self.key_indices is not None
 
     @property
@@ -159,6 +162,20 @@ class AttentionProblem(Problem):
         if self.has_extras:
             return "the best kernel for a mask or a variant depends on its values"
         return "batch_invariant takes one kernel for all shapes" if self.batch_invariant else ""
+
+    # The fields that have a default which follows from others, with that filled in.
+
+    @property
+    def heads_of_kv(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def dtype_of_kv(self) -> str:
+        return self.kv_dtype or self.dtype
+
+    @property
+    def dim_of_v(self) -> int:
+        return self.head_dim_v or self.head_dim
 
     @property
     def lengths_q(self) -> tuple[int, ...]:
@@ -179,6 +196,20 @@ class AttentionProblem(Problem):
         if self.is_packed:
             return "packed"
         return "cache" if self._keys_vary else "dense"
+
+    @property
+    def lengths_may_vary(self) -> bool:
+        """Whether the call reads its lengths from tensors."""
+        return self.is_packed or self.layout_of_kv != "dense"
+
+    @property
+    def window_left(self) -> int | None:
+        """How many keys a query sees before its own position, if there is a limit."""
+        return self.window[0] if self.window and self.window[0] >= 0 else None
+
+    @property
+    def hides_later_keys(self) -> bool:
+        return self.causal or (self.window is not None and self.window[1:] == (0,))
 
     @property
     def _keys_vary(self) -> bool:

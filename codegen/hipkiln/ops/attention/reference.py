@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hipkiln.ops.accuracy import Floats
 from hipkiln.ops.attention import dropout
 from hipkiln.ops.attention.masks import Masks
 from hipkiln.ops.attention.variants import definition_of
 from hipkiln.ops.attention.variants.evaluation import Varied, vary
 
-Floats = NDArray[np.float64]
 Rounding = Callable[[Floats], Floats]
 
 _QUERIES_AT_ONCE = 512
@@ -117,6 +117,7 @@ def attention(
 
 
 def spread(size: int, count: int) -> NDArray[np.int64]:
+    """Up to `count` evenly spaced indices below `size`."""
     return np.unique(np.linspace(0, size - 1, min(size, count)).round().astype(np.int64))
 
 
@@ -164,7 +165,7 @@ def varied(
 
 
 def dropout_gains(p: float, rng_state: Any, b: int, h: int, queries: Any, keys: Any) -> Any:
-    """What multiplies each weight."""
+    """The factor of each weight: 0 if it is dropped, or else 1 / (1 - p)."""
     if not p:
         return 1.0
     words = dropout.row_words(rng_state[0], rng_state[1], b, h, queries[:, None])
@@ -172,6 +173,7 @@ def dropout_gains(p: float, rng_state: Any, b: int, h: int, queries: Any, keys: 
 
 
 def broadcast_index(array: Any, *index: Any) -> tuple[Any, ...]:
+    """Where to read an array that is broadcast to as many axes as `index` has."""
     pairs = zip(index[len(index) - array.ndim :], array.shape, strict=True)
     return tuple(at * (size > 1) for at, size in pairs)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hipkiln.ops.attention.cases import is_latent, on_each_path, own_fields
+from hipkiln.ops.attention.cases import is_latent, needs_equal_lengths, on_each_path, own_fields
 from hipkiln.ops.attention.instance import stretch_keys
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.layout import ceil_div
@@ -16,7 +16,7 @@ _HEADS = 12
 def soak_cases(
     name: str, axes: Mapping[str, Any], compute_units: int
 ) -> Iterator[AttentionProblem]:
-    """The shortest tiles are the most, since races gather where one tile meets the next."""
+    """The case with the fewest keys has the most tiles, as races gather where two tiles meet."""
     return on_each_path(axes, _large_cases(name, axes, compute_units))
 
 
@@ -52,7 +52,7 @@ def _large_cases(
     yield case(seqlen_q=ceil_div(many, _HEADS) * tile_q - 3, seqlen_k=16, lse=False)
     yield case(batch=2, seqlen_q=ceil_div(some, _HEADS) * tile_q, seqlen_k=tile_kv + 13)
     longest, batch = 3 * tile_q + 5, ceil_div(some, 3 * _HEADS)
-    if (axes["pipeline"], axes["kv_layout"]) == ("warp_specialized", "dense"):
+    if needs_equal_lengths(axes):
         lengths = [longest] * batch
     else:
         lengths = [longest - i * 37 % (2 * tile_q) for i in range(batch)]

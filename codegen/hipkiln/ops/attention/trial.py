@@ -15,8 +15,11 @@ from hipkiln.ops.attention.masks import Masks
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.layout import ceil_div
 
-_NOT_FOR_THE_REFERENCE = {"out", "workspace", "stream", "return_lse", "instance"}
-_NOT_FOR_THE_REFERENCE |= {"num_splits", "batch_invariant", "out_scale"}
+# These keywords change no value, but for `out_scale`, which `judge` applies itself.
+_NOT_FOR_THE_REFERENCE = {
+    *("out", "workspace", "stream", "return_lse", "instance"),
+    *("num_splits", "batch_invariant", "out_scale"),
+}
 _SPARE_TOKENS = 2  # In packed tensors and caches, beyond what any sequence uses.
 _FP8_WEIGHT_GAIN = 128  # The kernels move FP8 weights up by this much, before rounding them.
 
@@ -24,21 +27,21 @@ _FP8_WEIGHT_GAIN = 128  # The kernels move FP8 weights up by this much, before r
 def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
     """The tensors of the call, and their bounds. Whatever no query may see is NaN."""
     p = problem
-    kv_heads, kv_dtype = p.kv_heads or p.heads, p.kv_dtype or p.dtype
+    kv_heads, kv_dtype = p.heads_of_kv, p.dtype_of_kv
     given: dict[str, Any] = {}
 
     rows: tuple[int, ...] = (p.sequences, p.lengths_q[0])
     if p.is_packed:
         boundaries = [0, *accumulate(p.lengths_q)]
-        given |= {"cu_seqlens_q": arrays.holding(boundaries, "int32")}
         tokens = p.room[0] if p.room else 1
-        given |= {"max_seqlen_q": max(tokens, *p.lengths_q)}
+        given["cu_seqlens_q"] = arrays.holding(boundaries, "int32")
+        given["max_seqlen_q"] = max(tokens, *p.lengths_q)
         rows = (max(tokens, boundaries[-1] + _SPARE_TOKENS),)
     q = arrays.normal((*rows, p.heads, p.head_dim), p.dtype)
     out_dtype = p.out_dtype or ("bf16" if p.dtype == "fp8" else p.dtype)
     if p.out_scale is not None:
         out_dtype, given["out_scale"] = "fp8", p.out_scale
-    out = arrays.blank((*rows, p.heads, p.head_dim_v or p.head_dim), out_dtype)
+    out = arrays.blank((*rows, p.heads, p.dim_of_v), out_dtype)
 
     given |= {name: _holding(arrays, each) for name, each in patterns.masks(p, rows).items()}
     if p.variant:
@@ -47,12 +50,10 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
 
     slots, in_use = _lay_out_keys(p, arrays, given)
     k = arrays.blank((*slots, kv_heads, p.head_dim), kv_dtype)
-    dim_v = p.head_dim_v or p.head_dim
-    v = (
-        arrays.first_columns(k, dim_v)
-        if p.v_in_k
-        else arrays.blank((*slots, kv_heads, dim_v), kv_dtype)
-    )
+    if p.v_in_k:
+        v = arrays.first_columns(k, p.dim_of_v)
+    else:
+        v = arrays.blank((*slots, kv_heads, p.dim_of_v), kv_dtype)
     for b, where in enumerate(in_use if arrays.filled else ()):
         arrays.fill_normal(k, where)
         arrays.fill_normal(v, where)
@@ -60,11 +61,10 @@ def arguments(problem: AttentionProblem, arrays: Arrays) -> dict[str, Any]:
             last_query = q[given["cu_seqlens_q"][b + 1] - 1] if p.is_packed else q[b, -1]
             k[tuple(axis[-1] for axis in where)] = 3 * last_query[0].astype(np.float32)
 
-    per_head = (p.sequences, kv_heads)
     if p.dtype == "fp8":
         given["q_descale"] = 0.75
     if kv_dtype == "fp8":
-        given["k_descale"] = arrays.uniform(per_head, 0.5, 1.5)
+        given["k_descale"] = arrays.uniform((p.sequences, kv_heads), 0.5, 1.5)
         given["v_descale"] = arrays.uniform((kv_heads,), 0.5, 1.5)
     if p.bias:
         queries = given.get("max_seqlen_q", max(1, *p.lengths_q))
@@ -89,7 +89,9 @@ def _holding(arrays: Arrays, pattern: patterns.Pattern | float) -> Any:
 
 def _within_masks(p: AttentionProblem, given: Mapping[str, Any], b: int, keys: Any) -> Any:
     """Those of a sequence's keys that the masks allow a kernel to read."""
-    sq, sk, first = p.lengths_q[b], p.lengths_k[b], sum(p.lengths_q[:b]) if p.has_extras else 0
+    if not p.has_extras:
+        return keys
+    sq, sk, first = p.lengths_q[b], p.lengths_k[b], sum(p.lengths_q[:b])
     rows = slice(first, first + sq) if p.is_packed else b
     if p.key_spans:
         spanned = Masks(b, rows, sq, sk, given["key_spans"]).counts(np.arange(sq), np.arange(sk))
@@ -103,9 +105,9 @@ def _lay_out_keys(
 ) -> tuple[tuple[int, ...], Iterator[tuple[Any, ...]]]:
     """The leading axes of K and V, and each sequence's index into them. Adds to `given`."""
     lengths, longest = p.lengths_k, max(p.lengths_k)
-    reach = p.window[0] if p.window and p.window[0] >= 0 else longest
+    reach = longest if p.window_left is None else p.window_left
     spans = [(max(0, sk - sq - reach), sk) for sq, sk in zip(p.lengths_q, lengths, strict=True)]
-    # Only a caller that fills them pays for these.
+    # These are generators, so that a caller which fills no keys does not pay for them.
     seen = ((b, _within_masks(p, given, b, np.arange(*span))) for b, span in enumerate(spans))
     in_rows = ((np.full_like(j, b), j) for b, j in seen)
     if p.layout_of_kv == "dense":
@@ -123,10 +125,12 @@ def _lay_out_keys(
         return (p.sequences, longest + _SPARE_TOKENS), in_rows
 
     size = p.page_size or 16
-    table = given["block_table"] = arrays.blank(
-        (p.sequences, ceil_div(max(longest, 1), size)), "int32"
-    )
-    entries = [range(first // size, ceil_div(end, size) * (first < end)) for first, end in spans]
+    columns = ceil_div(max(longest, 1), size)
+    table = given["block_table"] = arrays.blank((p.sequences, columns), "int32")
+    # Only the entries that a query may read get a page. The others stay far out of range.
+    entries = [
+        range(first // size, ceil_div(end, size) if first < end else 0) for first, end in spans
+    ]
     ends = list(accumulate(map(len, entries)))
     if arrays.has_memory:
         pages = arrays.random.permutation(ends[-1] + 1)
@@ -171,14 +175,7 @@ def judge(
             roundings = {"round_weights": rounded, "round_scores": rounded}
         plain, _ = reference.attention(**inputs, **roundings)
 
-    rows: Any = ...
-    lse_rows: Any = ...
-    if sampled:
-        rows, lse_rows = ~np.isnan(exact[..., 0]), ~np.isnan(exact_lse)
-    elif "cu_seqlens_q" in given:
-        # Rows of no sequence must stay NaN in a caller's `out`. Elsewhere they are unspecified.
-        tokens = slice(given["cu_seqlens_q"][0], given["cu_seqlens_q"][-1])
-        rows, lse_rows = ... if "out" in given else tokens, (slice(None), tokens)
+    rows, lse_rows = _compared_rows(given, exact, exact_lse, sampled)
     exact, exact_lse = exact[rows], exact_lse[lse_rows]
 
     out_scale = given.get("out_scale")
@@ -201,3 +198,16 @@ def judge(
     if lse is not None:
         comparisons.append(compare("lse", lse[lse_rows], exact_lse, allowed_lse))
     return comparisons
+
+
+def _compared_rows(
+    given: Mapping[str, Any], exact: Floats, exact_lse: Floats, sampled: bool
+) -> tuple[Any, Any]:
+    """An index into the output, and one into the LSE."""
+    if sampled:
+        return ~np.isnan(exact[..., 0]), ~np.isnan(exact_lse)
+    if "cu_seqlens_q" not in given:
+        return ..., ...
+    # Rows of no sequence must stay NaN in a caller's `out`. Elsewhere they are unspecified.
+    tokens = slice(given["cu_seqlens_q"][0], given["cu_seqlens_q"][-1])
+    return (... if "out" in given else tokens), (slice(None), tokens)

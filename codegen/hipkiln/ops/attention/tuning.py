@@ -1,19 +1,18 @@
 """How the dispatcher finds attention's instances and tuned shapes. See attention/tuned.c."""
 
 from hipkiln.ops.attention.instance import AttentionInstance
-from hipkiln.ops.attention.problem import AttentionProblem
+from hipkiln.ops.attention.problem import MOST_DECODE_QUERIES, AttentionProblem
 from hipkiln.ops.base import DTYPE_BYTES
 
 SPLITS = "num_splits"
 MOST_RANKED = 6  # Of one series and size. It bounds the time of a plan.
 
-_MAX_DECODE_QUERIES = 16
 _DTYPES = list(DTYPE_BYTES)
 
 
 def series(instance: AttentionInstance) -> tuple[str, ...]:
-    v, order = instance.variant, "even" if instance.shares_keys else "tiles"
-    order = "invariant" if instance.is_invariant else order
+    v = instance.variant
+    order = "invariant" if instance.is_invariant else "even" if instance.shares_keys else "tiles"
     features = v.scores, v.loads, v.dropout, *v.extra_words
     return v.dtype, v.kv_dtype, v.kv_layout, *features, v.pipeline, order
 
@@ -24,29 +23,33 @@ def size(instance: AttentionInstance) -> tuple[int, ...]:
 
 def keeps_splits(p: AttentionProblem) -> bool:
     """Whether the dispatcher uses a table's split count. Other calls are cut by their lengths."""
-    return max(p.lengths_q) <= _MAX_DECODE_QUERIES and not p.is_packed and p.layout_of_kv == "dense"
+    return _decodes(p) and not p.lengths_may_vary
 
 
 def kind_of(p: AttentionProblem) -> tuple[int, ...]:
-    kv_dtype, head_dim_v = p.kv_dtype or p.dtype, p.head_dim_v or p.head_dim
-    decodes = max(p.lengths_q) <= _MAX_DECODE_QUERIES
-    row_bytes = (p.head_dim | head_dim_v) * DTYPE_BYTES[kv_dtype]
+    element_bytes = DTYPE_BYTES[p.dtype_of_kv]
+    has_odd_rows = any(dim * element_bytes % 16 for dim in (p.head_dim, p.dim_of_v))
+    needs_narrow_loads = p.views == "unaligned" or has_odd_rows
     return (
         _DTYPES.index(p.dtype),
-        _DTYPES.index(kv_dtype),
+        _DTYPES.index(p.dtype_of_kv),
         p.head_dim,
-        head_dim_v,
-        2 if p.layout_of_kv == "paged" else p.is_packed or p.layout_of_kv != "dense",
-        decodes,
-        (p.causal or (p.window or ())[1:] == (0,)) and not decodes,
+        p.dim_of_v,
+        2 if p.layout_of_kv == "paged" else p.lengths_may_vary,
+        _decodes(p),
+        p.hides_later_keys and not _decodes(p),
         bool(p.softcap or p.bias or p.alibi),
-        (p.views == "unaligned" or row_bytes % 16 != 0) + 2 * bool(p.dropout_p),
+        needs_narrow_loads + 2 * bool(p.dropout_p),
     )
 
 
 def sizes_of(p: AttentionProblem) -> tuple[int, ...]:
-    kv_heads, queries, keys = p.kv_heads or p.heads, max(p.lengths_q), max(p.lengths_k)
-    if p.window and p.window[0] >= 0:
-        keys = min(keys, p.window[0] + queries)
+    queries, keys = max(p.lengths_q), max(p.lengths_k)
+    if p.window_left is not None:
+        keys = min(keys, p.window_left + queries)
     unevenness = queries // max(1, sum(p.lengths_q) // p.sequences)
-    return p.sequences * kv_heads, keys, queries, p.heads // kv_heads, unevenness
+    return p.sequences * p.heads_of_kv, keys, queries, p.heads // p.heads_of_kv, unevenness
+
+
+def _decodes(p: AttentionProblem) -> bool:
+    return max(p.lengths_q) <= MOST_DECODE_QUERIES

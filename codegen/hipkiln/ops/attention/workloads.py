@@ -1,7 +1,7 @@
 """The standard shapes, and how much work an attention problem is."""
 
-import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hipkiln.ops.attention.problem import AttentionProblem
@@ -50,35 +50,33 @@ SUITES: dict[str, dict[str, AttentionProblem]] = {
 
 
 def flops(p: AttentionProblem) -> int:
-    """2 * heads * unmasked pairs * (head_dim + head_dim_v)."""
+    """Two for each dim of K and of V, in each pair of a query and a key that it sees."""
     if p.has_extras:
         from hipkiln.ops.attention.patterns import visible_pairs  # It imports NumPy.
 
-        return 2 * visible_pairs(p) * _both_dims(p)
-    left, right = p.window or (-1, -1)
+        pairs = visible_pairs(p)
+    else:
+        pairs = p.heads * sum(map(partial(_pairs_in_window, p), p.lengths_q, p.lengths_k))
+    return 2 * pairs * (p.head_dim + p.dim_of_v)
+
+
+def _pairs_in_window(p: AttentionProblem, sq: int, sk: int) -> int:
+    left, right = (side if side >= 0 else sq + sk for side in p.window or (-1, -1))
     right = 0 if p.causal else right
-
-    def pairs(sq: int, sk: int) -> int:
-        before, after = (side if side >= 0 else sq + sk for side in (left, right))
-        return sum(max(0, min(d + after + 1, sk) - max(d - before, 0)) for d in range(sk - sq, sk))
-
-    return 2 * p.heads * sum(map(pairs, p.lengths_q, p.lengths_k)) * _both_dims(p)
+    positions = range(sk - sq, sk)
+    return sum(max(0, min(at + right + 1, sk) - max(at - left, 0)) for at in positions)
 
 
 def bytes_moved(p: AttentionProblem) -> int:
-    """Q, K, V and the output, once each. A V that lies in K adds nothing."""
+    """Q, K, V and the output, once each. A V that lies in K adds nothing, nor do unlisted keys."""
     out_bytes = 2 if p.out_scale is None else 1
-    row_bytes = p.head_dim * DTYPE_BYTES[p.dtype] + (p.head_dim_v or p.head_dim) * out_bytes
-    key_bytes = (p.head_dim if p.v_in_k else _both_dims(p)) * DTYPE_BYTES[p.kv_dtype or p.dtype]
-    listed = math.inf if p.key_indices is None else p.key_indices
-    keys = int(
-        sum(min(sk, max(sq, 1) * listed) for sq, sk in zip(p.lengths_q, p.lengths_k, strict=True))
+    query_bytes = p.head_dim * DTYPE_BYTES[p.dtype] + p.dim_of_v * out_bytes
+    key_bytes = (p.head_dim + (0 if p.v_in_k else p.dim_of_v)) * DTYPE_BYTES[p.dtype_of_kv]
+    keys = sum(
+        sk if p.key_indices is None else min(sk, max(sq, 1) * p.key_indices)
+        for sq, sk in zip(p.lengths_q, p.lengths_k, strict=True)
     )
-    return sum(p.lengths_q) * p.heads * row_bytes + keys * (p.kv_heads or p.heads) * key_bytes
-
-
-def _both_dims(p: AttentionProblem) -> int:
-    return p.head_dim + (p.head_dim_v or p.head_dim)
+    return sum(p.lengths_q) * p.heads * query_bytes + keys * p.heads_of_kv * key_bytes
 
 
 WORKLOADS = Workloads(SUITES, flops, bytes_moved)

@@ -17,6 +17,7 @@ _PIPELINES = {
     "interleaved": interleaved.resolve,
     "warp_specialized": warp_specialized.resolve,
 }
+_FASTEST_FIRST = "warp_specialized", "interleaved"
 _FORWARD = {axis.name: axis for axis in FORWARD_AXES}
 _DTYPES = "fp16", "bf16"
 _HEAD_DIMS = range(8, 257, 8)
@@ -87,7 +88,8 @@ def make(arch: Arch, axes: Mapping[str, Any]) -> BackwardInstance:
 
     if variant.pipeline != "auto":
         return with_pipeline(variant.pipeline)
-    for name in ("warp_specialized", "interleaved") if variant.has_extras else ():
-        with suppress(Unworkable):
-            return with_pipeline(name)
+    if variant.has_extras:
+        for name in _FASTEST_FIRST:
+            with suppress(Unworkable):
+                return with_pipeline(name)
     return with_pipeline("baseline")

@@ -3,8 +3,13 @@
 from collections.abc import Iterator
 from itertools import product
 
-from hipkiln.arches import Arch, MatrixInstruction
-from hipkiln.ops.attention_backward.fitting import first_that_fits
+from hipkiln.arches import Arch
+from hipkiln.ops.attention_backward.fitting import (
+    first_that_fits,
+    slice_words,
+    slices,
+    smallest_instruction,
+)
 from hipkiln.ops.attention_backward.instance import (
     BackwardInstance,
     Layout,
@@ -17,29 +22,12 @@ from hipkiln.ops.layout import (
     CHUNK_BYTES,
     ceil_div,
     line_pitch_bytes,
-    operand_groups,
     round_up,
     transposed_pitch_bytes,
 )
 
 _WAVES = 4
 _VARIANT_REGISTERS = 16
-
-
-def smallest_instruction(arch: Arch) -> MatrixInstruction:
-    return min(
-        (each for each in arch.instructions if each.element_bytes == 2), key=lambda i: i.rows
-    )
-
-
-def slice_words(arch: Arch) -> int:
-    """Of `Slices` in tile/mma.h, for a row of whole chunks."""
-    instruction = smallest_instruction(arch)
-    return max(4, instruction.depth // 2 // operand_groups(arch, instruction))
-
-
-def slices(arch: Arch, head_dim: int) -> int:
-    return head_dim // 2 // operand_groups(arch, smallest_instruction(arch)) // slice_words(arch)
 
 
 def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInstance:
@@ -57,8 +45,9 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
         for spare in (_VARIANT_REGISTERS, 0) if variant.definition else (0,):
             yield from ((each, n + spare) for each, n in _passes(arch, variant, dims, owns_keys))
 
-    keys = first_that_fits(arch, passes(True), budget, requested)
-    queries = first_that_fits(arch, passes(False), budget)
+    keys = first_that_fits(arch, passes(owns_keys=True), budget, requested)
+    queries = first_that_fits(arch, passes(owns_keys=False), budget)
+    by_lds = arch.waves_per_simd_for_lds(_WAVES, max(keys.lds_bytes, queries.lds_bytes))
     return BackwardInstance(
         arch,
         variant,
@@ -68,9 +57,7 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
         padded_head_dim=dims[0],
         padded_head_dim_v=dims[1],
         waves=_WAVES,
-        waves_per_eu=min(
-            2, arch.waves_per_simd_for_lds(_WAVES, max(keys.lds_bytes, queries.lds_bytes))
-        ),
+        waves_per_eu=min(2, by_lds),
         speed=2 / (1 + keys.parts),
     )
 
@@ -78,7 +65,11 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
 def _passes(
     arch: Arch, variant: Variant, dims: tuple[int, int], owns_keys: bool
 ) -> Iterator[tuple[Pass, int]]:
-    """The gravest is to compute scores twice, and the next to load the own rows in every step."""
+    """Each candidate with its registers, the fastest first.
+
+    What costs most is to compute scores twice, which `parts` over 1 does. Next is to load the own
+    rows again in every step: `held` is how many quarters of them stay in registers.
+    """
     instruction = smallest_instruction(arch)
     groups = arch.wave_size // instruction.rows
     transposed_rows = arch.transposed_read_bytes // 2 * groups

@@ -11,7 +11,7 @@ _DROPOUT_P = 0.25
 
 
 def _own_fields(name: str, axes: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a problem that names this instance, at the largest head dims that it serves."""
+    """The fields of a problem that names this instance, at the largest head dims that it serves."""
     return {
         "instance": name,
         **{axis: axes[axis] for axis in ("dtype", "head_dim", "head_dim_v")},

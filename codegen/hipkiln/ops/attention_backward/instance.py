@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from hipkiln.arches import MatrixInstruction
 from hipkiln.ops.attention.extras import WithExtras
-from hipkiln.ops.base import Instance
+from hipkiln.ops.attention.pipelines.wgmma import WARPGROUP_WAVES
+from hipkiln.ops.base import Instance, resident_workgroups
 from hipkiln.ops.layout import round_up
 
 
@@ -31,12 +32,12 @@ class Variant(WithExtras):
 
     @property
     def notes(self) -> int:
-        """The words that the passes read for each query."""
+        """How many words the passes read for each query. workspace.h lists them."""
         return 2 + 2 * self.drops + 2 * bool(self.mask_level)
 
 
 class Requested(NamedTuple):
-    """As the matrix gives them. None is `auto`."""
+    """The axes that a pipeline resolves, as the matrix gives them. None is `auto`."""
 
     passes: int | None
     tile_q: int | None
@@ -44,15 +45,17 @@ class Requested(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Of one pair of tensors, in a pipeline that loads through registers."""
+    """Where one pair of tensors lies, in a pipeline that loads through registers."""
 
-    held_slices: int
+    held_slices: int  # How much of each own row stays in registers. See `OwnRows` in rows.h.
     row_pitch_bytes: int
     column_pitch_bytes: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pass:
+    """One kernel. Its workgroups own keys and walk over queries, or the other way round."""
+
     owns_keys: bool
     own: int  # The rows that a workgroup owns,
     step: int  # and those that it walks over at once.
@@ -75,7 +78,7 @@ class BackwardInstance(Instance):
     padded_head_dim_v: int
     waves: int
     waves_per_eu: int
-    speed: float  # Roughly, its matrix unit's beside that of `baseline`. It ranks instances.
+    speed: float  # Roughly, how busy its matrix unit is relative to `baseline`'s.
 
     @cached_property
     def name(self) -> str:
@@ -121,11 +124,9 @@ class BackwardInstance(Instance):
 
     @property
     def threads(self) -> int:
-        return (
-            4 * self.waves_per_eu * 32
-            if self.uses_tensor_maps
-            else self.waves * self.arch.wave_size
-        )
+        """On Hopper, `waves_per_eu` counts warpgroups, including the one that loads."""
+        waves = self.waves_per_eu * WARPGROUP_WAVES if self.uses_tensor_maps else self.waves
+        return waves * self.arch.wave_size
 
     @property
     def launch_bound(self) -> int:
@@ -133,20 +134,21 @@ class BackwardInstance(Instance):
 
     @property
     def workgroups_per_cu(self) -> int:
-        arch = self.arch
-        by_lds = arch.lds_bytes_per_four_simds // self.key_pass.lds_bytes
-        resident = 1 if self.uses_tensor_maps else min(by_lds, 4 * self.waves_per_eu // self.waves)
-        return max(1, resident // arch.cus_per_four_simds)
+        if self.uses_tensor_maps:
+            return 1
+        lds_bytes = self.key_pass.lds_bytes
+        return resident_workgroups(self.arch, lds_bytes, self.waves, self.waves_per_eu)
 
     @property
     def sum_dims(self) -> int:
+        """The length of a row of a fused pass's fp32 sums of dQ, in the workspace."""
         return round_up(self.padded_head_dim, 64)
 
     @property
     def work(self) -> float:
-        """Roughly, the time of one of seven products over a score, if a call takes that many."""
+        """About how long it takes for each score, in units that only rank instances."""
         v = self.variant
-        products = 5.5 / 7 if self.is_fused else 1  # The additions to dQ take time too.
+        products = 5.5 / 7 if self.is_fused else 1  # Five of seven, and the additions to dQ.
         features = 1 + 0.25 * (("plain", "computed", "general").index(v.scores) + v.drops)
         features += 0.1 * v.mask_level
         dims = self.padded_head_dim + self.padded_head_dim_v

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from hipkiln.arches import Arch
-from hipkiln.ops.attention_backward.baseline import slices, smallest_instruction
-from hipkiln.ops.attention_backward.fitting import first_that_fits
+from hipkiln.ops.attention_backward.fitting import first_that_fits, slices, smallest_instruction
 from hipkiln.ops.attention_backward.instance import (
     BackwardInstance,
     Layout,
@@ -24,12 +23,12 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInsta
         raise Unworkable(f"interleaved needs the 512 registers of CDNA, which {arch} lacks")
     if (variant.scores, variant.loads) != ("plain", "wide"):
         raise Unworkable("interleaved is for plain scores and wide loads")
-    is_fused = requested.passes != 2
     if variant.dtype == "fp16" and arch.matrix_flushes_denormals:
         raise Unworkable(f"{arch} takes fp16 denormals for zeros, which only baseline allows for")
     dims = round_up(variant.head_dim, 64), round_up(variant.head_dim_v, 64)
-    keys = _passes(arch, variant, dims, True, is_fused)
-    queries = _passes(arch, variant, dims, False, False)
+    is_fused = requested.passes != 2
+    keys = _passes(arch, variant, dims, owns_keys=True, is_fused=is_fused)
+    queries = _passes(arch, variant, dims, owns_keys=False, is_fused=False)
     return BackwardInstance(
         arch,
         variant,
@@ -77,7 +76,7 @@ def _passes(
                 step=step,
                 lds_bytes=2 * buffer_bytes,
                 layouts=layouts,
-                constants=(("kGradientPitch", pitch),) * is_fused,
+                constants=(("kGradientPitch", pitch),) if is_fused else (),
             ),
             # Either half of the registers may be the one that runs out.
             max(2 * results, sums + operands + others + 24),

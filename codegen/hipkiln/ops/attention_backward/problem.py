@@ -38,7 +38,7 @@ class BackwardProblem(AttentionProblem):
     )
     deterministic: bool = option(False, "Give the same bits in every run.")
 
-    # The forward pass's options that are none here.
+    # As class variables, these options of the forward pass are no longer fields.
     kv_dtype: ClassVar[None] = None  # type: ignore[misc]
     out_dtype: ClassVar[None] = None  # type: ignore[misc]
     out_scale: ClassVar[None] = None  # type: ignore[misc]

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from hipkiln.ops.accuracy import Floats
 from hipkiln.ops.attention import reference as forward
 from hipkiln.ops.attention.masks import Masks
-from hipkiln.ops.attention.reference import Floats, Rounding, exactly, spread, wide
+from hipkiln.ops.attention.reference import Rounding, exactly, spread, wide
 from hipkiln.ops.attention_backward.signature import Gradients
 
 _ROWS_AT_ONCE = 512
@@ -21,7 +22,7 @@ _SAMPLED_ROWS = 19
 
 @dataclass(kw_only=True)
 class Backward:
-    """The fields up to `rounded` are the op's arguments.
+    """The fields before `rounded` are the op's arguments.
 
     With `rounded`, it is the plain computation in a narrower type, whose error sets the tolerance.
     Each dP is off by `dot_error` times the lengths of its two rows, and weights under

@@ -59,10 +59,10 @@ def judge(
         nudged = replace(call, dot_error=DOT_ERROR, least_weight=2.0**-126).gradients(sampled)
 
     comparisons = []
-    for name, *each in zip(Gradients._fields, result, exact, plain, nudged, strict=True):
-        if each[1] is None:
+    for name, *versions in zip(Gradients._fields, result, exact, plain, nudged, strict=True):
+        if getattr(exact, name) is None:
             continue
-        own, truth, rough, moved = map(np.atleast_1d, each)
+        own, truth, rough, moved = map(np.atleast_1d, versions)
         if sampled:
             rows = ~np.isnan(truth[..., 0])
             own, truth, rough, moved = own[rows], truth[rows], rough[rows], moved[rows]

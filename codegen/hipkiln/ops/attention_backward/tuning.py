@@ -5,20 +5,13 @@ from hipkiln.ops.attention_backward.problem import BackwardProblem
 from hipkiln.ops.base import DTYPE_BYTES
 
 SPLITS = "num_splits"
-MOST_RANKED = 4
+MOST_RANKED = 4  # Of one series and size. It bounds the time of a plan.
 
 
 def series(instance: BackwardInstance) -> tuple[str, ...]:
     v = instance.variant
-    return (
-        v.dtype,
-        v.scores,
-        v.dropout,
-        v.loads,
-        *v.extra_words,
-        v.pipeline,
-        str(len(instance.passes)),
-    )
+    features = v.scores, v.dropout, v.loads, *v.extra_words
+    return v.dtype, *features, v.pipeline, str(len(instance.passes))
 
 
 def size(instance: BackwardInstance) -> tuple[int, ...]:
@@ -33,9 +26,9 @@ def kind_of(p: BackwardProblem) -> tuple[int, ...]:
     return (
         list(DTYPE_BYTES).index(p.dtype),
         p.head_dim,
-        p.head_dim_v or p.head_dim,
-        p.is_packed or p.layout_of_kv != "dense",
-        p.causal or (p.window or ())[1:] == (0,),
+        p.dim_of_v,
+        p.lengths_may_vary,
+        p.hides_later_keys,
         2 if p.bias else bool(p.softcap or p.alibi),
         bool(p.dropout_p),
         p.deterministic or p.bias_axes is not None,
@@ -44,6 +37,6 @@ def kind_of(p: BackwardProblem) -> tuple[int, ...]:
 
 
 def sizes_of(p: BackwardProblem) -> tuple[int, ...]:
-    kv_heads, keys = p.kv_heads or p.heads, max(p.lengths_k)
-    reach = min(keys, p.window[0]) if p.window and p.window[0] >= 0 else keys
-    return p.sequences * kv_heads, keys, max(p.lengths_q), p.heads // kv_heads, reach
+    queries, keys = max(p.lengths_q), max(p.lengths_k)
+    reach = keys if p.window_left is None else min(keys, p.window_left)
+    return p.sequences * p.heads_of_kv, keys, queries, p.heads // p.heads_of_kv, reach

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from hipkiln.arches import Arch
-from hipkiln.ops.attention.pipelines.wgmma import tile_bytes
-from hipkiln.ops.attention_backward.baseline import smallest_instruction
-from hipkiln.ops.attention_backward.fitting import first_that_fits
+from hipkiln.ops.attention.pipelines.wgmma import require_wgmma, tile_bytes
+from hipkiln.ops.attention_backward.fitting import first_that_fits, smallest_instruction
 from hipkiln.ops.attention_backward.instance import BackwardInstance, Pass, Requested, Variant
 from hipkiln.ops.base import Unworkable
 from hipkiln.ops.layout import round_up
@@ -18,16 +17,15 @@ _DQ_BLOCKS = 2 * 64 * 64  # The results of a step's dQ, which the two warpgroups
 
 
 def resolve(arch: Arch, variant: Variant, requested: Requested) -> BackwardInstance:
-    if not arch.has_warpgroup_multiply:
-        raise Unworkable(f"{arch} has no warpgroup multiply (wgmma), which warp_specialized needs")
+    require_wgmma(arch, variant.pipeline)
     if variant.loads != "wide":
         raise Unworkable("warp_specialized is for wide loads")
     dims = round_up(variant.head_dim, 32), round_up(variant.head_dim_v, 32)
     if requested.passes == 1 and max(dims) > 128:
         raise Unworkable("in one pass, warp_specialized serves head dims up to 128")
     is_fused = requested.passes != 2 and max(dims) <= 128
-    keys = _passes(variant, dims, True, is_fused)
-    queries = _passes(variant, dims, False, False)
+    keys = _passes(variant, dims, owns_keys=True, is_fused=is_fused)
+    queries = _passes(variant, dims, owns_keys=False, is_fused=False)
     return BackwardInstance(
         arch,
         variant,

@@ -68,8 +68,7 @@ SUITES = {
 
 def flops(p: BackwardProblem) -> int:
     """Five products, however many an instance computes: 2.5 times the forward pass's two."""
-    dim, dim_v = p.head_dim, p.head_dim_v or p.head_dim
-    return forward.flops(p) // (dim + dim_v) * (3 * dim + 2 * dim_v)
+    return forward.flops(p) // (p.head_dim + p.dim_of_v) * (3 * p.head_dim + 2 * p.dim_of_v)
 
 
 def bytes_moved(p: BackwardProblem) -> int:

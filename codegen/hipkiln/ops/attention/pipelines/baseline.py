@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from hipkiln.ops.attention.instance import AttentionInstance
-from hipkiln.ops.base import DTYPE_BYTES
+from hipkiln.ops.base import DTYPE_BYTES, resident_workgroups
 from hipkiln.ops.layout import (
     CHUNK_BYTES,
     ceil_div,
@@ -50,11 +50,15 @@ class BaselineInstance(AttentionInstance):
             return transposed_pitch_bytes(self.instruction, self.padded_head_dim_v * element_bytes)
         return line_pitch_bytes(self.arch, self.instruction, self.tile_kv * element_bytes)
 
+    @property
+    def value_tile_bytes(self) -> int:
+        rows = self.tile_kv if self.value_bundle == 1 else self.padded_head_dim_v
+        return rows * self.value_pitch_bytes
+
     @cached_property
     def lds_bytes(self) -> int:
         key_rows = self.tile_kv + self.tile_q * self.queries_in_lds
-        value_rows = self.tile_kv if self.value_bundle == 1 else self.padded_head_dim_v
-        return key_rows * self.key_pitch_bytes + value_rows * self.value_pitch_bytes
+        return key_rows * self.key_pitch_bytes + self.value_tile_bytes
 
     # Occupancy.
 
@@ -99,14 +103,10 @@ class BaselineInstance(AttentionInstance):
     @property
     def workgroups_per_cu(self) -> int:
         """LDS may allow a workgroup or two more than a whole number of waves per SIMD says."""
-        arch = self.arch
-        waves_per_simd = max(
-            self.waves_per_eu, arch.register_file * 4 // (5 * self.register_estimate)
-        )
-        resident = min(
-            arch.lds_bytes_per_four_simds // self.lds_bytes, 4 * waves_per_simd // self.waves
-        )
-        return max(1, resident // arch.cus_per_four_simds)
+        by_registers = self.arch.register_file * 4 // (5 * self.register_estimate)
+        waves_per_simd = max(self.waves_per_eu, by_registers)
+        return resident_workgroups(self.arch, self.lds_bytes, self.waves, waves_per_simd)
 
     def _chunks(self, head_dim: int) -> int:
+        """How many chunks one row of K or V has in memory."""
         return head_dim * DTYPE_BYTES[self.variant.kv_dtype] // CHUNK_BYTES

@@ -1,4 +1,4 @@
-"""The budget resolver: fills in every `auto`, so that an instance fits its LDS and registers.
+"""Fills in each `auto` of `baseline` and `split_kv`, so that the LDS and the registers suffice.
 
 Tiles are tried in a fixed order, largest first. What the matrix gives explicitly is never changed.
 """

@@ -8,7 +8,13 @@ from hipkiln.arches import Arch, MatrixInstruction
 from hipkiln.ops.attention.instance import Requested, Variant
 from hipkiln.ops.attention.pipelines.baseline import BaselineInstance
 from hipkiln.ops.attention.pipelines.speeds import modelled_speed
-from hipkiln.ops.base import DTYPE_BYTES, Unworkable, too_many_registers, too_much_lds
+from hipkiln.ops.base import (
+    DTYPE_BYTES,
+    Unworkable,
+    resident_workgroups,
+    too_many_registers,
+    too_much_lds,
+)
 
 
 @dataclass(frozen=True)
@@ -23,18 +29,12 @@ class FittedInstance(BaselineInstance):
 
     @property
     def guessed_speed(self) -> float:
+        """For an instance that the table in speeds.py lacks."""
         return self.speed
 
     @property
     def workgroups_per_cu(self) -> int:
-        resident = 4 * self.waves_per_eu // self.waves
-        by_lds = self.arch.lds_bytes_per_four_simds // self.lds_bytes
-        return max(1, min(resident, by_lds) // self.arch.cus_per_four_simds)
-
-    @property
-    def value_tile_bytes(self) -> int:
-        rows = self.tile_kv if self.value_bundle == 1 else self.padded_head_dim_v
-        return rows * self.value_pitch_bytes
+        return resident_workgroups(self.arch, self.lds_bytes, self.waves, self.waves_per_eu)
 
     def obstacle(self) -> str:
         """Why it cannot be built, if it cannot."""
@@ -64,12 +64,12 @@ def require(variant: Variant, axis: str, asked: int | None, *values: int) -> tup
     return (asked,) if asked else values
 
 
-def fixed_shape(
-    variant: Variant, requested: Requested, tile_q: int, waves: int, per_eu: int
+def require_shape(
+    variant: Variant, requested: Requested, *, tile_q: int, waves: int, waves_per_eu: int
 ) -> None:
     require(variant, "tile.q", requested.tile_q, tile_q)
     require(variant, "waves", requested.waves, waves)
-    require(variant, "waves_per_eu", requested.waves_per_eu, per_eu)
+    require(variant, "waves_per_eu", requested.waves_per_eu, waves_per_eu)
 
 
 def fastest_instruction(
@@ -88,6 +88,7 @@ def fastest_instruction(
 
 
 def first_that_fits(candidates: Iterable[Fitted]) -> Fitted:
+    """Its notes say why each earlier tile did not."""
     given_up: dict[str, str] = {}
     for instance in candidates:
         if not (obstacle := instance.obstacle()):
@@ -98,7 +99,7 @@ def first_that_fits(candidates: Iterable[Fitted]) -> Fitted:
 
 
 def within_lds_occupancy(instance: Fitted, requested: Requested) -> Fitted:
-    """A hint beyond what LDS allows would only take registers away."""
+    """Lowers an `auto` waves_per_eu to what LDS allows. More would only take registers away."""
     by_lds = instance.arch.waves_per_simd_for_lds(instance.waves, instance.lds_bytes)
     waves_per_eu = requested.waves_per_eu or min(instance.waves_per_eu, by_lds)
     return replace(instance, waves_per_eu=waves_per_eu)

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from hipkiln.ops.attention.pipelines.fitting import (
-    FittedInstance,
-)
-from hipkiln.ops.base import DTYPE_BYTES
+from hipkiln.ops.attention.pipelines.fitting import FittedInstance
 from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, transposed_pitch_bytes
 
 WAVE_ROWS = 32
@@ -116,8 +113,8 @@ class InterleavingInstance(FittedInstance):
         return rows * columns * size // 4 // self.arch.wave_size
 
     def prefetch_words(self, head_dim: int, bundle: int) -> int:
-        chunks = head_dim * DTYPE_BYTES[self.variant.kv_dtype] // CHUNK_BYTES
-        loads = bundle * ceil_div(self.tile_kv // bundle * chunks, self.threads)
+        """A lane's registers for a tile of K or V that is on its way to LDS."""
+        loads = bundle * ceil_div(self.tile_kv // bundle * self._chunks(head_dim), self.threads)
         return 0 if self.copies else 4 * loads
 
     @property

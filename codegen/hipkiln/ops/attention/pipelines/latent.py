@@ -14,7 +14,7 @@ from hipkiln.ops.attention.pipelines.fitting import (
 from hipkiln.ops.base import Unworkable
 from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, line_pitch_bytes, operand_groups
 
-HEAD_DIM_V = 512
+_HEAD_DIM_V = 512
 _WHOLE_ROWS_TILE_Q = 128  # With so many queries, each wave has its own.
 _MOST_PARKED_DIMS = 384  # Of those queries.
 
@@ -70,7 +70,7 @@ class LatentInstance(FittedInstance):
 
 def require_latent(variant: Variant) -> None:
     name = variant.pipeline
-    if variant.head_dim not in (HEAD_DIM_V, 576) or variant.head_dim_v != HEAD_DIM_V:
+    if variant.head_dim not in (_HEAD_DIM_V, 576) or variant.head_dim_v != _HEAD_DIM_V:
         raise Unworkable(f"{name} has head_dim 512 or 576, and head_dim_v 512")
     if variant.dtype == "fp8" or variant.scores != "plain" or variant.loads != "wide":
         raise Unworkable(f"{name} is for 16-bit queries, plain scores and wide loads")

@@ -5,10 +5,14 @@ from typing import ClassVar
 
 from hipkiln.arches import KIB, Arch
 from hipkiln.ops.attention.instance import Requested, Variant
-from hipkiln.ops.attention.pipelines.fitting import fixed_shape, require
+from hipkiln.ops.attention.pipelines.fitting import require, require_shape
 from hipkiln.ops.attention.pipelines.latent import require_latent
-from hipkiln.ops.attention.pipelines.wgmma import BARRIER_BYTES, WgmmaInstance, tile_bytes
-from hipkiln.ops.base import Unworkable
+from hipkiln.ops.attention.pipelines.wgmma import (
+    BARRIER_BYTES,
+    WgmmaInstance,
+    require_wgmma,
+    tile_bytes,
+)
 
 _TILE_Q = 64
 _WAVES = 8
@@ -24,7 +28,7 @@ class LatentWgmmaInstance(WgmmaInstance):
 
     @property
     def registers(self) -> tuple[int, int, int]:
-        """Of the leader, the follower, and each other warpgroup: what all are launched with."""
+        """How the launch's registers are shared: by the leader, the follower and each producer."""
         if not self.raw_stages:
             return (224, 208, 72)
         return (240, 176, 48) if self.held_steps else (200, 184, 64)
@@ -51,13 +55,12 @@ class LatentWgmmaInstance(WgmmaInstance):
 
 
 def resolve(arch: Arch, variant: Variant, requested: Requested) -> LatentWgmmaInstance:
-    if not arch.has_warpgroup_multiply:
-        raise Unworkable(f"{arch} has no warpgroup multiply (wgmma), which latent_wgmma needs")
+    require_wgmma(arch, variant.pipeline)
     require_latent(variant)
     warpgroups = 3 + (variant.kv_dtype == "fp8")
-    fixed_shape(variant, requested, _TILE_Q, _WAVES, warpgroups)
-    longest = 32 if variant.kv_dtype == "fp8" else 64  # FP8 also needs LDS to wait in.
-    (tile_kv,) = require(variant, "tile.kv", requested.tile_kv, longest)
+    require_shape(variant, requested, tile_q=_TILE_Q, waves=_WAVES, waves_per_eu=warpgroups)
+    tile_kv = 32 if variant.kv_dtype == "fp8" else 64  # FP8 also needs LDS to wait in.
+    require(variant, "tile.kv", requested.tile_kv, tile_kv)
     return LatentWgmmaInstance(
         arch,
         variant,

@@ -8,12 +8,15 @@ from hipkiln.ops.attention.instance import Requested, Variant
 from hipkiln.ops.attention.pipelines.fitting import (
     fastest_instruction,
     first_that_fits,
-    fixed_shape,
     require,
     require_lean,
+    require_shape,
 )
 from hipkiln.ops.attention.pipelines.interleaving import WAVE_ROWS, InterleavingInstance
 from hipkiln.ops.base import Unworkable
+
+_WAVES, _WAVES_PER_EU = 8, 2
+_TILE_Q = _WAVES * WAVE_ROWS
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,9 @@ class PersistentInstance(InterleavingInstance):
     def register_estimate(self) -> int:
         dim, dim_v = self.padded_head_dim, self.padded_head_dim_v
         prefetch = max(self.prefetch_words(dim, 1), self.prefetch_words(dim_v, self.value_bundle))
-        addresses = 24 + (8 if self.copies or self.reads_late else 16) * (
-            self.variant.kv_layout == "paged"
-        )
+        addresses = 24
+        if self.variant.kv_layout == "paged":
+            addresses += 8 if self.copies or self.reads_late else 16
         second_column = 32 * (self.arch.wave_size == 64 and self.instruction.rows < WAVE_ROWS)
         return (
             self.interleaving_words
@@ -57,17 +60,16 @@ def resolve(arch: Arch, variant: Variant, requested: Requested) -> PersistentIns
     if arch.platform != "amd" or arch.cus_per_four_simds != 1:
         raise Unworkable(f"persistent is for CDNA, and {arch} is not")
     require_lean(variant)
-    shape = tile_q, waves, waves_per_eu = 8 * WAVE_ROWS, 8, 2
-    fixed_shape(variant, requested, *shape)
+    require_shape(variant, requested, tile_q=_TILE_Q, waves=_WAVES, waves_per_eu=_WAVES_PER_EU)
     rows = 16 if requested.alternatives.instruction == "smallest" else WAVE_ROWS
     return first_that_fits(
         PersistentInstance(
             arch,
             variant,
-            tile_q=tile_q,
+            tile_q=_TILE_Q,
             tile_kv=tile_kv,
-            waves=waves,
-            waves_per_eu=waves_per_eu,
+            waves=_WAVES,
+            waves_per_eu=_WAVES_PER_EU,
             instruction=instruction,
         )
         for tile_kv in require(variant, "tile.kv", requested.tile_kv, 64, 32)

@@ -8,6 +8,7 @@ from hipkiln.ops.attention.pipelines.wgmma import (
     BARRIER_BYTES,
     WARPGROUP_WAVES,
     WgmmaInstance,
+    require_wgmma,
     tile_bytes,
 )
 from hipkiln.ops.base import DTYPE_BYTES, Unworkable, too_many_registers, too_much_lds
@@ -49,6 +50,7 @@ class WarpSpecializedInstance(WgmmaInstance):
 
     @property
     def schedules_apart(self) -> bool:
+        """Whether it has a further warpgroup, which only schedules the tiles."""
         return self.waves_per_eu > _fewest_warpgroups(self.variant, self.waves)
 
     @property
@@ -131,8 +133,7 @@ class WarpSpecializedInstance(WgmmaInstance):
 
 
 def resolve(arch: Arch, variant: Variant, requested: Requested) -> WarpSpecializedInstance:
-    if not arch.has_warpgroup_multiply:
-        raise Unworkable(f"{arch} has no warpgroup multiply (wgmma), which warp_specialized needs")
+    require_wgmma(arch, variant.pipeline)
     if variant.loads != "wide":
         raise Unworkable("warp_specialized is for wide loads")
     if max(variant.head_dim, variant.head_dim_v) > _LARGEST:
@@ -201,6 +202,5 @@ def _obstacle(instance: WarpSpecializedInstance) -> str:
     if instance.lds_bytes > arch.lds_bytes:
         return too_much_lds(instance.lds_bytes, arch)
     if instance.register_estimate > instance.consumer_registers:
-        budget = instance.consumer_registers
-        return too_many_registers(instance.register_estimate, budget)
+        return too_many_registers(instance.register_estimate, instance.consumer_registers)
     return ""

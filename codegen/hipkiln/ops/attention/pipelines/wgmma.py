@@ -1,9 +1,10 @@
-"""What Hopper's two pipelines of warpgroups have in common."""
+"""What Hopper's pipelines of warpgroups have in common."""
 
 from dataclasses import dataclass
 
+from hipkiln.arches import Arch
 from hipkiln.ops.attention.instance import AttentionInstance
-from hipkiln.ops.base import DTYPE_BYTES
+from hipkiln.ops.base import DTYPE_BYTES, Unworkable
 from hipkiln.ops.layout import round_up
 
 WARPGROUP_WAVES = 4
@@ -12,8 +13,13 @@ BARRIER_BYTES = 1024  # The barriers and the queue of tiles, and padding to the 
 _PANEL_BYTES = 128
 
 
+def require_wgmma(arch: Arch, pipeline: str) -> None:
+    if not arch.has_warpgroup_multiply:
+        raise Unworkable(f"{arch} has no warpgroup multiply (wgmma), which {pipeline} needs")
+
+
 def tile_bytes(rows: int, columns: int, dtype: str) -> int:
-    """Of a SwizzledTile."""
+    """The size of a SwizzledTile, whose rows are padded to whole panels."""
     return rows * round_up(columns * DTYPE_BYTES[dtype], _PANEL_BYTES)
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from hipkiln.errors import InputError, suggest
 from hipkiln.ops.attention.variants import cpp
@@ -25,6 +25,14 @@ _ALIASES = DTYPE_ALIASES | {"float32": "fp32"}
 _LENGTHS_IN_C = {"batch": "LENGTH_BATCH", "heads": "LENGTH_HEADS"}
 
 
+class Results(NamedTuple):
+    """The steps that give the fields of a `Varied`, in attention/variant.h."""
+
+    score: int
+    slope: int
+    is_visible: int
+
+
 @dataclass(frozen=True)
 class Definition:
     """The texts are in their plainest spelling, and the arguments in alphabetical order."""
@@ -35,7 +43,7 @@ class Definition:
     score: str
     mask: str
     program: Program = field(compare=False, repr=False)
-    results: tuple[int, int, int] = field(compare=False, repr=False)  # As in a C++ `Varied`.
+    results: Results = field(compare=False, repr=False)
 
     @property
     def written(self) -> dict[str, Any]:
@@ -50,7 +58,7 @@ class Definition:
 
     @cached_property
     def digest(self) -> str:
-        """Of all but its name."""
+        """A hash of everything but its name."""
         return hashlib.sha256(repr((self.takes, self.score, self.mask)).encode()).hexdigest()[:16]
 
     @property
@@ -62,11 +70,10 @@ class Definition:
         return cpp.code(self.program, self.results, self.tables, self.scalars)
 
     def check_names(self, names: str) -> None:
-        """Of a call's arguments, in the form of `self.names`."""
+        """Refuses a call with other arguments than these. `names` is spelt like `self.names`."""
         tensors, _, numbers = names.partition(";")
-        given = dict.fromkeys(tensors.split(","), "a tensor") | dict.fromkeys(
-            numbers.split(","), "a number"
-        )
+        given = dict.fromkeys(tensors.split(","), "a tensor")
+        given |= dict.fromkeys(numbers.split(","), "a number")
         wanted = {each.name: each for each in (*self.tables, *self.scalars)}
         for name in filter(None, given):
             if name not in wanted:
@@ -85,6 +92,7 @@ class Definition:
 
     @property
     def names(self) -> str:
+        """The tensors' names and then the scalars', as in `liking,table;reach`."""
         both = (",".join(each.name for each in kind) for kind in (self.tables, self.scalars))
         return ";".join(both) if self.tables or self.scalars else ""
 
@@ -96,7 +104,7 @@ class Definition:
 
 
 def read_definition(name: str, written: Mapping[str, Any]) -> Definition:
-    """Raises Mistake."""
+    """Checks and parses what a matrix has under one of its `variants`. Raises Mistake."""
     if not re.fullmatch(NAME, name) or name == "none":
         raise Mistake(
             (),
@@ -118,12 +126,12 @@ def read_definition(name: str, written: Mapping[str, Any]) -> Definition:
         return Parser(program, tables, scalars, key).parse(text)
 
     (score, score_text), (mask, mask_text) = parsed("score", "score"), parsed("mask", "True")
-    results = score, derivative(program, score), mask
+    results = Results(score, derivative(program, score), mask)
     return Definition(name, tables, scalars, score_text, mask_text, program, results)
 
 
 def is_definition(text: str) -> bool:
-    """As opposed to a name."""
+    """Whether the text is a whole variant as JSON, and not just the name of one."""
     return text.startswith("{")
 
 

@@ -68,6 +68,7 @@ class _Rules:
         return self._step("select", is_finite, slope, self.zero)
 
     def known(self, slope: _Slope) -> int:
+        """As a step, even if it is zero."""
         return self.zero if slope is None else slope
 
     def _step(self, op: str, *operands: int) -> int:

@@ -9,7 +9,7 @@ from hipkiln.ops.attention.variants.definition import Definition
 from hipkiln.ops.attention.variants.program import Step
 
 _DTYPES = {"bool": np.bool_, "int": np.int32, "float": np.float64}
-_LARGEST_INT = 2**31 - 128  # That fp32 holds.
+_LARGEST_INT = 2**31 - 128  # The largest int32 that fp32 holds exactly.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "subtract": np.subtract,

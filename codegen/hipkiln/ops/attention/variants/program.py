@@ -65,7 +65,7 @@ class Program:
         return self.steps[number].type
 
     def needed_for(self, *results: int) -> dict[int, Step]:
-        """In order."""
+        """The steps that those results depend on, by number and in order."""
         needed = set(results)
         for number in reversed(range(len(self.steps))):
             if number in needed:
