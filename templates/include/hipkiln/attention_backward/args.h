@@ -3,9 +3,10 @@
 
 #include "hipkiln/attention/extra_args.h"
 
+/* The edge kernels are those before and after the passes: prepare.h and finish.h. */
 enum {
-  HIPKILN_EDGE_THREADS = 128, /* Of the kernels before and after the passes, */
-  HIPKILN_EDGE_ROWS = 16,     /* whose workgroups each take so many rows. */
+  HIPKILN_EDGE_THREADS = 128, /* In each of their workgroups, */
+  HIPKILN_EDGE_ROWS = 16,     /* which takes this many rows. */
   HIPKILN_EDGE_LDS_BYTES = 4 * HIPKILN_EDGE_THREADS,
   HIPKILN_BIAS_ROUNDS = 8, /* How many of a bias's gradients a thread finds, if it shares none. */
 };
@@ -65,7 +66,7 @@ typedef struct hipkiln_backward_prepare_args {
 
 typedef struct hipkiln_backward_finish_args {
   hipkiln_backward_args args;
-  /* In this order, and then dQ's. */
+  /* How many workgroups each job has. They come in this order, and the rest round dQ. */
   unsigned sink_workgroups, clearing_workgroups, bias_workgroups, key_workgroups;
   unsigned key_tokens; /* Of packed keys. */
 

@@ -1,5 +1,5 @@
-// The baseline pipeline, which runs everywhere, in two passes. A step's walked rows lie in LDS, and
-// if there are registers to spare, the next step's are on their way into those.
+// The baseline pipeline, which runs everywhere, in two passes. A step's walked rows lie in LDS.
+// If there are registers to spare, the next step's rows are fetched into them meanwhile.
 #pragma once
 
 #include "hipkiln/attention/products.h"
@@ -13,7 +13,8 @@
 
 namespace hipkiln::attention::backward {
 
-// One pair's part of a pass. If it Sums, its walked rows lie in LDS twice: by rows and by columns.
+// One pair's part of a pass. With Sums, the pair has a gradient to sum up, and so its walked rows
+// lie in LDS twice: by rows and by columns.
 template <class Pass, class Pair, class Layout, bool Sums>
 class StagedPair {
   using T = Tiles<Pair>;

@@ -1,4 +1,6 @@
-// The kernel after the passes. Each range of its workgroups has a job, and sums in a fixed order.
+// The kernel after the passes. Each range of its workgroups has one job: to sum up the gradients of
+// the sinks, to clear unused packed rows, to sum up those of the bias, to join the splits of dK and
+// dV, or to round dQ. Every sum is taken in a fixed order.
 #pragma once
 
 #include "hipkiln/attention_backward/prepare.h"
@@ -34,7 +36,7 @@ class Finish {
   }
 
  private:
-  // Over the threads that are `width` apart. The first `width` threads get their sums.
+  // Sums over the threads that are `width` apart. The first `width` threads get their sums.
   HIPKILN_INLINE static float sum_across(float term, u32 width, Lds& lds) {
     store_lds(&lds.terms[thread_index()], term);
     __syncthreads();
@@ -106,7 +108,8 @@ class Finish {
     }
   }
 
-  // To each sum, its key's gradient; or to the first thread's first, those of all the keys.
+  // Adds one query's gradients, each to the sum of its key. With `all`, the bias is broadcast over
+  // the keys, so the thread that has key 0 adds them all to its first sum.
   HIPKILN_INLINE static void add_row(float (&sums)[HIPKILN_BIAS_ROUNDS], const float* row, bool all,
                                      int first_key, int width, int rounds, Span keys) {
     if (all) {
@@ -123,7 +126,7 @@ class Finish {
     }
   }
 
-  // The rows of a packed tensor that lie before its first sequence, or after its last.
+  // Zeroes the rows of a packed tensor that lie before its first sequence, or after its last.
   HIPKILN_INLINE static void clear_unused(const AllArgs& all, u32 index, const hipkiln_rows& rows,
                                           const hipkiln_list& cu_seqlens, u32 tokens, u32 heads,
                                           int length) {

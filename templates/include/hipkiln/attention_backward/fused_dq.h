@@ -10,7 +10,8 @@
 
 namespace hipkiln::attention::backward {
 
-// In the order of the accumulators, so that a wave's atomic addition covers whole cache lines.
+// The layout of dQ's sums in the workspace. They lie in the order of the accumulators, so that a
+// wave's atomic addition covers whole cache lines.
 template <int Dims>
 struct SumsByLane {
   static constexpr int kDims = Dims;
@@ -119,7 +120,7 @@ class FusedDq {
   float* target_;
 };
 
-// In its place, where a query pass finds dQ.
+// Stands in for FusedDq where a query pass computes dQ.
 struct NoFusedDq {
   struct Tile {};
   static constexpr int kShares = 0, kAdditions = 0;

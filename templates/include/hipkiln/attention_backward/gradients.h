@@ -29,6 +29,7 @@ class Gradients {
     whole_steps_ = {uniform(seen.begin), uniform(seen.end - Pass::kStep + 1)};
   }
 
+  // The weight, negated if dropout drops it.
   HIPKILN_INLINE float marked(float weight, Step step, const auto& notes, int column, int j) const {
     if constexpr (Pass::kDrops) {
       const RowCounter row = {bit_cast<u32>(notes.at(kStride, column, j)),
@@ -228,7 +229,7 @@ class GeneralGradients : public Gradients<Pass> {
     }
   }
 
-  // Rows that may not be read stand in for the nearest one, and are masked.
+  // Rows that may not be read take the bias of the nearest row that may, and are masked later.
   HIPKILN_INLINE void add_bias(const Args& args, Tile& scores, Step step, int head, int c) const {
     const i64 own_stride = Pass::kOwnsKeys ? args.bias_key_stride : args.bias.token_stride;
     const i64 stride = Pass::kOwnsKeys ? args.bias.token_stride : args.bias_key_stride;
@@ -249,8 +250,8 @@ class GeneralGradients : public Gradients<Pass> {
     });
   }
 
-  // Pairs past the sequence's end stand in for the nearest one, and are hidden already. Those above
-  // the mask or left of it are open.
+  // Scores past the sequence's end read the mask's nearest element, and are hidden already. Those
+  // above the mask or left of it are open.
   HIPKILN_INLINE void apply_mask(const Args& args, Tile& scores, Step step, int head, int c) const {
     struct Axis {
       int shift, last;  // From a position to its place in the mask, and the last such place.
@@ -293,6 +294,7 @@ class GeneralGradients : public Gradients<Pass> {
     });
   }
 
+  // Leaves the gradients in the workspace, where finish.h sums up those of the bias.
   HIPKILN_INLINE void record(const Args& args, const Tile& gradients, Step step, int c) const {
     const int query = opaque(this->own(c));
     const bool exists = query < least(work_.own.end, args.max_seqlen_q);

@@ -1,11 +1,13 @@
 // Where the matrix unit takes fp16 denormals for zeros, most of P and dS would vanish.
+// They are therefore scaled into range before they are rounded.
 #pragma once
 
 #include "hipkiln/attention_backward/tiles.h"
 
 namespace hipkiln::attention::backward {
 
-// There, each own row's values are moved up by a factor, which comes down if one would overflow.
+// Each own row has its own factor, which comes down if a value would overflow. On other arches and
+// in bf16, it does nothing.
 template <class Pair>
 class Lift {
   using T = Tiles<Pair>;
@@ -34,7 +36,7 @@ class Lift {
     }
   }
 
-  // What undoes it.
+  // The factor that undoes it.
   HIPKILN_INLINE float operator()(int column) const {
     return kIsNeeded ? fast_reciprocal(factors_[column]) : 1;
   }

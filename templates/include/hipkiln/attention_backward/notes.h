@@ -1,4 +1,5 @@
-// The notes that go with a lane's accumulators: `at(note, column, j)`.
+// How a pass reads the notes that workspace.h lists. `at(note, column, j)` gives that of the query
+// to which the j-th accumulator of one of the lane's columns belongs.
 #pragma once
 
 #include "hipkiln/attention_backward/workspace.h"
@@ -46,7 +47,7 @@ struct NotesInLds {
   }
 };
 
-// In a query pass they never change. Rows past the end stand in for the last one.
+// In a query pass they never change. Rows past the end take those of the last query.
 template <class Pass>
 class OwnNotes {
   using Tile = NoteTile<Pass>;
@@ -67,7 +68,7 @@ class OwnNotes {
     }
   }
 
-  HIPKILN_INLINE void load(Step, int = 0) {}
+  HIPKILN_INLINE void load(Step) {}
   HIPKILN_INLINE float at(int note, int column, int) const { return words_[note][column]; }
 
  private:

@@ -7,7 +7,7 @@
 
 namespace hipkiln::attention::backward {
 
-// The workgroup of the run's first head does this for all of them.
+// In prepare.h, the workgroup that has a run's first head leaves its spans for all the heads.
 template <class Config>
 class Outline {
   static constexpr int kRun = HIPKILN_EDGE_ROWS, kWaves = HIPKILN_EDGE_THREADS / arch::kWaveSize;

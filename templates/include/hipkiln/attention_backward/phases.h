@@ -18,7 +18,7 @@ HIPKILN_INLINE Tasks<Count, Run> tasks(Run run) {
   return {run};
 }
 
-inline constexpr int kLead = 8;  // So many matrix instructions outlast a read.
+inline constexpr int kLead = 8;  // This many matrix instructions take longer than a read of LDS.
 
 // A View has slices for Blocks of lines, and each slice feeds Uses instructions. The phase before
 // this one calls `start`, so that no phase begins by waiting for LDS.
@@ -35,7 +35,7 @@ class Phase {
   }
 
   // Calls `multiply(operand(slice, use), block, s, use)` for each instruction. After its last read
-  // come `start_next(0)` and on. If those Depend on the tasks, these are all done by then too.
+  // it calls `start_next(n)` for each n below kLead. With Depend, every task is done before that.
   template <bool Depend = false, class Hidden>
   HIPKILN_INLINE void run(const View& view, auto operand, auto multiply, Hidden hidden,
                           auto start_next) {

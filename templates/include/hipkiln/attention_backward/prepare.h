@@ -7,7 +7,7 @@
 
 namespace hipkiln::attention::backward {
 
-// Of two rows that eight lanes share. Each of them gets it.
+// The dot product of two rows that eight lanes share. Each of the lanes gets the result.
 template <class Config, class Row>
 HIPKILN_INLINE float dot_product(const u8* a, const u8* b, int length) {
   using Element = typename Config::Mma::Element;

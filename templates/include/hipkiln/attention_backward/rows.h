@@ -7,7 +7,7 @@
 
 namespace hipkiln::attention::backward {
 
-// With DenseKv's face, for any strides and alignment. Rows past the end repeat the last.
+// Like DenseKv, but for any strides and alignment. Rows past the end repeat the last.
 template <class Element>
 class LooseRows {
  public:

@@ -7,8 +7,8 @@
 //   query pass    Q and dO    K and V         K Q'    V dO'    dQ' += K' dS
 //
 // So each has a first pair of tensors, Q and K, and a second, dO and V. Either pair goes through
-// the forward pass's two products, with the own rows in the part of its queries and the walked ones
-// in that of its keys and values. A fused key pass also sums up dQ, and needs no query pass.
+// the forward pass's two products. The own rows play the role of its queries, and the walked rows
+// that of its keys and values. A fused key pass also sums up dQ, and needs no query pass.
 #pragma once
 
 #include "hipkiln/attention/tiles.h"
@@ -46,7 +46,7 @@ using First = Pair<Pass, 0>;
 template <class Pass>
 using Second = Pair<Pass, 1>;
 
-// Of S, P, dP or dS: a lane's columns are own rows, and their accumulators walked ones.
+// A tile of S, P, dP or dS. A lane's columns are own rows, and their accumulators walked ones.
 template <class Pass>
 using ScoreTile = typename Tiles<First<Pass>>::Scores;
 

@@ -203,7 +203,8 @@ class WarpSpecialized {
   Lds& lds_;
   int warpgroup_ = warpgroup_index(), steps_ = uniform(work_.steps);
   Ring<OwnTiles, 1, Proxy::kAsync, Proxy::kAsync> own_;
-  // The notes are loaded, but into multiplies that end before the release. So it needs no fence.
+  // Ordinary loads read the notes, but they feed multiplies that end before the stage is released.
+  // So the release needs no fence.
   Ring<WalkedTiles, Pass::kStages, Proxy::kAsync, Proxy::kAsync> walked_;
 };
 

@@ -10,7 +10,8 @@
 
 namespace hipkiln::attention::backward {
 
-// Each wave's part is in one piece, which it writes without bank conflicts.
+// The layout of dQ's sums in the workspace. Each wave's part is in one piece, which it can write to
+// LDS without bank conflicts.
 template <int Dims>
 struct SumsByWave {
   static constexpr int kDims = ceil_div(Dims, 64) * 64;
@@ -47,7 +48,7 @@ class WgmmaDq {
         writing_(tiles.gradients, barriers),
         reading_(tiles.gradients, barriers) {}
 
-  // For the earliest step whose gradients were shared, and whose sums have not been added.
+  // Starts the product of the earliest step that has shared its gradients and is not yet summed up.
   HIPKILN_INLINE void start(Sums& sums, const auto& all_keys) {
     const auto& gradients = reading_.acquire().from(0, first_query());
     const auto& keys = all_keys.from(0, first_dim());
@@ -68,7 +69,8 @@ class WgmmaDq {
     });
   }
 
-  // Pending batches of multiplies have started since these. Then come `publish` and `add`.
+  // Waits for the sums and writes them to LDS. Pending is how many batches of multiplies have
+  // started since theirs. `publish` and `add` must follow.
   template <int Pending>
   HIPKILN_INLINE void write(Sums& sums) {
     wait_for_bulk_reads();
@@ -117,7 +119,7 @@ class WgmmaDq {
   u32 wave_ = uniform(wave_index());
 };
 
-// In its place, where a query pass finds dQ.
+// Stands in for WgmmaDq where a query pass computes dQ.
 struct NoWgmmaDq {
   struct Sums {};
   struct Tiles {};

@@ -59,7 +59,7 @@ struct Place {
   }
 };
 
-// A set of queries or of keys, by its hull and its size.
+// A set of queries or of keys, by its size and its hull, the shortest span that holds them all.
 struct Positions {
   Span hull = {kNoKeys.begin, kNoKeys.end};  // A copy of the whole would be a load.
   int count = 0;
@@ -87,7 +87,7 @@ struct Work {
   int head;     // Of the own rows.
   Span own;     // Those whose gradients it stores. Empty if it has nothing to do.
   Span seen;    // Of those, the ones that it may read. Others may be NaN.
-  Span walked;  // Likewise. Its first tile starts at `begin`.
+  Span walked;  // The walked rows that it may read. Its first tile starts at `begin`.
   Span heads;   // Of the walked rows.
   Span open;    // Walked rows that `mask` is known to leave open to all the own ones.
   int split, steps;
@@ -228,7 +228,7 @@ struct Work {
     return least<int>(ceil_div<u32>(walked.end, Pass::kStep) * Pass::kStep, limit);
   }
 
-  // Only an unsplit walk may ascend.
+  // Takes one split's share of the steps. Only a walk that is not split may ascend.
   HIPKILN_INLINE void take_share(u32 index, u32 splits, bool ascends) {
     const u32 tiles = ceil_div<u32>(walked.size(), Pass::kStep), all = tiles * heads.size();
     const u32 each = all / splits, longer = all - each * splits;
