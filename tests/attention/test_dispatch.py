@@ -144,8 +144,6 @@ def test_a_split_count_is_kept_at_any_query_count(arch):
 
 
 def test_the_split_count_follows_the_compute_units():
-    from support.planning import attention_fields
-
     fields = attention_fields(**call("gfx942", BF16, (128, 128), "dense", (1, 32, 8, 1)))
     dispatcher = planning.default_dispatcher("gfx942")
     few, many = (dispatcher.plan("attention", "gfx942:xnack-", cus, fields) for cus in (38, 152))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import hipkiln
+from attention.helpers import checked
 from hipkiln.matrix import make_instance
 from hipkiln.ops.attention.cases import edge_cases
 from hipkiln.ops.attention.problem import AttentionProblem
-from hipkiln.ops.attention.trial import judge
 from hipkiln.runtime.drivers import gpus
 from hipkiln.tools.trial import arguments, attempt
 from support.built import build
@@ -31,17 +31,13 @@ def inputs(lib, **fields):
     return arguments(AttentionProblem(**usual | fields, causal=True), arch_of(lib))
 
 
-def faults(lib, given):
-    return [str(each) for each in judge(given, lib.attention(**given)) if not each.passed]
-
-
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("exponent", [-90, -30, 30, 90])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_queries_far_outside_the_range_of_fp16(lib, shape, exponent, sign):
     given = inputs(lib, **SHAPES[shape], lse=True, scale=sign * 2.0 ** (-exponent - 4))
     given["q"][...] = given["q"].astype(np.float32) * 2.0**exponent
-    assert faults(lib, given) == []
+    checked(lib, given)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -59,7 +55,7 @@ def test_a_query_changes_no_other(lib, shape, value):
 def test_small_elements_count_where_the_large_one_meets_a_zero(lib):
     given = inputs(lib, seqlen_q=4)
     given["q"][..., 0], given["k"][..., 0] = 2.0**24, 0
-    assert faults(lib, given) == []
+    checked(lib, given)
 
 
 @pytest.mark.gpu

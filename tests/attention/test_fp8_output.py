@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from attention.helpers import checked, faults
 from hipkiln.errors import InputError, UnsupportedError
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention.trial import judge
@@ -19,10 +20,6 @@ def lib(request):
 def inputs(lib, **fields):
     usual = {"heads": 2, "head_dim": 64, "seqlen_q": 70, "out_scale": 0.01}
     return arguments(AttentionProblem(**usual | fields), arch_of(lib))
-
-
-def faults(given, result):
-    return [str(each) for each in judge(given, result) if not each.passed]
 
 
 @pytest.mark.parametrize("queries", [70, 1])
@@ -41,7 +38,7 @@ def test_a_tensor_gives_the_bits_of_a_number_and_is_read_by_each_run(lib, shape)
     out, lse = (each.copy() for each in lib.attention(**given))
     scale = np.full(shape, 0.5, np.float32)
     plan = lib.plan_attention(**given | {"out_scale": scale})
-    assert faults(given | {"out_scale": scale}, plan.run()) == []
+    assert faults(judge(given | {"out_scale": scale}, plan.run())) == []
     scale[...] = 0.01
     assert plan.run()[0].tobytes() == out.tobytes()
     assert plan.lse[:, :71].tobytes() == lse[:, :71].tobytes()
@@ -56,8 +53,8 @@ def test_it_takes_the_kernels_of_a_16_bit_result(lib, fields):
 
 def test_the_judge_notices_a_scale_that_is_a_little_off(lib):
     given = inputs(lib)
-    assert faults(given, lib.attention(**given)) == []
-    assert faults(given, lib.attention(**given | {"out_scale": 0.0104}))
+    checked(lib, given)
+    assert faults(judge(given, lib.attention(**given | {"out_scale": 0.0104})))
 
 
 def unaligned_out():

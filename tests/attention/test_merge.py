@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from attention.helpers import faults
 from hipkiln import InputError, UnsupportedError
 from hipkiln.arches import ARCHES
 from hipkiln.matrix import make_instance
@@ -34,8 +35,7 @@ def in_parts(attend, q, k, v, **keywords):
 
 def assert_right(lib, outs, lses, **keywords):
     result = lib.merge_attention(outs, lses, **keywords)
-    comparisons = reference.judge({"outs": outs, "lses": lses}, result)
-    assert [str(each) for each in comparisons if not each.passed] == []
+    assert faults(reference.judge({"outs": outs, "lses": lses}, result)) == []
     return result
 
 

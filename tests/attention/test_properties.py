@@ -20,13 +20,8 @@ def problems(draw, dtypes, dims):
     most_queries = draw(st.sampled_from([1, 16, 40, 280 if dims[0] <= 256 else 40]))
 
     def lengths(longest, vary):
-        return draw(
-            st.lists(
-                st.integers(0, longest),
-                min_size=batch if vary else 1,
-                max_size=batch if vary else 1,
-            )
-        )
+        count = batch if vary else 1
+        return draw(st.lists(st.integers(0, longest), min_size=count, max_size=count))
 
     seqlen_q = [most_queries - n for n in lengths(most_queries, packed)]
     short = max(seqlen_q) <= 16

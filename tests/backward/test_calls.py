@@ -5,7 +5,8 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fnuz
 
 import hipkiln
-from hipkiln.ops.attention import dropout
+from attention.helpers import faults
+from backward.helpers import mask_of
 from hipkiln.ops.attention_backward.trial import judge
 from hipkiln.runtime.library import target_of
 from support.devices import GPU, library_on
@@ -21,12 +22,12 @@ def tensors(sq, sk, heads=2, kv_heads=1, batch=1, dtype=bfloat16):
 
 
 def checked(lib, q, k, v, dout, backward=(), **keywords):
+    """Both passes get the keywords, and only the second those in `backward`."""
     out, lse = lib.attention(q, k, v, return_lse=True, **keywords)
-    given = (
-        {"dout": dout, "q": q, "k": k, "v": v, "out": out, "lse": lse} | keywords | dict(backward)
-    )
+    given = {"dout": dout, "q": q, "k": k, "v": v, "out": out, "lse": lse}
+    given |= keywords | dict(backward)
     result = lib.attention_backward(**given)
-    assert [str(each) for each in judge(given, result) if not each.passed] == []
+    assert faults(judge(given, result)) == []
     return result
 
 
@@ -117,8 +118,7 @@ def test_both_passes_drop_the_weights_that_the_mask_names(arch):
     out, lse = lib.attention(zeros, zeros, eye, return_lse=True, **keywords)
     dv = lib.attention_backward(eye, zeros, zeros, eye, out, lse, **keywords).dv
 
-    b, i, h, j = np.ix_(*map(np.arange, zeros.shape))
-    kept = dropout.kept(dropout.row_words(*STATE, b, h, i), j, dropout.threshold(0.3))
+    kept = mask_of(STATE, 0.3, (2, 3, 64, 64)).swapaxes(1, 2)
     for weights in (out, dv.transpose(0, 3, 2, 1)):
         assert weights.astype(float) == pytest.approx(kept / 64 / 0.7, rel=2**-7)
     assert lse == pytest.approx(np.log(64)) and (state == STATE).all()

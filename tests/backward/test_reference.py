@@ -1,10 +1,11 @@
-"""The float64 references, against torch's autograd and against what dropout promises."""
+"""The float64 references, against torch's autograd, and the judge against wrong gradients."""
 
 import numpy as np
 import pytest
 
+from backward.helpers import mask_of
 from hipkiln.arches import ARCHES
-from hipkiln.ops.attention import dropout, reference
+from hipkiln.ops.attention import reference
 from hipkiln.ops.attention_backward.problem import BackwardProblem
 from hipkiln.ops.attention_backward.reference import Backward
 from hipkiln.ops.attention_backward.trial import judge
@@ -13,11 +14,6 @@ from hipkiln.tools.trial import arguments
 torch = pytest.importorskip("torch")
 
 STATE = np.array([-5, 2**40 + 3])
-
-
-def mask_of(state, p, shape):
-    b, h, i, j = np.ix_(*map(np.arange, shape))
-    return dropout.kept(dropout.row_words(*state, b, h, i), j, dropout.threshold(p))
 
 
 @pytest.mark.parametrize("bias_shape", [(2, 4, 5, 9), (4, 1, 9), (2, 1, 5, 1)])
@@ -68,38 +64,3 @@ def test_the_judge_notices_a_tenth_too_much(wrong, sampled):
     ]
     verdicts = [each.passed for each in judge(given, (*result, None, None), sampled)]
     assert verdicts == [i != wrong for i in range(3)]
-
-
-def test_philox_gives_its_published_answers():
-    """From the file of known answers in Random123."""
-    zeros, ones = np.uint64(0), np.uint64(2**32 - 1)
-    assert dropout._philox([zeros] * 4, [zeros] * 2) == [
-        0x6627E8D5,
-        0xE169C58D,
-        0xBC57AC4C,
-        0x9B00DBD8,
-    ]
-    assert dropout._philox([ones] * 4, [ones] * 2) == [
-        0x408F276D,
-        0x41C83B0E,
-        0xA20BC7C6,
-        0x6D5451FD,
-    ]
-
-
-@pytest.mark.parametrize("p", [0.01, 0.1, 0.5])
-def test_the_mask_looks_independent_along_every_axis_and_between_states(p):
-    def standardised(state):
-        return (mask_of(state, p, (2, 3, 256, 1024)) - (1 - p)) / np.sqrt(p * (1 - p))
-
-    z = standardised(STATE)
-    others = [np.roll(z, lag, axis) for axis in range(4) for lag in (1, 7)]
-    others += [standardised(STATE + step) for step in ([1, 0], [0, 1], [0, 4], [0, 2**32])]
-    assert max(abs((z * other).sum()) for other in [1, *others]) < 4.5 * np.sqrt(z.size)
-    assert (z.sum(-1).var() / 1024, z.sum(-2).var() / 256) == pytest.approx((1, 1), abs=0.15)
-
-
-def test_no_row_of_the_mask_resembles_itself():
-    z = 2.0 * mask_of(STATE, 0.5, (1, 1, 1024, 2048))[0, 0] - 1
-    spectrum = abs(np.fft.rfft(z)) ** 2
-    assert abs(np.fft.irfft(spectrum)[:, 1:1024]).max() < 6.5 * np.sqrt(2048)

@@ -9,9 +9,9 @@ import pytest
 from ml_dtypes import bfloat16
 
 import hipkiln
+from attention import helpers
 from hipkiln.matrix import make_instance
 from hipkiln.ops.attention import reference
-from hipkiln.ops.attention.trial import judge
 from hipkiln.ops.attention.variants import definition_of
 from hipkiln.runtime import log
 from hipkiln.toolchain import build
@@ -35,10 +35,7 @@ def qkv(sq, sk, batch=1):
 
 
 def checked(lib, q, k, v, **keywords):
-    given = {"q": q, "k": k, "v": v, "return_lse": True} | keywords
-    result = lib.attention(**given)
-    assert [str(each) for each in judge(given, result) if not each.passed] == []
-    return result
+    return helpers.checked(lib, {"q": q, "k": k, "v": v, "return_lse": True} | keywords)
 
 
 def test_the_reference_reads_each_mask_as_the_bias_that_it_stands_for():
@@ -175,11 +172,7 @@ def test_the_log_gives_back_calls_with_masks_and_variants(tmp_path, monkeypatch)
     lib.attention_backward(q, q, k, v, *lib.attention(q, k, v, return_lse=True, **spans), **spans)
     first, second, third = log.read(tmp_path / "log").values()
     assert "gain * score + t[head] * key" in definition_of(first.variant).score
-    assert (second.key_spans, third.key_spans, third.op) == (
-        "causal",
-        "causal",
-        "attention_backward",
-    )
+    assert second.key_spans == third.key_spans == "causal" and third.op == "attention_backward"
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -12,6 +12,7 @@ from hipkiln.generate.render import render
 from hipkiln.matrix import select
 from hipkiln.ops.attention.variants import definition_of
 from hipkiln.ops.attention.variants.evaluation import vary
+from hipkiln.ops.attention.variants.program import PLACES
 from support import expressions
 
 RANDOM = np.random.default_rng(0)
@@ -41,13 +42,7 @@ def test_it_means_what_python_does_and_its_slope_is_the_derivative(first):
     compared = 0
     for seed in range(first, first + 50):
         written, random = expressions.variant(seed), np.random.default_rng(seed)
-        places = dict(
-            zip(
-                ("batch", "head", "query", "key"),
-                random.integers(0, [2, 4, 30, 30]).tolist(),
-                strict=True,
-            )
-        )
+        places = dict(zip(PLACES, random.integers(0, [2, 4, 30, 30]).tolist(), strict=True))
         score = random.standard_normal()
 
         def by_python(key, score, written=written, places=places):
