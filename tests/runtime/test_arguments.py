@@ -6,7 +6,7 @@ import pytest
 
 from hipkiln import InputError
 from hipkiln.runtime.keywords import AttentionKeywords
-from runtime.helpers import last_problem, qkv
+from runtime.helpers import last_problem, qkv, with_namespace
 
 FP16, BF16, FP32, INT32 = 1, 2, 3, 4
 ABSENT = {"data": 0, "dtype": 0, "rank": 0, "shape": [0] * 4, "stride": [0] * 4}
@@ -134,10 +134,11 @@ def test_default_results(permissive, dtype, result):
     assert (lse.shape, lse.dtype) == ((2, 3, 5), np.float32)
 
 
-def test_a_result_too_large_to_hold_is_refused(lib):
+@pytest.mark.parametrize("kind", [np.asarray, with_namespace(np.from_dlpack)])
+def test_a_result_too_large_to_hold_is_refused(lib, kind):
     q = np.broadcast_to(np.zeros(64, np.float16), (2**20, 2**20, 2**10, 64))
     with pytest.raises(InputError, match=r"out would have shape .* too large"):
-        lib.attention(q, q, q)
+        lib.attention(kind(q), q, q)
 
 
 def test_packed_results_show_no_stale_memory(permissive):

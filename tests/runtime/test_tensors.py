@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from hipkiln import InputError
+from hipkiln import InputError, quantize
 from hipkiln.runtime.tensors import framework_of
 from runtime.helpers import Foreign, assert_right, last_problem, qkv, with_namespace
 
@@ -66,6 +66,7 @@ def test_odd_torch_tensors_are_refused(permissive, torch):
         (torch.ones(5, 9).to_sparse(), "bias is not a plain strided tensor"),
         (torch.ones(5, 9, dtype=torch.int16), "bias has dtype torch.int16"),
         (torch.ones(5, 9, dtype=torch.complex64).conj().imag, "bias is a lazily negated view"),
+        (torch.nested.nested_tensor([torch.ones(5, 9)], layout=torch.jagged), "bias is a nested"),
     ]:
         with pytest.raises(InputError, match=message):
             permissive.attention(q, k, v, bias=bias)
@@ -100,6 +101,17 @@ def test_dlpack_carries_the_dtypes_that_numpy_lacks(permissive, torch, dtype, co
     assert (seen["q"]["dtype"], seen["q"]["data"]) == (code, q.data_ptr())
     assert (out.inner.dtype, out.inner.data_ptr()) == (torch.bfloat16, seen["out"]["data"])
     assert (lse.inner.dtype, lse.inner.shape) == (torch.float32, (2, 2, 5))
+
+
+def test_pairs_of_fp4_are_refused_where_they_do_not_belong(lib, torch):
+    if not hasattr(torch, "float4_e2m1fn_x2"):
+        pytest.skip("needs torch 2.8")
+    pairs = torch.zeros(1, 2, 1, 64, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    for q in (pairs, with_namespace(torch.from_dlpack)(pairs)):
+        with pytest.raises(InputError, match="q is float4_e2m1fn_x2; it must be"):
+            lib.attention(q, q, q)
+    with pytest.raises(InputError, match="x must be a matrix of floats"):
+        quantize(pairs[0, :, 0], "mxfp4", "b")
 
 
 def test_dlpack_refusals(lib):

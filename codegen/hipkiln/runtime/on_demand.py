@@ -103,7 +103,8 @@ class OnDemandTarget(Target):
             from hipkiln.toolchain import build
 
         _announce(self._root.parent)
-        known = self._default_rows()[0] + [i for key in self._planners for i in self._rows(*key)[0]]
+        variants = list(self._planners)  # Another thread may add one meanwhile.
+        known = self._default_rows()[0] + [i for key in variants for i in self._rows(*key)[0]]
         wanted = {each.name: each for each in known if each.name in names}
         wanted |= {i.name: make_instance(i.op, i.arch, **i.axes) for i in so_far.instances}
         instances = [wanted[name] for name in sorted(wanted)]

@@ -37,7 +37,7 @@ def quantize(x: Any, scales: str, operand: str, encoding: str = "ocp") -> tuple[
     _require("operand", operand, ("a", "b"))
     _require("encoding", encoding, ("ocp",) if scales in mx.FORMATS else tuple(_ENCODINGS))
     xp, dtypes = _namespace("x", x)
-    if x.ndim not in (2, 2 + (operand == "b")) or "float" not in str(x.dtype):
+    if x.ndim not in (2, 2 + (operand == "b")) or not _holds_floats(x):
         raise InputError(f"x must be a matrix of floats, not {x.dtype} of shape {tuple(x.shape)}")
     if scales in mx.FORMATS:
         return mx.quantize(x, scales, xp, dtypes)
@@ -91,15 +91,20 @@ def _doubled(scale: Any) -> Any:
     if isinstance(scale, np.generic):
         return _doubled(np.asarray(scale))[()]
     xp, _ = _namespace("scale", scale)
-    if "float" not in str(scale.dtype):
+    if not _holds_floats(scale):
         raise InputError(
             f"scale is {scale.dtype}; it must hold floats. "
             "If these bytes are e8m0 scales, view them as float8_e8m0fnu"
         )
     if scale.dtype == xp.float16 or scale.dtype.itemsize == 1:
-        scale = xp.asarray(scale, dtype=xp.float32)
+        scale = scale.astype(np.float32) if xp is np else scale.float()
     doubled = scale + scale
     return np.asarray(doubled) if xp is np else doubled  # NumPy makes a scalar of rank 0.
+
+
+def _holds_floats(x: Any) -> bool:
+    """One in each element: torch cannot convert its pairs of FP4."""
+    return "float" in str(x.dtype) and not str(x.dtype).endswith("_x2")
 
 
 def _namespace(name: str, x: Any) -> tuple[Any, Any]:

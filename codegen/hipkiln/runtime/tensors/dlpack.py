@@ -17,24 +17,24 @@ from hipkiln.runtime.tensors.base import (
     contiguous_strides,
     unsupported_dtype,
 )
-from hipkiln.runtime.tensors.numpy_arrays import as_array
+from hipkiln.runtime.tensors.numpy_arrays import as_array, new_array
 
 # The numbers and structs are those of dlpack.h, version 1.1.
-_CODES = {  # The type code, and the bits.
-    "int8": (0, 8),
-    "int32": (0, 32),
-    "int64": (0, 64),
-    "uint8": (1, 8),
-    "fp16": (2, 16),
-    "fp32": (2, 32),
-    "bf16": (4, 16),
-    "bool": (6, 8),
-    "fp8_e4m3fn": (10, 8),
-    "fp8_e4m3fnuz": (11, 8),
-    "fp8_e8m0fnu": (14, 8),
+_CODES = {  # The type code, the bits and the lanes.
+    "int8": (0, 8, 1),
+    "int32": (0, 32, 1),
+    "int64": (0, 64, 1),
+    "uint8": (1, 8, 1),
+    "fp16": (2, 16, 1),
+    "fp32": (2, 32, 1),
+    "bf16": (4, 16, 1),
+    "bool": (6, 8, 1),
+    "fp8_e4m3fn": (10, 8, 1),
+    "fp8_e4m3fnuz": (11, 8, 1),
+    "fp8_e8m0fnu": (14, 8, 1),
+    "fp4_e2m1fn_x2": (17, 4, 2),
 }
 _OUR_DTYPES = {code: ours for ours, code in _CODES.items()}
-_FP4_PAIRS = (17, 4, 2)  # The code, the bits and the lanes.
 _HOST_TYPES = (1, 3, 11)  # Plain, and pinned by CUDA or ROCm.
 _GPU_TYPES = {2: "cuda", 13: "cuda", 10: "hip"}
 _READ_ONLY, _COPIED = 1, 2
@@ -104,9 +104,7 @@ class DLPack(Framework):
             tensor, flags = _open(capsule)
         except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"cannot take {name} through DLPack: {error}") from error
-        dtype = _OUR_DTYPES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
-        if (tensor.code, tensor.bits, tensor.lanes) == _FP4_PAIRS:
-            dtype = "fp4_e2m1fn_x2"
+        dtype = _OUR_DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
         if dtype is None:
             number = f"{tensor.code} of DLPack, in {tensor.lanes} x {tensor.bits} bits"
             raise unsupported_dtype(name, getattr(value, "dtype", number))
@@ -116,6 +114,7 @@ class DLPack(Framework):
         return Tensor(address, dtype, shape, tuple(strides), device, value, writable, capsule)
 
     def new(self, wanted: Wanted, stream: int | None, allocate: Allocator) -> Tensor:
+        """hipkiln allocates the memory, and the caller's framework wraps it."""
         name, like, shape, dtype, _ = wanted
         from_dlpack = getattr(_namespace(like.value), "from_dlpack", None)
         if from_dlpack is None:
@@ -124,14 +123,13 @@ class DLPack(Framework):
                 f"cannot make {name} as a {type(like.value).__name__}, "
                 f"whose library has no from_dlpack; {remedy}"
             )
-        size_bytes = prod(shape) * _CODES[dtype][1] // 8
+        ours = Tensor(0, dtype, shape, contiguous_strides(shape))
         if like.device == HOST:
-            memory: object = (host := np.zeros(size_bytes, np.uint8))
-            address = host.ctypes.data
+            ours.lease = on_host = new_array(wanted, np.dtype(f"i{ours.element_bytes}"))
+            ours.address = on_host.ctypes.data
         else:
-            memory = (on_device := allocate(size_bytes))
-            address = on_device.address
-        ours = Tensor(address, dtype, shape, contiguous_strides(shape), lease=memory)
+            ours.lease = on_device = allocate(prod(shape) * ours.element_bytes)
+            ours.address = on_device.address
         try:
             value = from_dlpack(_Export(ours, like.value.__dlpack_device__()))
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -148,7 +146,7 @@ def _namespace(value: Any) -> object:
 
 
 class _Export:
-    """Offers a Tensor. NumPy makes and frees the capsule; only its dtype and device are ours."""
+    """Exports a Tensor. NumPy makes and frees the capsule, and this sets its dtype and device."""
 
     def __init__(self, tensor: Tensor, device: tuple[int, int]) -> None:
         self._tensor = tensor
@@ -160,6 +158,6 @@ class _Export:
     def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **_: object) -> object:
         capsule = as_array(self._tensor).__dlpack__(max_version=max_version)
         exported, _flags = _open(capsule)
-        exported.code, exported.bits = _CODES[self._tensor.dtype]
+        exported.code, exported.bits, exported.lanes = _CODES[self._tensor.dtype]
         exported.device_type, exported.device_id = self._device
         return capsule

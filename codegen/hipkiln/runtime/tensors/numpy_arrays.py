@@ -51,12 +51,15 @@ class NumPy(Framework):
         return Tensor(address, dtype, value.shape, strides, HOST, value, not read_only)
 
     def new(self, wanted: Wanted, stream: int | None, allocate: Allocator) -> Tensor:
-        name, _, shape, dtype, zeroed = wanted
-        try:
-            array = (np.zeros if zeroed else np.empty)(shape, _numpy_dtype(dtype))
-        except (MemoryError, ValueError):
-            raise InputError(f"{name} would have shape {shape}, too large to allocate") from None
-        return self.describe(name, array, stream)
+        return self.describe(wanted.name, new_array(wanted, _numpy_dtype(wanted.dtype)), stream)
+
+
+def new_array(wanted: Wanted, dtype: np.dtype[Any]) -> NDArray[Any]:
+    name, _, shape, _, zeroed = wanted
+    try:
+        return (np.zeros if zeroed else np.empty)(shape, dtype)
+    except (MemoryError, ValueError):
+        raise InputError(f"{name} would have shape {shape}, too large to allocate") from None
 
 
 @dataclass
