@@ -207,9 +207,9 @@ Operand half_of_pair(Operand pair, bool high) {
   if constexpr (sizeof(T) == 2) {
     pair.shift = 16 * upper, pair.width = 16;
   } else {
-    if (pair.file == File::kConstant && upper && pair.as_32_bits && !program->has_msbs)
+    if (pair.file == File::kConstant && upper && pair.as_32_bits && !program->is_cdna5)
       fault(site, "not simulated: the upper half of a packed constant");
-    pair.first += upper && !(pair.file == File::kScalar && program->has_msbs);
+    pair.first += upper && !(pair.file == File::kScalar && program->is_cdna5);
     pair.size = 1;
   }
   return pair;

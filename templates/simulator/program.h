@@ -72,7 +72,7 @@ struct Program {
   u32 scratch_bytes;
   u32 kernarg_segment_bytes;
   u8 generation;  // 9 for CDNA 2 to 4, 11 or 12.
-  bool has_msbs;  // gfx1250, which also has its own buffer descriptor.
+  bool is_cdna5;  // gfx1250 has its own buffer descriptor, signed offsets and packed operands.
   bool has_several_l2s;
   bool fp8_is_fnuz;
   bool matrix_flushes_denormals;

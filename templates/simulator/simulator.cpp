@@ -83,7 +83,7 @@ bool pass_barrier(Wave& wave) {
 
 // The checks find a race in any order of the waves. Without them, waves keep abreast.
 void run_workgroup() {
-  constexpr u32 kFlushes = 0x8040;
+  constexpr u32 kFlushes = 0x8040;  // MXCSR's flush-to-zero and denormals-are-zero bits.
   __builtin_ia32_ldmxcsr(DefaultFloatMode::kBits | kFlushes * program->flushes_fp32_denormals);
   site = {program->listing, program->code->line};
   size_lds(program->lds_bytes, site);

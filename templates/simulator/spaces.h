@@ -31,7 +31,7 @@ class Global {
     } else {  // gfx1250 alone takes the lane's offset for signed.
       const Source<u32> offsets(in, vector);
       for (u32 lane = 0; lane < workgroup.wave_size; ++lane) {
-        const i64 offset = program->has_msbs ? i64(i32(offsets[lane])) : i64(offsets[lane]);
+        const i64 offset = program->is_cdna5 ? i64(i32(offsets[lane])) : i64(offsets[lane]);
         at_[lane] = first + offset * (in.scales_offset ? bytes : 1);
       }
     }
@@ -126,9 +126,9 @@ class Buffer : Global {
     is_scratch_ = __builtin_memcmp(words, kScratchDescriptor, sizeof(kScratchDescriptor)) == 0;
     if (is_scratch_) return;
     const u64 low = words[0] | u64(words[1]) << 32, high = words[2] | u64(words[3]) << 32;
-    const u32 address_bits = program->has_msbs ? 57 : 48;
+    const u32 address_bits = program->is_cdna5 ? 57 : 48;
     const u64 base = low & ((u64(1) << address_bits) - 1);
-    const u64 size = program->has_msbs ? (low >> 57 | high << 7) & ((u64(1) << 45) - 1) : words[2];
+    const u64 size = program->is_cdna5 ? (low >> 57 | high << 7) & ((u64(1) << 45) - 1) : words[2];
     if (!is_raw(words))
       fault(site, "not simulated: the buffer descriptor %08x %08x %08x %08x, which is not raw",
             words[0], words[1], words[2], words[3]);
@@ -161,7 +161,7 @@ class Buffer : Global {
   // A buffer has type 0. Before gfx1250 it also needs a format, and on RDNA the check by bytes.
   static bool is_raw(const u32* words) {
     const u32 flags = words[3];
-    if (program->has_msbs) return flags >> 12 == 0;
+    if (program->is_cdna5) return flags >> 12 == 0;
     if (flags >> 30 || flags >> 23 & 1) return false;
     if (program->generation == 9) return flags >> 15 & 15;
     return words[1] >> 16 == 0 && flags >> 28 == 3 && flags >> 12 & 63;

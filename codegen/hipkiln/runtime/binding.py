@@ -13,6 +13,8 @@ from hipkiln.runtime.tensors.base import Wanted
 
 
 class Memory(Tensors, Protocol):
+    """Describes a call's tensors, and allocates the results that the caller did not pass."""
+
     def result(self, wanted: Wanted) -> Tensor: ...
 
 
@@ -47,6 +49,7 @@ def unbacked_fields(op: Op, given: Mapping[str, Any]) -> Fields:
 
 
 def _refuse(op: Op, name: str, value: Any) -> None:
+    """For a keyword that the op lacks. One that it refuses by name may still be None or False."""
     signature = op.signature
     if name not in signature.refused:
         hint = suggest(signature.aliases.get(name, name), signature.keywords)
@@ -56,7 +59,7 @@ def _refuse(op: Op, name: str, value: Any) -> None:
 
 
 class _Unbacked:
-    """For planning with no device."""
+    """A `Memory` for planning with no device: results get addresses with nothing behind them."""
 
     def __init__(self) -> None:
         self._addresses = map(unbacked_address, count(1))

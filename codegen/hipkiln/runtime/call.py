@@ -1,4 +1,7 @@
-"""What every op does with its tensors: admit them, make results, and bind them to launches."""
+"""From a call's arguments to a `Plan`: describes the tensors, allocates results and plans.
+
+This is the slow path of a call. `repeats.py` has the fast one.
+"""
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
@@ -28,13 +31,13 @@ from hipkiln.runtime.tensors.numpy_arrays import as_array
 
 Launcher = Callable[[int], None]  # Given a stream.
 
-# It sees what is set in `os.environ`, which is five times slower to say that a name is not set.
+# C's getenv sees what `os.environ` sets, and takes a fifth of the time to find a name unset.
 _getenv = ctypes.PyDLL(None).getenv
 _getenv.restype = ctypes.c_char_p
 
 
-class Request(NamedTuple):
-    """What was planned, where allocating the results and launching is all there is to a call."""
+class Repeatable(NamedTuple):
+    """What `Repeats` needs of a call that does no more than allocate its results and launch."""
 
     fields: Fields
     tensors: dict[str, Tensor]
@@ -45,7 +48,7 @@ class Request(NamedTuple):
 
 def prepare(
     target: Target, op: Op, operands: Sequence[Any], keywords: Mapping[str, Any]
-) -> tuple[Plan, Request | None]:
+) -> tuple[Plan, Repeatable | None]:
     call = _Call(target, keywords.get("stream"))
     try:
         return call.plan(op, bind(op, call, operands, keywords))
@@ -56,7 +59,7 @@ def prepare(
 
 
 class _Call:
-    """The operands of one call on a device. Whatever is rare is left out of the common path."""
+    """The tensors of one call on a device, which `bind` adds by `input`, `output` and `result`."""
 
     # Class attributes, so that a call pays only for those it changes.
     _stream: int | None = None  # If the caller gave one.
@@ -75,7 +78,7 @@ class _Call:
         framework, target = framework_of(name, value), self._target
         stream = self._stream
         if self._streamed and framework is not self._streamed:
-            stream = self._stream_source()()
+            stream = self._stream_source()()  # So that a DLPack producer can order its work.
         tensor = self._tensors[name] = framework.describe(name, value, stream)
         if tensor.device != target.memory:
             if tensor.device != HOST:
@@ -105,35 +108,36 @@ class _Call:
             self._on_host += (name,)
         return tensor
 
-    def plan(self, op: Op, fields: Fields) -> tuple[Plan, Request | None]:
+    def plan(self, op: Op, fields: Fields) -> tuple[Plan, Repeatable | None]:
         target, stream, copies = self._target, self._stream_source(), None
         if self._on_host:
             assert target.gpu
             on_host = {name: self._tensors[name] for name in self._on_host}
             copies = HostCopies(target.gpu, on_host, self._written)
             fields = _moved(fields, copies.allocate(stream()))
-        dispatcher, named = target.dispatcher, fields
+        dispatcher, problem = target.dispatcher, fields
         if "variant" in fields:
             dispatcher, variant = target.find_variant(op, fields)
             variant.check_names(fields.get("variant_names", ""))
-            named = fields | {"variant": variant.name}
-        replanner = dispatcher.replanner(op.name, target.device, named, self._new_workspace)
+            problem = fields | {"variant": variant.name}
+        replanner = dispatcher.replanner(op.name, target.device, problem, self._new_workspace)
         planned = replanner.planned
         target.provide(planned, stream)
         if target.recorder:
             target.recorder.record(op, fields, planned)
         owns_workspace = planned.workspace_bytes and "workspace" not in fields
-        clears = owns_workspace and planned.zeroed_bytes
-        if clears:
+        has_counters = owns_workspace and planned.zeroed_bytes
+        if has_counters:
             self._clear_workspace(planned.zeroed_bytes, stream())
 
+        # The launches, and then whatever else each run must do, wrapped around them.
         launch: Launcher
         if gpu := target.gpu:
             steps = [gpu.step(target.kernel(x), x, x.tensor_maps) for x in planned.launches]
             launch = partial(gpu.launch, steps)
         else:
-            tags = target.driver.address_tag
-            launch = self._on_cpu(self._tagged(dispatcher, op, named) if tags else planned)
+            is_tagged = target.driver.address_tag
+            launch = self._on_cpu(self._tagged(dispatcher, op, problem) if is_tagged else planned)
         if copies:
             launch = partial(copies.around, launch)
         if not op.signature.indices.isdisjoint(fields):
@@ -145,13 +149,13 @@ class _Call:
                 share = partial(self._streamed.share, self._tensors["workspace"])
                 launch = partial(_share_and_launch, share, {stream()}, launch)
         plan = Plan(target, op.signature, planned, self._tensors, launch, stream)
-        if self._streamed and self._stream is None and not copies and not clears:
-            request = fields, self._tensors, self._streamed, replanner, steps
-            return plan, fast_tuple(Request, request)
+        if self._streamed and self._stream is None and not copies and not has_counters:
+            repeatable = fields, self._tensors, self._streamed, replanner, steps
+            return plan, fast_tuple(Repeatable, repeatable)
         return plan, None
 
     def _tagged(self, dispatcher: Dispatcher, op: Op, fields: Fields) -> Planned:
-        """The same plan at tagged addresses, which only the driver sees."""
+        """Plans again with the emulator's tag in every address. Only its kernels see this plan."""
         tag = self._target.driver.address_tag
         tagged = {n: t.address + tag for n, t in fields.items() if type(t) is Tensor and t.address}
         moved, on = _moved(fields, tagged), self._target.device
@@ -174,6 +178,7 @@ class _Call:
         target.driver.upload(workspace.address, ctypes.addressof(zeros), size_bytes, stream)
 
     def _stream_source(self) -> Callable[[], int]:
+        """A function that gives the stream for a run: torch's current one, or a fixed one."""
         if self._streamed and self._stream is None:
             return self._streamed.current_stream(self._target.device.index)
         return partial(int, self._stream or 0)
@@ -208,7 +213,7 @@ class _Call:
         return Region(name, "output" if name in self._written else "input", *layout)
 
     def _checked(self, launch: Launcher, op: Op, fields: Fields) -> Launcher:
-        """Has each run begin with a check of the indices that may be read."""
+        """Makes each run first check the contents of those index tensors that it may read."""
         names, check = op.signature.indices, op.signature.check_indices
         on_host = {n: t for n, t in self._tensors.items() if n in names and t.device == HOST}
         on_gpu = {}
@@ -233,6 +238,7 @@ def _moved(fields: Fields, addresses: Mapping[str, int]) -> Fields:
 
 
 def reads_device_indices() -> bool:
+    """Whether the user has asked for index tensors on a GPU to be checked too."""
     return _getenv(b"HIPKILN_CHECK") not in (None, b"", b"0")
 
 
@@ -245,7 +251,7 @@ def _launch_and_wait(gpu: GpuDriver, launch: Launcher, stream: int) -> None:
 def _share_and_launch(
     share: Callable[[], None], known_streams: set[int], launch: Launcher, stream: int
 ) -> None:
-    """The caller cannot reach a default workspace, to tell its allocator of another stream."""
+    """Tells torch's allocator of each new stream that uses our workspace: the caller cannot."""
     if stream not in known_streams:
         share()
         known_streams.add(stream)

@@ -62,10 +62,9 @@ class Dispatcher:
                     raise ValueError(f"its ABI is {version}, and this hipkiln's is {ABI_VERSION}")
             self._reader = PlanReader(header)
             self._ops = {
-                op: (self._c[f"hipkiln_plan_{op}"], ProblemWriter(header, layout))
+                op[1]: (self._c[f"hipkiln_plan_{op[1]}"], ProblemWriter(header, layout))
                 for name, layout in header.structs.items()
-                if name.endswith("_problem")
-                for op in [name.removeprefix("hipkiln_").removesuffix("_problem")]
+                if (op := re.fullmatch(r"hipkiln_(\w+)_problem", name))
             }
         except (OSError, AttributeError, KeyError, ValueError, struct.error) as error:
             cause = why_not_loaded(Path(path)) or (
@@ -73,7 +72,7 @@ class Dispatcher:
             )
             raise LibraryError(f"cannot use the dispatcher {shared_library}: {cause}") from None
         self.constants = header.constants
-        self.recounted: Mapping[tuple[str, int], int] = {}  # By arch and CUs: what C is told.
+        self.recounted: Mapping[tuple[str, int], int] = {}  # See `first_release.tuned_counts`.
         self._device_type = header.structs["hipkiln_device"].ctype
         self._devices: dict[tuple[str, int, str], Any] = {}
         self._ok = header.constants["HIPKILN_OK"]
@@ -97,7 +96,7 @@ class Dispatcher:
     def replanner(
         self, op: str, on: Device, fields: Fields, allocate: Callable[[int], int]
     ) -> "Replanner":
-        """Plans as `plan` does, and keeps the buffers."""
+        """Plans as `plan` does, and keeps the structs, to plan again at other addresses."""
         device = self._device(on.arch, on.compute_units, on.product)
         status, problem, plan = self._plan(op, device, fields, allocate)
         planned = self._planned(op, status, plan)
@@ -113,10 +112,11 @@ class Dispatcher:
         _, problem, plan = self._plan(op, device, fields, _unbacked_workspace)
         verdicts: list[Verdict] = []
 
-        def hear(_: int, instance: bytes, chosen: int, reason: bytes | None) -> None:
+        def add_verdict(_: int, instance: bytes, chosen: int, reason: bytes | None) -> None:
             verdicts.append(Verdict(instance.decode(), bool(chosen), decoded(reason or b"")))
 
-        status = self._c[f"hipkiln_explain_{op}"](device, problem, plan, _VERDICT(hear), None)
+        explain = self._c[f"hipkiln_explain_{op}"]
+        status = explain(device, problem, plan, _VERDICT(add_verdict), None)
         if status == self._ok:
             return Explanation(self._reader.planned(plan), "", verdicts)
         if status == self._unsupported:
@@ -187,7 +187,7 @@ class Replanner:
         self._fixed = self._read_fixed(self._plan)
 
     def follow(self, moving: Sequence[str]) -> list[MovingParts]:
-        """Names the tensors whose addresses will be given. Each new plan shows in the result."""
+        """Names the tensors for `plans_alike_at`. It returns views that show each new plan."""
         self._words = memoryview(self._problem).cast("B").cast("Q")  # Quicker than ctypes.
         self._places = [*enumerate(map(self._writer.address_word, moving))]
         return self._reader.moving_parts(self._plan, self.planned)

@@ -14,7 +14,7 @@ _TABLE = re.compile(rb"\.arch = ARCH_(\w+), \.compute_units = (\d+),")
 
 
 def tuned_counts(folder: Path, manifest: Manifest) -> dict[tuple[str, int], int]:
-    """By arch and true count of CUs, the count in the library's tables.
+    """For an arch and its true count of CUs, the count to tell the dispatcher, if that differs.
 
     That release took a Radeon's WGPs, which are pairs of CUs, for its CUs. Its dispatcher finds a
     table only by the count that the table holds, so where it has one, it is still told that count.
@@ -30,7 +30,7 @@ def tuned_counts(folder: Path, manifest: Manifest) -> dict[tuple[str, int], int]
 
 
 def with_zeroed_bytes(op: str, planned: Planned, constants: Mapping[str, int]) -> Planned:
-    """Its plans lack the field. Only a GEMM that splits K in one launch has counters there."""
+    """Its plans lack `zeroed_bytes`. Only a GEMM that splits K in one launch needs any."""
     if op == "gemm_fp8" and len(planned.launches) == 1:
         return planned._replace(zeroed_bytes=constants["HIPKILN_GEMM_COUNTER_BYTES"])
     return planned

@@ -271,7 +271,7 @@ class Library:
         return f"<Library {self.folder} on {self.device}>"
 
 
-# These are for hipkiln's own tools. They are no methods, since those of a Library are public.
+# These are for hipkiln's own tools. They are functions, since a Library's methods are public.
 
 
 def target_of(library: Library) -> Target:

@@ -67,7 +67,7 @@ def load(folder: str | os.PathLike[str] | None = None, device: str | None = None
 
 
 def _libraries(root: Path) -> dict[Path, Manifest]:
-    """Those that this host can run."""
+    """The libraries in a folder that this host can run."""
     found = installed.manifests(root)
     here = host_platform()
     usable = {path: manifest for path, manifest in found.items() if manifest.host_platform == here}
@@ -81,6 +81,7 @@ def _libraries(root: Path) -> dict[Path, Manifest]:
 
 
 def _way_to_get(arch: str, asked: str | os.PathLike[str], root: Path) -> str:
+    """Advice on getting kernels for an arch. `asked` is what the caller wrote for `root`."""
     if arch not in ARCHES:
         return without_kernels(arch)
     if root != Path(asked).absolute():

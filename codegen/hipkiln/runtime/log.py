@@ -52,7 +52,7 @@ def append(path: Path, text: str) -> None:
 
 
 def _open(path: Path) -> int:
-    """A pipe that nobody reads holds up no call."""
+    """Without blocking, so that a pipe that nobody reads holds up no call."""
     return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
 
 
@@ -84,6 +84,7 @@ def read(path: Path) -> dict[str, Problem]:
     seen, tally = {""}, Tally()
     previous = ""
     for number, each in enumerate(lines(path), 1):
+        # hipkiln ends each line with a comment and a newline. A hand-written log may have neither.
         if "#" in previous and each.strip() and not {"#", "\n"} & set(each):
             logging.getLogger("hipkiln").warning(
                 "%s:%d has no `#` and no newline, so it may have been cut short", path, number

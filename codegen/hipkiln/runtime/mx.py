@@ -24,7 +24,9 @@ def quantize(x: Any, format: str, xp: Any, dtypes: Any) -> tuple[Any, Any]:
     """`xp` is NumPy or torch, and `dtypes` has its FP8."""
     *rows, k = x.shape
     if k % MX_BLOCK:
-        raise InputError(f"the rows of x have {k} values; for MX that must be a multiple of 32")
+        raise InputError(
+            f"the rows of x have {k} values; for MX that must be a multiple of {MX_BLOCK}"
+        )
 
     def converted(array: Any, dtype: Any) -> Any:
         result = xp.empty(array.shape, dtype=dtype, device=x.device)
@@ -43,6 +45,6 @@ def quantize(x: Any, format: str, xp: Any, dtypes: Any) -> tuple[Any, Any]:
         return converted(xp.clip(scaled, -_LARGEST_FP8, _LARGEST_FP8), dtypes.float8_e4m3fn), scales
 
     codes, size = converted(xp.signbit(scaled), xp.uint8) << 3, abs(scaled)
-    for below, midpoint in enumerate(_FP4_MIDPOINTS):
+    for below, midpoint in enumerate(_FP4_MIDPOINTS):  # A tie goes to the even code.
         codes += size >= midpoint if below % 2 else size > midpoint
     return codes[..., ::2] | codes[..., 1::2] << 4, scales

@@ -1,4 +1,4 @@
-"""Why the system's loader refuses a file that is whole."""
+"""Explains why the system's loader refuses a shared library that is not damaged."""
 
 import os
 from contextlib import suppress

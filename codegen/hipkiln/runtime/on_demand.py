@@ -72,11 +72,16 @@ class OnDemandTarget(Target):
         key = op.name, dtype, variant
         if key not in self._planners:
             name = f"planner-{op.name}-{dtype}-{variant.name}"
-            self._planners[key] = self._open_planner(name, self.folder, partial(self._rows, *key))
+            self._planners[key] = self._open_planner(
+                name, self.folder, partial(self._variant_rows, *key)
+            )
         return self._planners[key], variant
 
     def provide(self, planned: Planned, stream: Callable[[], int]) -> None:
-        """Compiles the missing ones side by side. The lock keeps builds from retiring files."""
+        """Compiles the missing instances in parallel, and loads them.
+
+        The lock keeps another process's build from removing their files in between.
+        """
         names = {each.instance for each in planned.launches if each.instance not in self._kernels}
         if not names:
             return
@@ -97,14 +102,16 @@ class OnDemandTarget(Target):
                 self._load(name)
 
     def _compile(self, names: Collection[str], so_far: Manifest) -> Manifest:
-        """Ninja skips those that it has compiled before."""
+        """Builds the library again with these added. Ninja skips what it has compiled before."""
         with _importing:
             from hipkiln.matrix import make_instance
             from hipkiln.toolchain import build
 
         _announce(self._root.parent)
         variants = list(self._planners)  # Another thread may add one meanwhile.
-        known = self._default_rows()[0] + [i for key in variants for i in self._rows(*key)[0]]
+        known = self._default_rows()[0] + [
+            i for key in variants for i in self._variant_rows(*key)[0]
+        ]
         wanted = {each.name: each for each in known if each.name in names}
         wanted |= {i.name: make_instance(i.op, i.arch, **i.axes) for i in so_far.instances}
         instances = [wanted[name] for name in sorted(wanted)]
@@ -118,7 +125,7 @@ class OnDemandTarget(Target):
         rows = default_set(self._arch.name)
         return rows.instances, rows.tuning
 
-    def _rows(self, op: str, dtype: str, variant: Definition) -> "_Rows":
+    def _variant_rows(self, op: str, dtype: str, variant: Definition) -> "_Rows":
         with _importing:
             from hipkiln.matrix.shipped import with_variant
             from hipkiln.matrix.tables import UNTUNED
@@ -126,6 +133,7 @@ class OnDemandTarget(Target):
         return with_variant(self._arch.name, op, dtype, variant), UNTUNED
 
     def _open_planner(self, name: str, library: Path, rows: Callable[[], "_Rows"]) -> Dispatcher:
+        """Builds it, unless the cache has an undamaged one: a file's name holds its hash."""
         folder = self._root / name
         with self._locked():
             whole = [f for f in folder.glob("*.so") if name_hash(f.read_bytes()) in f.name]
@@ -176,7 +184,7 @@ def _announce(folder: Path) -> None:
 
 
 def _fingerprint(compiler: Compiler) -> str:
-    """Of all that shapes the binaries."""
+    """A hash of everything that shapes the binaries."""
     return name_hash(ascii([_package_hash(), compiler.identity, host_platform()]).encode())
 
 

@@ -66,11 +66,11 @@ class Plan:
         return f"<Plan of {kernels or 'no launch'} on {self._target.device}>"
 
 
-# These are for hipkiln's own tools. They are no attributes, since those of a Plan are public.
+# These are for hipkiln's own tools. They are functions, since a Plan's attributes are public.
 
 
 def results_of(plan: Plan) -> dict[str, Any]:
-    """By name, those that exist."""
+    """The results that exist, by name."""
     return plan._results
 
 

@@ -20,7 +20,7 @@ class Preloaded:
     """
 
     def __init__(self, library: Library, op: Op, samples: Sequence[Mapping[str, Any]]) -> None:
-        """The samples' tensors are bare descriptions. The spare is that of the last launch of all.
+        """The samples' tensors need no memory. The last sample's last instance is the spare.
 
         It raises whatever error a call would, so what cannot be served is refused now.
         """
@@ -35,7 +35,7 @@ class Preloaded:
         target = target_of(library)
         target.may_compile = True
         try:
-            target.provide(Planned(launches, workspace_bytes=0), stream=int)
+            target.provide(Planned(launches, workspace_bytes=0), stream=lambda: 0)
         finally:
             target.may_compile = False
         for launch in launches:
@@ -49,7 +49,7 @@ class Preloaded:
             return self._run(self._op, operands, given | {"instance": self._spare})
 
     def would_serve(self, sample: Mapping[str, Any]) -> bool:
-        """Whether the spare does, which is loaded."""
+        """Whether the spare, which is always loaded, serves this call."""
         try:
             self._plan({**sample, "instance": self._spare})
         except InputError:

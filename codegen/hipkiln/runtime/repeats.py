@@ -1,8 +1,13 @@
-"""The short way for a call that differs from an earlier one in its addresses alone.
+"""The fast path, for a call that differs from an earlier one only in its tensors' addresses.
 
-What Python checks and works out depends only on a call's pattern, which is all of it but the
-addresses, and is kept. The dispatcher still plans for any new addresses, since it judges alignment
-and overlap. Whatever it refuses, or plans otherwise than before, goes the long way.
+Calls are grouped in two steps:
+
+- A call's *form* is its op, and the names and types of its arguments.
+- Its *pattern* is its form, the values of its plain arguments, and the layouts of its tensors.
+
+All that Python checks and works out depends only on the pattern, so it is kept in a `_Repeat`. The
+dispatcher still plans for any new addresses, since it judges alignment and overlap. A call that it
+refuses, or plans otherwise than before, takes the slow path of `call.prepare`.
 """
 
 import marshal
@@ -15,21 +20,21 @@ from typing import Any
 
 from hipkiln.ops.base import Op
 from hipkiln.ops.signature import Signature
-from hipkiln.runtime.call import Request, prepare, reads_device_indices
+from hipkiln.runtime.call import Repeatable, prepare, reads_device_indices
 from hipkiln.runtime.drivers.gpu import Rewrite
 from hipkiln.runtime.target import Target
 
-MOST_PATTERNS = 512
+_MOST_PATTERNS = 512
 
 _SEQUENCES = frozenset({tuple, list})
 _PLAIN = frozenset({bool, int, float, str, type(None)}) | _SEQUENCES
-# Plain values have the same bytes only if they mean the same, which 0.0 and -0.0, or 1 and True,
-# do not. Later versions of the format also depend on counts of references.
+# Plain values are compared as marshalled bytes, since `==` takes 0.0 for -0.0, and 1 for True.
+# Later versions of that format also depend on counts of references.
 _MARSHAL_VERSION = 2
 
 
 class Repeats:
-    """Holds no tensor. Threads may share it."""
+    """Runs the calls of one library. It keeps no tensor alive, and threads may share it."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -42,23 +47,24 @@ class Repeats:
         if not (form := self._forms.get(names_and_types)):
             if (spread := op.signature.spread(keywords)) is not keywords:
                 return self.run(op, operands, spread)
-            plan, request = prepare(self._target, op, operands, keywords)
-            if request and (form := _Form(op, request, keywords, values)).can_repeat:
+            plan, repeatable = prepare(self._target, op, operands, keywords)
+            if repeatable and (form := _Form(op, repeatable, keywords, values)).can_repeat:
                 self._make_room()
                 self._forms[names_and_types] = form
             return plan.run()
 
         tensors, plain = [*compress(values, form.is_tensor)], [*compress(values, form.is_plain)]
-        pattern: Hashable = None  # It is worked out only if the latest is for other tensors.
+        pattern: Hashable = None  # It is needed only if the latest repeat does not fit.
         try:
-            exact, addresses = marshal.dumps(plain, _MARSHAL_VERSION), [*map(form.address, tensors)]
-            repeat = form.latest.get(exact)
+            plain_key = marshal.dumps(plain, _MARSHAL_VERSION)
+            addresses = [*map(form.address, tensors)]
+            repeat = form.latest.get(plain_key)
             if not (repeat and repeat.recognises(*tensors)):
-                pattern = (form, exact, *map(form.framework.layout, tensors))
-        except (ValueError, RuntimeError):  # The long way says what is wrong with the argument.
+                pattern = (form, plain_key, *map(form.framework.layout, tensors))
+        except (ValueError, RuntimeError):  # The slow path says what is wrong with the argument.
             return prepare(self._target, op, operands, keywords)[0].run()
         if pattern and (repeat := self._known.get(pattern)):
-            form.latest[exact] = repeat
+            form.latest[plain_key] = repeat
         if repeat:
             if not repeat.is_ready:
                 repeat.get_ready()
@@ -66,18 +72,20 @@ class Repeats:
             if (result := repeat.run(tensors, addresses)) is not None:
                 return result
 
-        plan, request = prepare(self._target, op, operands, keywords)
+        plan, repeatable = prepare(self._target, op, operands, keywords)
         result = plan.run()  # Before another thread can rewrite its launches.
-        if request and all({*map(type, x)} <= {int} for x in plain if type(x) in _SEQUENCES):
+        # marshal writes NumPy's scalars as bare bytes, so only sequences of ints make a safe key.
+        if repeatable and all({*map(type, x)} <= {int} for x in plain if type(x) in _SEQUENCES):
             self._make_room()
             pattern = pattern or (repeat and repeat.pattern)
-            form.latest[exact] = repeat = _Repeat(self._target, op, request, form.names, pattern)
+            repeat = _Repeat(self._target, op, repeatable, form.names, pattern)
+            form.latest[plain_key] = repeat
             # Shapes that change with every call should not fill memory with what is never used.
             self._known[pattern] = repeat if pattern in self._known else None
         return result
 
     def _make_room(self) -> None:
-        if max(len(self._known), len(self._forms)) >= MOST_PATTERNS:
+        if max(len(self._known), len(self._forms)) >= _MOST_PATTERNS:
             self._known.clear()
             self._forms.clear()
 
@@ -86,29 +94,30 @@ class _Form:
     """What calls share if their arguments have the same names and types."""
 
     def __init__(
-        self, op: Op, request: Request, keywords: Mapping[str, Any], values: Sequence[Any]
+        self, op: Op, repeatable: Repeatable, keywords: Mapping[str, Any], values: Sequence[Any]
     ) -> None:
-        self.framework, self.address = request.framework, request.framework.address
-        self.is_tensor = [*map(request.framework.owns, values)]
+        self.framework, self.address = repeatable.framework, repeatable.framework.address
+        self.is_tensor = [*map(repeatable.framework.owns, values)]
         self.is_plain = [type(value) in _PLAIN for value in values]
         names = (*(each.name for each in op.signature.operands), *keywords)
         self.names = [*compress(names, self.is_tensor)]
-        # A tensor that the request lacks was read as a number.
-        in_place = request.tensors.keys() >= set(self.names)
+        # A tensor that is not among these was read as a number, and must be read at every call.
+        in_place = repeatable.tensors.keys() >= set(self.names)
         self.can_repeat = in_place and len(self.names) + sum(self.is_plain) == len(values)
-        # By the plain values. To recognise tensors takes far less time than to describe them.
+        # The last repeat used with each set of plain values. It is tried first, since recognising
+        # the same layouts again is far quicker than reading them.
         self.latest: dict[bytes, _Repeat] = {}
 
 
 class _Repeat:
-    """It takes over the buffers and launches of a call that went the long way."""
+    """Runs one pattern. It takes over the buffers and launches of a call on the slow path."""
 
     def __init__(
-        self, target: Target, op: Op, request: Request, given: list[str], pattern: Hashable
+        self, target: Target, op: Op, repeatable: Repeatable, given: list[str], pattern: Hashable
     ) -> None:
         """`run` will be passed the tensors that `given` names, and allocates the others."""
         assert target.gpu
-        fields, tensors, self._framework, self._replanner, self._steps = request
+        fields, tensors, self._framework, self._replanner, self._steps = repeatable
         self._gpu, self._signature = target.gpu, op.signature
         self._names, self._makers = [*given], []
         for name, tensor in tensors.items():
@@ -131,7 +140,7 @@ class _Repeat:
         self.is_ready = True
 
     def run(self, tensors: list[Any], addresses: list[int]) -> Any:
-        """None if the call must go the long way. It adds the results to both lists."""
+        """None if the call must take the slow path. It adds the results to both lists."""
         if (self._has_indices and reads_device_indices()) or not self._in_use.acquire(False):
             return None
         try:
@@ -152,7 +161,7 @@ class _Repeat:
 
 @cache
 def _picker(signature: Signature, *names: str) -> Callable[[list[Any]], Any]:
-    """From a list of the tensors with these names, it takes what the call returns."""
+    """A function that picks what the call returns from a list of the tensors with these names."""
     places = {each.name: names.index(each.name) for each in signature.results if each.name in names}
     if signature.returns:
         return lambda tensors: signature.returned({n: tensors[i] for n, i in places.items()})

@@ -47,7 +47,9 @@ class NotCompiled(LibraryError):
 
 
 class Target:
-    may_compile = True
+    """A library that was built beforehand. `OnDemandTarget` adds the compiling."""
+
+    may_compile = True  # Only that subclass reads it.
 
     def __init__(
         self, folder: Path, manifest: Manifest, driver: Driver, dispatcher: Dispatcher | None = None
@@ -95,7 +97,7 @@ class Target:
             raise _damaged(self.folder, f"it lacks the kernel {launch.kernel}") from None
 
     def located(self, launch: PlannedLaunch) -> Launch:
-        """With any tensor maps written into its argument."""
+        """The launch with its code object's path, and any tensor maps encoded in its argument."""
         kernarg = launch.kernarg
         if launch.tensor_maps:
             kernarg = self.driver.with_tensor_maps(kernarg, launch.tensor_maps)
@@ -109,7 +111,7 @@ class Target:
             if name not in self._kernels:
                 instance = self._instances[name]
                 self.driver.check_can_run(self.manifest)
-                instance.code_object.read(self.folder)  # Even if the driver has no use for it.
+                instance.code_object.read(self.folder)  # Refuses a damaged one, on any driver.
                 if self.gpu and instance.mends is None:
                     _warn_of_faults(self.folder, instance)
                 self._kernels[name] = self.driver.load(self.folder, self.manifest, instance)
@@ -117,7 +119,7 @@ class Target:
 
 
 def _warn_of_faults(folder: Path, instance: BuiltInstance) -> None:
-    """For a library that was built before the gate."""
+    """For a library from before the gate, whose machine code has been checked by nothing."""
     from hipkiln.machine_code import gate
 
     try:

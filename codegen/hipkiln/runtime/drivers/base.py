@@ -70,7 +70,7 @@ class Driver(ABC):
     """One device. A stream is the driver's own handle as an int; 0 is the default stream."""
 
     device: Device
-    address_tag = 0  # Added to each address that a kernel is given.
+    address_tag = 0  # Added to each address that a kernel is given: see the emulator's kAddressTag.
 
     def check_can_run(self, manifest: Manifest) -> None:  # noqa: B027
         """Raises LibraryError if it needs a part of the library that a wheel left out."""

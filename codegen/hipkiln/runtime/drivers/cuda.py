@@ -110,8 +110,10 @@ class Cuda(GpuDriver):
     def _bound_launch(
         self, function: Any, launch: Launchable, head: "array[int]", extra: int
     ) -> tuple[Callable[[], int], ctypes.c_void_p]:
-        """An argument aligned to 64 bytes does not start CUDA's buffer, so the driver places it.
-        The second word of `extra` serves as the list of one pointer."""
+        """Passes a list of one pointer, which is the second word of `extra`, and not `extra`.
+
+        An argument aligned to 64 bytes does not start CUDA's buffer, so the driver must place it.
+        """
         pointer, config, early = ctypes.c_void_p.from_param, extra + ROOM_OFFSET, _MAY_START_EARLY
         sizes = *launch.grid, *launch.block, launch.lds_bytes
         _CONFIG.pack_into(head, ROOM_OFFSET, *sizes, 0, ctypes.addressof(early), 1)
@@ -128,7 +130,7 @@ class Cuda(GpuDriver):
         try:
             for each in maps:
                 if status := tensor_maps.encode(each, kernarg_address):
-                    self._check("cuTensorMapEncodeTiled", (self._status(status),))
+                    self._fail("cuTensorMapEncodeTiled", status)
         finally:
             if previous is not None:
                 self._restore(previous)
@@ -162,7 +164,7 @@ class Cuda(GpuDriver):
     def _make_current(self) -> int | None:
         context = _Context()
         if status := self._get_context(context):
-            self._check("cuCtxGetCurrent", (self._status(status),))
+            self._fail("cuCtxGetCurrent", status)
         previous: int = context[0]
         if previous == self._context_address:
             return None

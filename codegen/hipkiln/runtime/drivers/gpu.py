@@ -16,8 +16,9 @@ from hipkiln.library.manifest import BuiltInstance, Manifest
 from hipkiln.runtime.drivers.base import Allocation, Device, Driver, Region, TensorMap
 from hipkiln.runtime.fast_tuple import fast_tuple
 
-# The `extra` argument of a launch: BUFFER_POINTER, its value, BUFFER_SIZE, a pointer to the size,
-# END. Here the size follows, and then room for the driver's own use.
+# A step's *head* is a buffer that starts with the `extra` argument of a launch: BUFFER_POINTER, its
+# value, BUFFER_SIZE, a pointer to the size, and END. Then comes that size, and at ROOM_OFFSET, room
+# for CUDA's launch configuration.
 _EXTRA = struct.Struct("=6Q")
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
 _SIZE_OFFSET = _EXTRA.size - 8
@@ -32,6 +33,8 @@ class StartError(DeviceError):
 
 
 class Launchable(Protocol):
+    """What a `Launch` and a `PlannedLaunch` have in common."""
+
     @property
     def kernel(self) -> str: ...
     @property
@@ -44,7 +47,8 @@ class Launchable(Protocol):
     def kernarg(self) -> bytes: ...
 
 
-Rewrite = Callable[[], int | None]  # It gives the driver's status, if it called the driver.
+# Updates part of a step's argument. It gives the driver's status, if it called the driver.
+Rewrite = Callable[[], int | None]
 
 
 class Step(NamedTuple):
@@ -76,7 +80,7 @@ class _Lease:
 class GpuDriver(Driver):
     """Works from any thread, and leaves the thread's current device as it found it."""
 
-    _extra_end: int
+    _extra_end: int  # The driver's value of END, in a launch's `extra`.
     _status: Callable[[int], Any]  # The driver's enum.
 
     def __init__(self, device: Device) -> None:
@@ -112,7 +116,7 @@ class GpuDriver(Driver):
     def rewrites(
         self, step: Step, kernarg: memoryview, map_addresses: Sequence[ctypes.c_void_p]
     ) -> list[Rewrite]:
-        """They bring a step up to date with what these two hold at the time."""
+        """Functions that update a step from a plan's `MovingParts`, as those are at the time."""
         return [partial(step.kernarg.__setitem__, slice(None), kernarg)]
 
     def launch(self, steps: list[Step], stream: int, rewrites: Sequence[Rewrite] = ()) -> None:
@@ -120,14 +124,18 @@ class GpuDriver(Driver):
         try:
             for rewrite in rewrites:
                 if status := rewrite():
-                    self._check("moving a tensor map", (self._status(status),))
+                    self._fail("moving a tensor map", status)
             for kernel, launch, its_stream, _, _, _, _ in steps:
                 its_stream.value = stream
                 if status := launch():
-                    self._check(f"launching {kernel}", (self._status(status),))
+                    self._fail(f"launching {kernel}", status)
         finally:
             if previous is not None:
                 self._restore(previous)
+
+    def _fail(self, doing: str, status: int) -> None:
+        """Raises the error for a call that was made through ctypes, and not the bindings."""
+        self._check(doing, (self._status(status),))
 
     def _encode(self, maps: Sequence[TensorMap], kernarg_address: int) -> None:
         """Only NVIDIA's kernels have maps."""
@@ -169,9 +177,9 @@ class GpuDriver(Driver):
     def _bound_launch(
         self, function: object, launch: Launchable, head: "array[int]", extra: int
     ) -> tuple[Callable[[], int], ctypes.c_void_p]:
-        """A step's `launch` and `stream`. `head` starts with `extra`, which is its address.
+        """A step's `launch` and `stream`. `extra` is the address of `head`.
 
-        It is a call of ctypes, since the bindings take longer to convert arguments than to launch.
+        It launches through ctypes: the bindings take longer to convert arguments than to launch.
         """
 
     @abstractmethod

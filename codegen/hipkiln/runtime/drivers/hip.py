@@ -70,7 +70,8 @@ def _device(hip: Any, index: int) -> Device:
 def _cus_per_processor(arch: str) -> int:
     """From gfx10 on, HIP counts WGPs, unless GPU_ENABLE_WGP_MODE is off: see `enableWgpMode_` in
     its rocsettings.cpp and rocdevice.cpp. The C launch layer has the same rule."""
-    if not re.match(r"true$|\s*[-+]?0*[1-9]", os.environ.get("GPU_ENABLE_WGP_MODE", "true")):
+    wgp_mode = os.environ.get("GPU_ENABLE_WGP_MODE", "true")
+    if not re.match(r"true$|\s*[-+]?0*[1-9]", wgp_mode):  # Neither "true" nor a nonzero number.
         return 1
     if arch in ARCHES:
         return ARCHES[arch].cus_per_four_simds
@@ -123,7 +124,7 @@ class Hip(GpuDriver):
     def _make_current(self) -> int | None:
         index = _Index()
         if status := self._library.hipGetDevice(index):
-            self._check("hipGetDevice", (self._status(status),))
+            self._fail("hipGetDevice", status)
         previous: int = index[0]
         if previous == self.device.index:
             return None
@@ -137,8 +138,8 @@ class Hip(GpuDriver):
         # hip-python 10 takes this in-and-out parameter for an output, and passes it uninitialised.
         relaxed = self._hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
         value = ctypes.c_int(relaxed if mode is None else mode)
-        status = self._library.hipThreadExchangeStreamCaptureMode(ctypes.byref(value))
-        self._check("hipThreadExchangeStreamCaptureMode", (self._status(status),))
+        if status := self._library.hipThreadExchangeStreamCaptureMode(ctypes.byref(value)):
+            self._fail("hipThreadExchangeStreamCaptureMode", status)
         return value.value
 
     def _load_module(self, image: bytes, name: str) -> object:

@@ -40,7 +40,7 @@ def encode(of: TensorMap, kernarg_address: int) -> int:
 
 
 def _has_short_rows_close_by(of: TensorMap) -> bool:
-    """Memory is slower in pieces of 128 bytes. On an H100, an FP8 cache was read 1.5% sooner so."""
+    """L2 then fetches 256 bytes at a time, which on an H100 read an FP8 cache 1.5% sooner."""
     return of.shape[0] * of.element_bytes == 128 and not {128, 256}.isdisjoint(of.strides_bytes)
 
 

@@ -66,13 +66,13 @@ class Tensor:
 
 
 class Wanted(NamedTuple):
-    """A contiguous result, of the kind and on the device of `like`."""
+    """A result to allocate: contiguous, of the kind and on the device of `like`."""
 
     name: str
     like: Tensor
     shape: tuple[int, ...]
     dtype: str
-    zeroed: bool = False  # Only host memory ever is.
+    zeroed: bool = False  # It has an effect only in host memory.
 
 
 Allocator = Callable[[int], Tensor]
@@ -114,7 +114,10 @@ class Framework(ABC):
 
 
 class StreamedFramework(Framework):
-    """One whose current stream is known, and whose allocator works under graph capture."""
+    """One whose current stream is known, and whose allocator works under graph capture: torch.
+
+    Only its tensors take the fast path of `repeats.py`, which most of these methods serve.
+    """
 
     address: Callable[[Any], int]  # Of one of its tensors.
 
@@ -133,13 +136,13 @@ class StreamedFramework(Framework):
         """All that `describe` looks at, but the address. RuntimeError if it cannot tell."""
 
     def recogniser(self, values: Sequence[Any]) -> Callable[..., bool]:
-        """Given as many tensors, it is true only if they have these layouts. It may miss some."""
+        """A quick test that other tensors have the layouts of these. It may wrongly say no."""
         layouts = [*map(self.layout, values)]
         return lambda *others: [*map(self.layout, others)] == layouts
 
     @abstractmethod
     def maker(self, like: Tensor, result: Tensor) -> Callable[[Any], Any]:
-        """Repeats the `new` that gave `result`, for another `like`, and gives only the value."""
+        """A function that, given a tensor such as `like`, allocates one such as `result`."""
 
     @abstractmethod
     def share(self, tensor: Tensor) -> None:

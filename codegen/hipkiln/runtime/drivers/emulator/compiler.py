@@ -49,7 +49,7 @@ _LIBC_FOLDERS = ("x86-linux-gnu", "generic-glibc", "x86-linux-any", "any-linux-a
 
 @dataclass(frozen=True)
 class _Unit:
-    """All that shapes one shared object, but the compiler: a warm cache serves without one."""
+    """The key of a shared object in the cache. It omits the compiler: a warm cache needs none."""
 
     main: str
     files: dict[str, bytes]
@@ -81,7 +81,7 @@ def load_kernels(
 def built_runtime(
     read: ReadSource, source: str, flags: Sequence[str] = ()
 ) -> AbstractContextManager[Path]:
-    """The emulator's, or the simulator's."""
+    """Compiles the emulator's runtime or the simulator, unless the cache has it."""
     _check_host()
     main, files = f'#include "{source}"\n', _with_includes(read, source)
     return _built(_Unit(main, files, (*_FLAGS, "-O2", *flags), uses_libc=True), source)
@@ -93,12 +93,6 @@ def _check_host() -> None:
         raise DeviceError(f"the emulator needs Linux on x86-64, not {platform.platform()}")
     if missing := _CPU_FEATURES.difference(Path("/proc/cpuinfo").read_text().split()):
         raise DeviceError(f"the emulator needs a CPU with {', '.join(sorted(missing))}")
-
-
-def _zig() -> Path:
-    from hipkiln.toolchain.compilers import bundled_zig
-
-    return bundled_zig()
 
 
 def _with_includes(read: ReadSource, *roots: str) -> dict[str, bytes]:
@@ -157,7 +151,9 @@ def _compile(unit: _Unit, title: str, file: Path) -> None:
 
 
 def _commands(unit: _Unit, output: str) -> list[list[str]]:
-    zig = _zig()
+    from hipkiln.toolchain.compilers import bundled_zig
+
+    zig = bundled_zig()
     compile_ = [str(zig), "clang", *unit.flags, "-c", _MAIN, "-o", "main.o"]
     if unit.uses_libc:
         libc = [zig.parent / "lib/libc/include" / folder for folder in _LIBC_FOLDERS]

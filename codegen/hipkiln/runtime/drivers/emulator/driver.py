@@ -41,13 +41,13 @@ class Emulator(Driver):
     kind: CpuKind = "emulator"
     product = "wave emulator"
     address_tag = ADDRESS_TAG
-    runs: Part = "sources"
+    needs: Part = "sources"  # The part of a library that it runs.
 
     def __init__(self, arch: str | Arch, compute_units: int | None = None) -> None:
         self.arch = find_arch(str(arch))
         if not self.arch.emulated:
             emulated = ", ".join(name for name, known in ARCHES.items() if known.emulated)
-            done = self.kind.replace("or", "ed")
+            done = self.kind.removesuffix("or") + "ed"  # "emulated", or "simulated".
             raise InputError(f"{self.arch} is not {done}; the {self.kind} covers {emulated}")
         if compute_units is None:
             compute_units = self.arch.compute_units
@@ -66,7 +66,7 @@ class Emulator(Driver):
         return self._kernels(library, manifest, instance)
 
     def check_can_run(self, manifest: Manifest) -> None:
-        manifest.require(self.runs, f"the {self.kind}")
+        manifest.require(self.needs, f"the {self.kind}")
 
     def _kernels(
         self, library: Path, manifest: Manifest, instance: BuiltInstance
@@ -133,6 +133,7 @@ class Emulator(Driver):
 
 
 def _checked(kernel: object, launch: Launch) -> tuple[Runnable, CKernel, Launch]:
+    """Raises DeviceError unless the launch fits its kernel, a GPU and the emulator."""
     assert isinstance(kernel, Runnable)
     description = kernel.describe(launch)
     x, y, z = grid = launch.grid

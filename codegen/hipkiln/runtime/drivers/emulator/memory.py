@@ -19,6 +19,7 @@ class CheckedRegion:
         steps = list(zip(self._strides_bytes, region.shape, strict=True))
         self._origin = sum(-stride * (count - 1) for stride, count in steps if stride < 0)
 
+        # The innermost axes merge into one run of consecutive bytes. The others stay axes.
         run_bytes = extent_bytes = region.element_bytes
         axes: list[CAxis] = []
         for stride, count in sorted((abs(stride), count) for stride, count in steps if count > 1):

@@ -55,7 +55,7 @@ def _decode(operation: Operation, context: Context) -> c.CInstruction:
         for operand, field in zip(operation.operands, operation.msb_fields, strict=True)
     ]
     modifiers = {} if operation.name in _ONLY_TIMING else dict(operation.modifiers)
-    _take_numbers(operation.name, modifiers, instruction)
+    _take_fields(operation.name, modifiers, instruction)
     if operation.name.startswith("v_") and operands:
         _take_selections(operation, modifiers, operands)
     if operation.name.startswith("v_cmpx"):
@@ -85,7 +85,7 @@ def _table_name(operation: Operation, modifiers: dict[str, str]) -> str:
 
 
 def _is_word(operand: Operand) -> bool:
-    """The labels in a far jump's arithmetic are none: the parser has found its target."""
+    """A word becomes part of the name. A far jump's labels do not: the parser has its target."""
     return operand.file == "word" and operand.text != "off" and ".LBB" not in operand.text
 
 
@@ -121,7 +121,8 @@ def _select_half(operand: c.COperand, upper: bool) -> None:
     operand.shift, operand.width, operand.keeps_rest = 16 * upper, 16, True
 
 
-def _take_numbers(name: str, modifiers: dict[str, str], instruction: c.CInstruction) -> None:
+def _take_fields(name: str, modifiers: dict[str, str], instruction: c.CInstruction) -> None:
+    """Removes the modifiers that become fields of the instruction, and those with no effect."""
     for key, value in list(modifiers.items()):
         if swizzle := _SWIZZLE.fullmatch(value):
             flipped = int(swizzle[2]) - (swizzle[1] == "REVERSE")
@@ -142,7 +143,7 @@ def _take_numbers(name: str, modifiers: dict[str, str], instruction: c.CInstruct
 def _take_selections(
     operation: Operation, modifiers: dict[str, str], operands: list[c.COperand]
 ) -> None:
-    """The modifiers that say which part of a register is meant."""
+    """Removes the modifiers that select part of a register, and applies them to the operands."""
 
     def flags(key: str, default: bool = False) -> list[bool]:
         return [digit == "1" for digit in modifiers.pop(key, "")[1::2]] + [default] * 4

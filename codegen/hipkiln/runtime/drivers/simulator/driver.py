@@ -15,7 +15,7 @@ class Simulator(Emulator):
     kind = "simulator"
     product = "machine code simulator"
     address_tag = 0  # Machine code has no way round the checks.
-    runs = "listings"
+    needs = "listings"
 
     def __init__(self, arch: str | Arch, compute_units: int | None = None) -> None:
         super().__init__(arch, compute_units)
@@ -45,6 +45,7 @@ class Simulator(Emulator):
         listing, file = instance.listing.read(library).decode(), library / instance.listing.path
         programs = self.load_listing(listing, str(file), instance.kernels)
         self.programs[instance.name] = list(programs.values())
-        for program in programs.values() if self.records_paths else ():
-            program.record_path()
+        if self.records_paths:
+            for program in programs.values():
+                program.record_path()
         return dict(programs)

@@ -54,7 +54,7 @@ class CProgram(Structure):
         *_each(ctypes.c_void_p, "code reached executed path"),
         *_each(c_uint32, "vector_registers lds_bytes scratch_bytes kernarg_segment_bytes"),
         ("generation", c_uint8),
-        *_each(c_bool, "has_msbs has_several_l2s fp8_is_fnuz"),
+        *_each(c_bool, "is_cdna5 has_several_l2s fp8_is_fnuz"),
         *_each(c_bool, "matrix_flushes_denormals flushes_fp32_denormals checks_races"),
         *_each(c_uint8, "scratch_descriptor kernarg_address"),
         ("workgroup_id", c_uint8 * 3),

@@ -97,10 +97,12 @@ class Program(Runnable):
         return description
 
     def _load(self, blocks: list[Block]) -> None:
+        """Decodes the instructions, adds one that reports running past them, and links jumps."""
         code = [each for block in blocks for each in block.instructions]
         code.append(Instruction(code[-1].line, "s_code_end", "", "scalar"))
         records = self._decode(code)
-        self._places = [0, *accumulate(map(len, records[:-2]))]  # Of the listing's instructions.
+        # The index of each instruction's first record. A dual issue has three.
+        self._places = [0, *accumulate(map(len, records[:-2]))]
         self._code = np.frombuffer(bytearray(b"".join(map(b"".join, records))), c.CInstruction)
         self._code["line"] = np.repeat([each.line for each in code], list(map(len, records)))
         self._reached = np.zeros(len(self._code), np.uint8)
@@ -160,7 +162,7 @@ class Program(Runnable):
             scratch_bytes=setting("private_segment_fixed_size"),
             kernarg_segment_bytes=setting("kernarg_size"),
             generation=arch.generation,
-            has_msbs=arch.generation > 9 and arch.registers > 256,
+            is_cdna5=arch.family == "cdna5",
             has_several_l2s=arch.xcds > 1,
             fp8_is_fnuz=arch.fp8 == "fnuz",
             matrix_flushes_denormals=arch.matrix_flushes_denormals,
@@ -172,6 +174,7 @@ class Program(Runnable):
         )
 
     def _initial_registers(self) -> dict[str, int]:
+        """For each value that a wave starts with, the first scalar register that holds it."""
         first, count = {}, 0
         for name, size in _USER_REGISTERS.items():
             if self._setting(f"user_sgpr_{name}"):
