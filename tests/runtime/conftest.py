@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 import hipkiln
+from hipkiln.arches import ARCHES
 from hipkiln.matrix import make_instance
+from hipkiln.runtime.drivers import gpus
 from runtime.helpers import HERE, compile_c, with_stand_in_dispatcher
 from support.built import build
 from support.needs import needs
@@ -53,9 +55,17 @@ def torch():
 
 
 @pytest.fixture(scope="session")
+def gpu():
+    known = [device for device in gpus() if device.arch in ARCHES]
+    if not known:
+        pytest.skip("needs a GPU")
+    return known[0]
+
+
+@pytest.fixture(scope="session")
 def rocm(tmp_path_factory):
     """The environment of a process that finds the stand-in, and no torch with a runtime in it."""
-    needs(find_spec("rocm") and shutil.which("cc"), "needs hip-python and a C compiler")
+    needs(find_spec("rocm"), "needs hip-python")
     folders = [Path("/usr/include"), Path("/opt/rocm/include")]
     headers = next((f for f in folders if (f / "hip/hip_runtime_api.h").exists()), None)
     needs(headers, "needs HIP's headers (Debian: libamdhip64-dev)")

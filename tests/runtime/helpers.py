@@ -55,6 +55,7 @@ def with_namespace(from_dlpack):
 
 
 def compile_c(output, source, *flags):
+    needs(shutil.which("cc"), "needs a C compiler")
     output.parent.mkdir(parents=True, exist_ok=True)
     subprocess.run(["cc", "-O1", "-Wall", "-Werror", *flags, source, "-o", output], check=True)
     return output
@@ -76,9 +77,16 @@ def edit_manifest(folder, edit):
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
+def keep_arch(folder, arch):
+    def edit(manifest):
+        manifest["instances"] = [each for each in manifest["instances"] if each["arch"] == arch]
+
+    edit_manifest(folder, edit)
+    return folder
+
+
 def with_stand_in_dispatcher(built, folder):
     """A copy of a library that shows what Python passes on, and what it refuses by itself."""
-    needs(shutil.which("cc"), "needs a C compiler")
     shutil.copytree(built, folder, ignore=shutil.ignore_patterns(".*"))
     source = HERE / "stand_in/dispatcher.c"
     file = compile_c(folder / "stand_in.so", source, "-shared", "-fPIC", f"-I{folder}")

@@ -1,7 +1,6 @@
 """The header's reader, and planning with no device and no memory."""
 
 import ctypes
-import shutil
 import subprocess
 
 import pytest
@@ -14,7 +13,6 @@ from hipkiln.runtime.problem_writer import ProblemWriter
 from hipkiln.runtime.target import open_dispatcher
 from hipkiln.runtime.tensors import Tensor, contiguous_strides
 from runtime.helpers import HEADER_TEXT, compile_c
-from support.needs import needs
 from support.planning import attention_fields
 
 
@@ -30,7 +28,6 @@ def problem(dim=64, **keywords):
 
 
 def test_layouts_and_constants_are_the_compilers(tmp_path):
-    needs(shutil.which("cc"), "needs a C compiler")
     header = Header(HEADER_TEXT)
     ours = dict(header.constants)
     for name, layout in header.structs.items():

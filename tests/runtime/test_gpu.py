@@ -8,7 +8,6 @@ import pytest
 
 import hipkiln
 from hipkiln import InputError, toolchain
-from hipkiln.arches import ARCHES
 from hipkiln.matrix import make_instance
 from hipkiln.runtime.drivers import gpus
 from runtime.helpers import (
@@ -21,14 +20,6 @@ from runtime.helpers import (
 )
 
 pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture(scope="module")
-def gpu():
-    known = [device for device in gpus() if device.arch in ARCHES]
-    if not known:
-        pytest.skip("needs a GPU")
-    return known[0]
 
 
 @pytest.fixture(scope="module")

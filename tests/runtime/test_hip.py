@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from runtime.helpers import HERE, edit_manifest, python
+from runtime.helpers import HERE, keep_arch, python
 
 SCENARIOS = [
     node.name
@@ -47,10 +47,7 @@ print(len(launched), *sys.modules)
 
 
 def test_the_default_gpu_is_one_that_the_library_was_built_for(rocm, copied):
-    def keep_gfx950(manifest):
-        manifest["instances"] = [i for i in manifest["instances"] if i["arch"] == "gfx950"]
-
-    edit_manifest(copied, keep_gfx950)
+    keep_arch(copied, "gfx950")
     script = """
 import sys, hipkiln
 print(hipkiln.load(sys.argv[1]).device)

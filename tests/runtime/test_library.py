@@ -16,17 +16,9 @@ from hipkiln.library.manifest import Manifest
 from hipkiln.matrix import make_instance
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.runtime.drivers import gpus
-from runtime.helpers import assert_right, edit_manifest, python, qkv
+from runtime.helpers import assert_right, edit_manifest, keep_arch, python, qkv
 
 EMULATOR = "emulator:gfx942"
-
-
-def keep_arch(folder, arch):
-    def edit(manifest):
-        manifest["instances"] = [each for each in manifest["instances"] if each["arch"] == arch]
-
-    edit_manifest(folder, edit)
-    return folder
 
 
 def test_import_and_help_load_no_array_library():

@@ -1,4 +1,4 @@
-"""The short way of a repeated call must refuse and compute just what the long way does."""
+"""The fast path of a repeated call must refuse and compute just what the slow path does."""
 
 import gc
 import weakref
@@ -10,19 +10,14 @@ import hipkiln
 from hipkiln import InputError, toolchain
 from hipkiln.arches import ARCHES
 from hipkiln.matrix import select
-from hipkiln.runtime.drivers import gpus
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(scope="module")
-def lib(torch, tmp_path_factory):
-    gpu = next((device for device in gpus() if device.arch in ARCHES), None)
-    if not gpu:
-        pytest.skip("needs a GPU")
+def lib(torch, gpu, tmp_path_factory):
     folder = tmp_path_factory.mktemp("repeats") / "lib"
-    filters = ["attn_fp16_d64_*", "attn_fp16_d128_*narrow*"]
-    filters.append("gemm_fp8_row_*_m16_n32_*")
+    filters = ["attn_fp16_d64_*", "attn_fp16_d128_*narrow*", "gemm_fp8_row_*_m16_n32_*"]
     toolchain.build(select(None, ["default"], [gpu.arch], filters).instances, folder)
     with torch.cuda.device(gpu.index):
         yield hipkiln.load(folder, str(gpu))

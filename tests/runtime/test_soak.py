@@ -1,4 +1,4 @@
-"""The soak's cases, and the soak on the GPU at hand. test_first_contact.py has it on a stand-in."""
+"""The soak's cases, and the soak on a real GPU. test_commands_on_hip.py has it on a stand-in."""
 
 import math
 

@@ -19,28 +19,14 @@ hipkiln_status hipkiln_plan_attention(const hipkiln_device* device,
   return problem->workspace.bytes < plan->workspace_bytes ? HIPKILN_NEEDS_WORKSPACE : HIPKILN_OK;
 }
 
-hipkiln_status hipkiln_plan_attention_backward(const hipkiln_device* device,
-                                               const hipkiln_attention_backward_problem* problem,
-                                               hipkiln_plan* plan) {
-  plan->launch_count = 0;
-  return HIPKILN_OK;
-}
+#define LAUNCHES_NOTHING(op)                                                                    \
+  hipkiln_status hipkiln_plan_##op(const hipkiln_device* device,                                \
+                                   const hipkiln_##op##_problem* problem, hipkiln_plan* plan) { \
+    plan->launch_count = 0;                                                                     \
+    return HIPKILN_OK;                                                                          \
+  }
 
-hipkiln_status hipkiln_plan_gemm_fp8(const hipkiln_device* device,
-                                     const hipkiln_gemm_fp8_problem* problem, hipkiln_plan* plan) {
-  plan->launch_count = 0;
-  return HIPKILN_OK;
-}
-
-hipkiln_status hipkiln_plan_gemm_mx(const hipkiln_device* device,
-                                    const hipkiln_gemm_mx_problem* problem, hipkiln_plan* plan) {
-  plan->launch_count = 0;
-  return HIPKILN_OK;
-}
-
-hipkiln_status hipkiln_plan_merge_attention(const hipkiln_device* device,
-                                            const hipkiln_merge_attention_problem* problem,
-                                            hipkiln_plan* plan) {
-  plan->launch_count = 0;
-  return HIPKILN_OK;
-}
+LAUNCHES_NOTHING(attention_backward)
+LAUNCHES_NOTHING(gemm_fp8)
+LAUNCHES_NOTHING(gemm_mx)
+LAUNCHES_NOTHING(merge_attention)

@@ -1,4 +1,4 @@
-/* The dispatcher of test_signature.py's op. Its one kernel is given the problem as it is. */
+/* The dispatcher of toy_op.py's op. Its one kernel is given the problem as it is. */
 #include <string.h>
 
 #include "gradients.h"

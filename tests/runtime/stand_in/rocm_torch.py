@@ -71,8 +71,8 @@ assert_right(plan.out.memory.read(), *arrays)
 
 # From the third call of a pattern on, only the dispatcher sees anything of it.
 current_streams[1] = 0
-long_ways = []
-repeats.prepare = lambda *arguments: long_ways.append(1) or prepare(*arguments)
+slow_calls = []
+repeats.prepare = lambda *arguments: slow_calls.append(1) or prepare(*arguments)
 for seed in range(6):
     arrays = qkv(seed, keys=200)
     pool[arrays[0].shape, torch.float16].append(OnGpu.of(np.full_like(arrays[0], np.nan)))
@@ -81,7 +81,7 @@ for seed in range(6):
     with on_device(1):
         ok(hip.hipStreamSynchronize(0))
     assert_right(out.memory.read(), *arrays, window=(150, 0))
-assert len(long_ways) == 2
+assert len(slow_calls) == 2
 
 usual = {"out": out, "num_splits": 1, "scale": 0.5, "window": (1, 0)}
 for _ in range(3):
@@ -100,8 +100,8 @@ for operands, change, refusal in [
     with pytest.raises(hipkiln.InputError, match=refusal):
         lib.attention(*operands, **usual | change)
 
-# Shapes that take turns go the long way twice. So does a call that has one tensor in two places.
-long_ways.clear()
+# Shapes that take turns take the slow path twice. So does a call with one tensor in two places.
+slow_calls.clear()
 for seed in range(4):
     for keys, shared in [(70, False), (90, False), (110, True)]:
         arrays = qkv(seed, keys=keys)
@@ -111,5 +111,5 @@ for seed in range(4):
             ok(hip.hipStreamSynchronize(0))
         values = arrays[1 if shared else 2]
         assert_right(out.memory.read(), *arrays[:2], values, scale=0.5, window=(1, 0))
-assert len(long_ways) == 2 * 3
+assert len(slow_calls) == 2 * 3
 print("passed")

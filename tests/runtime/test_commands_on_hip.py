@@ -1,4 +1,4 @@
-"""The commands on a stand-in AMD GPU: as they should go, and on its owner's bad days."""
+"""The commands on a stand-in AMD GPU: when all goes well, and when HIP or a kernel fails."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from hipkiln.matrix import make_instance
 from runtime.helpers import HERE, python
 from support.built import build
 
-pytestmark = pytest.mark.xdist_group("first contact")
+pytestmark = pytest.mark.xdist_group("commands on hip")
 
 ONE_CU, RADEON, UNKNOWN = "gfx942 1 0x4c", "gfx1201 32 0x4e", "gfx1030 40 0x36"
 SMALL = {"tile": {"m": 16, "n": 16, "k": 128}, "buffers": 2, "waves": 1}
@@ -223,7 +223,7 @@ def test_doctor_counts_cus_where_hip_counts_pairs(machine, gpu, settings, comput
 
 
 class TestReport:
-    QUICK = "report", "--filter=gemm*_m16_n16_*", "--soak=0"
+    QUICK = "report", TWO_GEMMS, "--soak=0"
     TIMED = "report", "--filter=gemm*row*_m16_n16_*", "--soak=0", "--bench=decode"
 
     def test_it_names_an_abort_says_what_it_skipped_and_keeps_nothing_private(self, machine):
