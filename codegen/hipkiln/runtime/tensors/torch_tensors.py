@@ -37,8 +37,6 @@ class Torch(StreamedFramework):
             )
         if value.is_neg():
             raise InputError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
-        if value.is_nested:
-            raise InputError(f"{name} is a nested tensor; pack its sequences into a plain one")
         if value.is_cuda:
             device = _GPUS[value.get_device()]
         else:
