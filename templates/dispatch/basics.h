@@ -18,11 +18,12 @@ void* memset(void*, int, size_t);
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-/* What printf's %lld takes. */
+/* Any size, index or number of things. It is a long long so that %lld prints it. */
 typedef long long count;
 
 static inline count least(count a, count b) { return a < b ? a : b; }
 static inline count most(count a, count b) { return a < b ? b : a; }
+static inline count magnitude(count a) { return most(a, -a); }
 static inline count ceil_div(count a, count b) { return (a + b - 1) / b; }
 
 static inline count common_divisor(count a, count b) { return b ? common_divisor(b, a % b) : a; }
@@ -40,6 +41,7 @@ static inline count times(count a, count b) {
 typedef enum matrix_dtype { DTYPE_FP16, DTYPE_BF16, DTYPE_FP8 } matrix_dtype;
 static const char* const MATRIX_DTYPE_NAMES[] = {"fp16", "bf16", "fp8"};
 
+/* The device that a call is planned for. */
 typedef struct target {
   arch_id arch;
   int compute_units;

@@ -5,7 +5,7 @@
 #define MAX_EXTENT_BYTES (1ll << 48)
 
 bool is_within_reach(count size, count stride) {
-  return size <= 1 || (stride > INT64_MIN && times(size, most(stride, -stride)) < MAX_EXTENT_BYTES);
+  return size <= 1 || (stride > INT64_MIN && times(size, magnitude(stride)) < MAX_EXTENT_BYTES);
 }
 
 static hipkiln_status check_view(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t) {
@@ -72,6 +72,14 @@ hipkiln_status require_last_stride_1(hipkiln_plan* plan, const char* name,
   return HIPKILN_OK;
 }
 
+hipkiln_status require_rows(hipkiln_plan* plan, const named_tensor* tensors, int tensor_count) {
+  for (const named_tensor* t = tensors; t < tensors + tensor_count; ++t) {
+    REQUIRE(plan, is_present(t->tensor), "%s is missing", t->name);
+    TRY(require_last_stride_1(plan, t->name, t->tensor));
+  }
+  return HIPKILN_OK;
+}
+
 hipkiln_status read_matrix_dtype(hipkiln_plan* plan, arch_id arch, const char* name,
                                  const hipkiln_tensor* tensor, matrix_dtype* dtype) {
   if (tensor->dtype == HIPKILN_FP16 || tensor->dtype == HIPKILN_BF16) {
@@ -102,6 +110,12 @@ void append_shape(char* text, const hipkiln_tensor* t) {
   append(text, "[");
   for (int i = 0; i < t->rank; ++i) append(text, "%s%lld", i ? ", " : "", (count)t->shape[i]);
   append(text, "]");
+}
+
+shape shape_of(const hipkiln_tensor* t, const char* meaning) {
+  shape result = {meaning, t->rank, {0}};
+  for (int axis = 0; axis < t->rank; ++axis) result.length[axis] = t->shape[axis];
+  return result;
 }
 
 static hipkiln_status refuse_shape(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,

@@ -26,6 +26,9 @@ hipkiln_status require_dtype(hipkiln_plan* plan, const char* name, const hipkiln
 hipkiln_status require_floats(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t);
 hipkiln_status require_last_stride_1(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t);
 
+/* Each of the first `tensor_count` tensors must be present, and have a last stride of 1. */
+hipkiln_status require_rows(hipkiln_plan* plan, const named_tensor* tensors, int tensor_count);
+
 /* Refuses a dtype that is not one of the three, or an FP8 encoding that the arch does not have. */
 hipkiln_status read_matrix_dtype(hipkiln_plan* plan, arch_id arch, const char* name,
                                  const hipkiln_tensor* tensor, matrix_dtype* dtype);
@@ -35,6 +38,8 @@ typedef struct shape {
   int rank;
   count length[HIPKILN_MAX_RANK];
 } shape;
+
+shape shape_of(const hipkiln_tensor* t, const char* meaning);
 
 hipkiln_status require_shape(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,
                              shape expected);

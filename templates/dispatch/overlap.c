@@ -1,7 +1,7 @@
 #include "overlap.h"
 
 static count step_bytes(const hipkiln_tensor* t, int axis) {
-  return most(stride_bytes(t, axis), -stride_bytes(t, axis));
+  return magnitude(stride_bytes(t, axis));
 }
 
 static uint64_t lowest_address(const hipkiln_tensor* t) {

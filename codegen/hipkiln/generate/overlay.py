@@ -21,7 +21,7 @@ _RENAMED = {  # Since hipkiln 0.1.0.
     "attention/interleaved": "attention/direct_k",
     "attention/woven": "attention/interleaving",
     "gemm/staged": "gemm/prefetched",
-    **{f"gemm_fp8/{name}": f"gemm/{name}" for name in ("call", "cost", "select")},
+    **{f"gemm_fp8/{name}": f"gemm/{name}" for name in ("call", "cost", "select", "tuned")},
     "tile/staging": "tile/prefetch",
     "tile/slabs": "tile/segments",
 }

@@ -1,7 +1,6 @@
 #include "attention/arguments.h"
 
 #include "attention/layouts.h"
-#include "tensor.h"
 
 static hipkiln_list list_of(const hipkiln_tensor* t) {
   return (hipkiln_list){t->data, stride_bytes(t, -most(1, t->rank))};
@@ -50,9 +49,9 @@ hipkiln_attention_args attention_arguments(const attention_call* call) {
       .batch = call->batch,
       .heads = call->heads,
       .kv_heads = call->kv_heads,
-      .group = call->heads / call->kv_heads,
+      .group = call->group,
       .by_heads = divisor(most(1, call->heads)),
-      .by_group = divisor(most(1, call->heads / call->kv_heads)),
+      .by_group = divisor(most(1, call->group)),
       .head_dim = call->head_dim,
       .head_dim_v = call->head_dim_v,
       .seqlen_q = call->capacity_q,

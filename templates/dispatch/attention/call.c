@@ -14,11 +14,7 @@ static hipkiln_status check_memory(hipkiln_plan* plan, const problem* p) {
       READS(p, rng_state), READS(p, key_indices), READS_EXTRAS(p),
   };
   TRY(check_views(plan, tensors, COUNT_OF(tensors), p->workspace));
-  for (const named_tensor* t = tensors; t < tensors + 4; ++t) {
-    REQUIRE(plan, is_present(t->tensor), "%s is missing", t->name);
-    TRY(require_last_stride_1(plan, t->name, t->tensor));
-  }
-  return HIPKILN_OK;
+  return require_rows(plan, tensors, 4); /* Of q, k, v and out. */
 }
 
 static hipkiln_status read_dtypes(hipkiln_plan* plan, attention_call* call) {
@@ -87,8 +83,7 @@ static hipkiln_status check_ranks(hipkiln_plan* plan, const problem* p) {
 }
 
 static shape with_last(const hipkiln_tensor* t, const char* meaning, count last) {
-  shape result = {meaning, t->rank, {0}};
-  for (int axis = 0; axis < t->rank; ++axis) result.length[axis] = t->shape[axis];
+  shape result = shape_of(t, meaning);
   result.length[t->rank - 1] = last;
   return result;
 }
@@ -107,6 +102,7 @@ static hipkiln_status read_heads(hipkiln_plan* plan, attention_call* call) {
                     with_last(&p->q, "q's, with v's head dim", call->head_dim_v)));
   REQUIRE(plan, call->kv_heads > 0 && call->heads % call->kv_heads == 0,
           "q's %lld heads are not a multiple of the %lld KV heads", call->heads, call->kv_heads);
+  call->group = call->heads / call->kv_heads;
 
   if (call->head_dim == 0 || call->head_dim % 8 || call->head_dim > MAX_HEAD_DIM ||
       call->head_dim_v == 0 || call->head_dim_v % 8 || call->head_dim_v > MAX_HEAD_DIM_V) {
@@ -192,8 +188,7 @@ static hipkiln_status read_window(hipkiln_plan* plan, attention_call* call) {
 static hipkiln_status check_bias(hipkiln_plan* plan, const attention_call* call) {
   const problem* p = &call->problem;
   if (!is_present(&p->bias)) return HIPKILN_OK;
-  REQUIRE(plan, p->bias.dtype <= HIPKILN_FP32, "bias is %s; it must be fp16, bf16 or fp32",
-          dtype_name(p->bias.dtype));
+  TRY(require_floats(plan, "bias", &p->bias));
   const bool q_varies = is_present(&p->cu_seqlens_q);
   const bool k_varies = is_present(&p->cu_seqlens_k) || is_present(&p->seqlens_k);
   const shape scores = {
@@ -229,7 +224,7 @@ static hipkiln_status check_descale(hipkiln_plan* plan, const attention_call* ca
                                     const char* name, matrix_dtype dtype, bool has_value,
                                     float value, const hipkiln_tensor* t) {
   if (!has_value && !is_present(t)) return HIPKILN_OK;
-  REQUIRE(plan, dtype == DTYPE_FP8, "%s is for FP8 inputs, but %.1s is %s", name, name,
+  REQUIRE(plan, dtype == DTYPE_FP8, "%s is for FP8 inputs, but %c is %s", name, name[0],
           MATRIX_DTYPE_NAMES[dtype]);
   REQUIRE(plan, !has_value || is_finite(value), "%s is %g; it must be finite", name, value);
   if (!is_present(t)) return HIPKILN_OK;
@@ -237,6 +232,21 @@ static hipkiln_status check_descale(hipkiln_plan* plan, const attention_call* ca
   TRY(require_dtype(plan, name, t, HIPKILN_FP32));
   return require_broadcast(plan, name, t,
                            (shape){"[batch, kv_heads]", 2, {call->batch, call->kv_heads}});
+}
+
+static hipkiln_status check_descales(hipkiln_plan* plan, const attention_call* call) {
+  const problem* p = &call->problem;
+#define DESCALE(x) p->has_##x##_descale_value, p->x##_descale_value, &p->x##_descale
+  TRY(check_descale(plan, call, "q_descale", call->dtype, DESCALE(q)));
+  TRY(check_descale(plan, call, "k_descale", call->kv_dtype, DESCALE(k)));
+  TRY(check_descale(plan, call, "v_descale", call->kv_dtype, DESCALE(v)));
+#undef DESCALE
+  const double folded = (double)(p->has_scale ? p->scale : 1) *
+                        (p->has_q_descale_value ? p->q_descale_value : 1) *
+                        (p->has_k_descale_value ? p->k_descale_value : 1);
+  REQUIRE(plan, -__FLT_MAX__ <= folded && folded <= __FLT_MAX__,
+          "scale, q_descale and k_descale multiply to %g, which fp32 cannot hold", folded);
+  return HIPKILN_OK;
 }
 
 static hipkiln_status read_dropout(hipkiln_plan* plan, attention_call* call) {
@@ -250,11 +260,11 @@ static hipkiln_status read_dropout(hipkiln_plan* plan, attention_call* call) {
   if (!call->drops) return HIPKILN_OK;
   REQUIRE(plan, is_present(&p->rng_state),
           "dropout_p needs an rng_state: a seed and an offset, as an int64 tensor on the device");
-  const char* rival = p->batch_invariant                             ? "batch_invariant"
+  const char* other = p->batch_invariant                             ? "batch_invariant"
                       : call->kv_dtype == DTYPE_FP8                  ? "FP8 inputs"
                       : most(call->head_dim, call->head_dim_v) > 256 ? "head dims over 256"
                                                                      : NULL;
-  return rival ? refuse(plan, HIPKILN_UNSUPPORTED, "dropout_p does not go with %s", rival)
+  return other ? refuse(plan, HIPKILN_UNSUPPORTED, "dropout_p does not go with %s", other)
                : HIPKILN_OK;
 }
 
@@ -301,6 +311,14 @@ bool lengths_vary(const attention_call* call) {
   return is_present(&p->cu_seqlens_q) || is_present(&p->cu_seqlens_k) || is_present(&p->seqlens_k);
 }
 
+hipkiln_status require_alignment(hipkiln_plan* plan, const attention_call* call,
+                                 const char* keyword) {
+  if (!call->needs_narrow) return HIPKILN_OK;
+  return refuse(plan, HIPKILN_UNSUPPORTED,
+                "%s needs an alignment of %d bytes in the address, strides and row length of %s",
+                keyword, call->alignment_bytes, call->needs_narrow);
+}
+
 hipkiln_status read_attention_call(hipkiln_plan* plan, attention_call* call) {
   TRY(check_memory(plan, &call->problem));
   return read_checked_attention_call(plan, call);
@@ -316,23 +334,10 @@ hipkiln_status read_checked_attention_call(hipkiln_plan* plan, attention_call* c
   TRY(read_window(plan, call));
   TRY(check_scores(plan, call));
   TRY(read_dropout(plan, call));
-#define DESCALE(x) p->has_##x##_descale_value, p->x##_descale_value, &p->x##_descale
-  TRY(check_descale(plan, call, "q_descale", call->dtype, DESCALE(q)));
-  TRY(check_descale(plan, call, "k_descale", call->kv_dtype, DESCALE(k)));
-  TRY(check_descale(plan, call, "v_descale", call->kv_dtype, DESCALE(v)));
-#undef DESCALE
-  const double folded = (double)(p->has_scale ? p->scale : 1) *
-                        (p->has_q_descale_value ? p->q_descale_value : 1) *
-                        (p->has_k_descale_value ? p->k_descale_value : 1);
-  REQUIRE(plan, -__FLT_MAX__ <= folded && folded <= __FLT_MAX__,
-          "scale, q_descale and k_descale multiply to %g, which fp32 cannot hold", folded);
+  TRY(check_descales(plan, call));
   REQUIRE(plan, 0 <= p->num_splits && p->num_splits <= MAX_SPLITS,
           "num_splits is %d; it must be from 1 to %d", p->num_splits, MAX_SPLITS);
   find_needs(call);
-  if (p->batch_invariant && call->needs_narrow) { /* Narrow loads take another instance. */
-    return refuse(plan, HIPKILN_UNSUPPORTED,
-                  "batch_invariant needs an alignment of %d bytes in the address, strides and row "
-                  "length of %s", call->alignment_bytes, call->needs_narrow);
-  }
-  return HIPKILN_OK;
+  /* Narrow loads would take another instance, which may round differently. */
+  return p->batch_invariant ? require_alignment(plan, call, "batch_invariant") : HIPKILN_OK;
 }

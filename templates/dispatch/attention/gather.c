@@ -22,12 +22,11 @@ static hipkiln_tensor contiguous(gather* g, int32_t dtype, int rank, count a, co
 static hipkiln_status page_each_row(hipkiln_plan* plan, const char* name, hipkiln_tensor* t,
                                     hipkiln_units* units) {
   const count strides[] = {stride_bytes(t, -4), stride_bytes(t, -3)};
-  const count unit =
-      most(common_divisor(most(strides[0], -strides[0]), most(strides[1], -strides[1])), 16);
+  const count unit = most(common_divisor(magnitude(strides[0]), magnitude(strides[1])), 16);
   count first = 0, pages = 1;
   for (int i = 0; i < 2 && !is_empty(t); ++i) {
     const count reach = (length(t, i - 4) - 1) * strides[i] / unit;
-    first -= least(reach, 0), pages += most(reach, -reach);
+    first -= least(reach, 0), pages += magnitude(reach);
   }
   if (pages > INT32_MAX) {
     return refuse(plan, HIPKILN_UNSUPPORTED,
@@ -126,16 +125,12 @@ static void make_lists(gather* g) {
 }
 
 hipkiln_status size_gather(hipkiln_plan* plan, const attention_call* call, gather* g) {
-  const bool packed = is_present(&call->problem.cu_seqlens_q);
+  const bool packed = is_packed(call);
   const count tokens = times(call->capacity_q, packed ? 1 : call->batch);
   if (tokens >= HIPKILN_MAX_SEQLEN || length(&call->problem.key_indices, -1) > HIPKILN_MAX_PAGES) {
     return refuse(plan, HIPKILN_UNSUPPORTED, "key_indices may list 2^28 keys for 2^29 queries");
   }
-  if (call->needs_narrow) {
-    return refuse(plan, HIPKILN_UNSUPPORTED,
-                  "key_indices needs an alignment of %d bytes in the address, strides and row "
-                  "length of %s", call->alignment_bytes, call->needs_narrow);
-  }
+  TRY(require_alignment(plan, call, "key_indices"));
   *g = (gather){.decode = *call, .before = what_it_reads(call, tokens)};
   problem* p = &g->decode.problem;
   g->before.extras = claim_part(&p->workspace, &g->bytes, sizeof *g->before.extras);

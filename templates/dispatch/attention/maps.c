@@ -2,7 +2,6 @@
 
 #include "hipkiln/attention/args.h"
 #include "planner.h"
-#include "tensor.h"
 
 enum { PANEL_BYTES = 128 }; /* Of SwizzledTile, in nvidia/wgmma.h. */
 

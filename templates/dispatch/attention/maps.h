@@ -2,7 +2,6 @@
 #pragma once
 
 #include "attention/call.h"
-#include "attention/rows.h"
 
 /* Of a copy from K or V; or 0 if they go by chunks alone. */
 int box_rows(const attention_row* row, const attention_call* call);

@@ -9,7 +9,7 @@ typedef hipkiln_attention_problem problem;
 /* A list of that length for each query. */
 static shape of_each_query(const attention_call* call, const char* dense, const char* packed,
                            count items) {
-  if (is_present(&call->problem.cu_seqlens_q)) return (shape){packed, 2, {call->capacity_q, items}};
+  if (is_packed(call)) return (shape){packed, 2, {call->capacity_q, items}};
   return (shape){dense, 3, {call->batch, call->capacity_q, items}};
 }
 
@@ -31,7 +31,7 @@ static hipkiln_status check_mask(hipkiln_plan* plan, const attention_call* call)
   const count m = length(mask, -2), n = length(mask, -1);
   TRY(require_broadcast(plan, "mask", mask,
                         (shape){"[batch, heads, m, n]", 4, {call->batch, call->heads, m, n}}));
-  REQUIRE(plan, m <= 1 || m >= call->capacity_q || is_present(&call->problem.cu_seqlens_q),
+  REQUIRE(plan, m <= 1 || m >= call->capacity_q || is_packed(call),
           "mask has %lld rows for %lld queries; a mask of padding must be [batch, 1, 1, sk]", m,
           call->capacity_q);
   if (most(m, n) < HIPKILN_MAX_SEQLEN) return HIPKILN_OK;
@@ -39,7 +39,7 @@ static hipkiln_status check_mask(hipkiln_plan* plan, const attention_call* call)
 }
 
 /* The kernels do not learn where a listed key lies in its sequence. */
-static const char* rival_of_indices(const attention_call* call) {
+static const char* conflict_with_indices(const attention_call* call) {
   const problem* p = &call->problem;
   return is_present(&p->bias)           ? "bias"
          : is_present(&p->alibi_slopes) ? "alibi_slopes"
@@ -55,9 +55,9 @@ static hipkiln_status check_indices(hipkiln_plan* plan, const attention_call* ca
   TRY(require_shape(
       plan, "key_indices", indices,
       of_each_query(call, "[batch, sq, count]", "[tokens, count]", length(indices, -1))));
-  if (!rival_of_indices(call)) return HIPKILN_OK;
-  return refuse(plan, HIPKILN_UNSUPPORTED, "key_indices does not go with %s",
-                rival_of_indices(call));
+  const char* other = conflict_with_indices(call);
+  return other ? refuse(plan, HIPKILN_UNSUPPORTED, "key_indices does not go with %s", other)
+               : HIPKILN_OK;
 }
 
 hipkiln_status read_masks(hipkiln_plan* plan, attention_call* call) {
@@ -75,7 +75,7 @@ hipkiln_status read_masks(hipkiln_plan* plan, attention_call* call) {
     TRY(check_indices(plan, call));
     call->masks = MASKS_ANY, call->needs_masks = "key_indices";
   }
-  if (!p->variant) TRY(read_variant_arguments(plan, NULL, call, NULL));
+  REQUIRE(plan, p->variant || !has_variant_arguments(p), "variant_args is given without a variant");
   if (!p->batch_invariant || !has_extras(call)) return HIPKILN_OK;
   return refuse(plan, HIPKILN_UNSUPPORTED, "batch_invariant does not go with %s",
                 p->variant ? "a variant" : call->needs_masks);

@@ -8,7 +8,6 @@
 #include "attention/select.h"
 #include "attention/splits.h"
 #include "planner.h"
-#include "tensor.h"
 
 _Static_assert(sizeof(hipkiln_attention_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
 _Static_assert(sizeof(hipkiln_prelude_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
@@ -21,11 +20,16 @@ typedef struct pass {
   count workgroups;
 } pass;
 
+/* With more items than an int holds, it gives a grid that `add_launch` refuses. */
+static count persistent_workgroups(const pass* p, count items) {
+  return items <= INT32_MAX ? least(items, resident_workgroups(p->row, &p->call)) : items;
+}
+
 /* The grid of QueryTiles, in attention/order.h. */
 static void size_query_tiles(pass* p) {
   const attention_call* call = &p->call;
   const attention_row* row = p->row;
-  const bool packed = is_present(&call->problem.cu_seqlens_q);
+  const bool packed = is_packed(call);
   const count tiles = packed ? call->capacity_q / row->tile_q + call->batch
                              : ceil_div(call->capacity_q, row->tile_q);
   const count all_heads = packed ? call->heads : call->batch * call->heads;
@@ -34,28 +38,25 @@ static void size_query_tiles(pass* p) {
   p->args.splits = prefill_splits(row, call, call->max_seqlen_q);
 
   const count work_items = times(all_heads, tiles * p->args.splits);
-  const count resident = (count)call->on.compute_units * row->workgroups_per_cu;
-  const bool few_workgroups = row->persistent && work_items <= INT32_MAX;
-  p->workgroups = few_workgroups ? least(work_items, resident) : work_items;
+  p->workgroups = row->persistent ? persistent_workgroups(p, work_items) : work_items;
   p->args.work_items = work_items;
   p->args.workgroups = p->workgroups;
   form_sections(row, call, all_heads, &p->args);
 }
 
-/* Packed prefill serves every sequence, even one that is longer than the caller's bound. */
-static void lift_query_bound(pass* p) {
-  const attention_call* call = &p->call;
-  const count all = call->capacity_q;
-  if (p->args.max_seqlen_q > MAX_DECODE_QUERIES && all < HIPKILN_MAX_SEQLEN &&
-      times(all, p->args.group) <= MOST_ROWS && prefers_even_shares(p->row, call, all)) {
-    p->args.max_seqlen_q = all;
-  }
+/* Prefill serves every sequence, even one that is longer than the caller's bound. An order that
+ * puts the heads of a KV head in one tile can do so only if it can number all those rows. */
+static bool can_lift_query_bound(const attention_call* call) {
+  return call->capacity_q < HIPKILN_MAX_SEQLEN && times(call->capacity_q, call->group) <= MOST_ROWS;
 }
 
 /* The grid of EvenShares, in attention/shares.h. A tuned split count holds for equal lengths. */
 static void size_shares(pass* p, choice chosen) {
   const attention_call* call = &p->call;
-  lift_query_bound(p);
+  if (p->args.max_seqlen_q > MAX_DECODE_QUERIES && can_lift_query_bound(call) &&
+      prefers_even_shares(p->row, call, call->capacity_q)) {
+    p->args.max_seqlen_q = call->capacity_q;
+  }
   const count queries = p->args.max_seqlen_q;
   const bool is_tuned = chosen.tuned && !lengths_vary(call) && queries <= MAX_DECODE_QUERIES;
   if (!is_tuned && prefers_even_shares(p->row, call, queries)) {
@@ -71,13 +72,9 @@ static void size_shares(pass* p, choice chosen) {
 /* The grid of InvariantOrder, in attention/invariant_order.h. */
 static void size_items(pass* p) {
   const attention_call* call = &p->call;
-  const count all = call->capacity_q; /* As in other orders, even past the caller's bound. */
-  if (all < HIPKILN_MAX_SEQLEN && times(all, p->args.group) <= MOST_ROWS) {
-    p->args.max_seqlen_q = all;
-  }
+  if (can_lift_query_bound(call)) p->args.max_seqlen_q = call->capacity_q;
   const count items = divide_into_parts(p->row, call, p->args.max_seqlen_q, &p->args);
-  const count resident = (count)call->on.compute_units * p->row->workgroups_per_cu;
-  p->workgroups = items <= INT32_MAX ? least(items, resident) : items;
+  p->workgroups = persistent_workgroups(p, items);
   p->args.workgroups = p->workgroups;
 }
 
@@ -115,8 +112,7 @@ static count own_bytes(const pass* p) {
 }
 
 static count workspace_bytes(const pass* p) {
-  const count slot_bytes = sizeof(float) * (p->call.head_dim_v + 2);
-  return own_bytes(p) + times(times(split_rows(p), p->args.splits), slot_bytes);
+  return own_bytes(p) + times(times(split_rows(p), p->args.splits), slot_bytes(&p->call));
 }
 
 /* The grids of MergeJob, in attention/merge.h, and of merge_parts. */

@@ -3,7 +3,6 @@
 #include "attention/masks.h"
 #include "attention/variants.h"
 #include "planner.h"
-#include "tensor.h"
 
 /* An axis that the mask broadcasts is stored once. */
 static count stored(const hipkiln_tensor* mask, int axis) {
@@ -30,8 +29,7 @@ static hipkiln_status place_bits(hipkiln_plan* plan, const attention_call* call,
 static void place_routes(const attention_call* call, prelude* p) {
   const count heads = p->args.stored_heads;
   const count words = 1 + ceil_div(call->max_seqlen_k, p->row->tile_kv);
-  const bool packed = is_present(&call->problem.cu_seqlens_q);
-  p->route_workgroups = times(times(p->args.args.tiles, packed ? 1 : call->batch), heads);
+  p->route_workgroups = times(times(p->args.args.tiles, is_packed(call) ? 1 : call->batch), heads);
   void* const data =
       claim_part(&call->problem.workspace, &p->bytes, times(p->route_workgroups, 4 * words));
   p->args.extras.routes = (hipkiln_routes){data, words, heads};

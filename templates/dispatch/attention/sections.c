@@ -2,7 +2,6 @@
 
 #include "attention/arguments.h"
 #include "attention/splits.h"
-#include "tensor.h"
 
 /* Of K and V in use at once: well inside the L2 of current GPUs. */
 enum { SECTION_BYTES = 16 << 20 };
@@ -10,7 +9,7 @@ enum { SECTION_BYTES = 16 << 20 };
 static count heads_that_fit(const attention_call* call) {
   const count kv_head_bytes = keys_in_reach(call, call->max_seqlen_q) *
                               (call->head_dim + call->head_dim_v) * element_bytes(&call->problem.k);
-  return most(1, SECTION_BYTES / most(1, kv_head_bytes)) * (call->heads / call->kv_heads);
+  return most(1, SECTION_BYTES / most(1, kv_head_bytes)) * call->group;
 }
 
 /* For XcdTiles: whole KV heads for each die, and under a mask, two rounds of a persistent grid. */

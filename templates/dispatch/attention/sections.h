@@ -2,7 +2,6 @@
 #pragma once
 
 #include "attention/call.h"
-#include "attention/rows.h"
 #include "hipkiln/attention/args.h"
 
 /* `args` has the grid already. `all_heads` counts on through the batch, unless it is packed. */

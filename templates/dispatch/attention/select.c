@@ -1,9 +1,8 @@
 #include "attention/select.h"
 
+#include "attention/conditions.h"
 #include "attention/masks.h"
 #include "attention/splits.h"
-#include "attention/variants.h"
-#include "tensor.h"
 
 enum {
   CUTTING_KEYS = 512, /* A tile takes as long over these as cutting and merging do. */
@@ -11,13 +10,9 @@ enum {
   LAST_RESORT = 1000,
 };
 
-static bool only_decodes(const attention_call* call) {
-  return call->max_seqlen_q <= MAX_DECODE_QUERIES;
-}
-
 /* Whether some sequences may be short enough to decode, and others not. */
 static bool is_mixed(const attention_call* call) {
-  return !only_decodes(call) && is_present(&call->problem.cu_seqlens_q);
+  return !only_decodes(call) && is_packed(call);
 }
 
 static bool may_decode(const attention_call* call) { return only_decodes(call) || is_mixed(call); }
@@ -39,24 +34,18 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
        MATRIX_DTYPE_NAMES[call->kv_dtype]);
   const bool packs_heads = row->shares_keys || row->invariant;
   NEED(why, THIS_SERIES,
-       !packs_heads || times(call->max_seqlen_q, call->heads / call->kv_heads) <= MOST_ROWS,
+       !packs_heads || times(call->max_seqlen_q, call->group) <= MOST_ROWS,
        "takes at most 2^30 queries in a sequence, summed over the heads of a KV head");
   NEED(why, THIS_SERIES, splits <= 1 || packs_heads,
        "cannot split the keys, as num_splits asks; only split_kv and the even order can%s",
        call->drops ? ", and the shipped kernels for dropout are neither" : "");
-  NEED(why, THIS_SIZE, call->head_dim <= row->head_dim && call->head_dim_v <= row->head_dim_v,
-       "serves head_dim up to %d and head_dim_v up to %d, not %lld and %lld", row->head_dim,
-       row->head_dim_v, call->head_dim, call->head_dim_v);
+  NEED_HEAD_DIMS(why, row, call);
   NEED(why, THIS_SERIES,
        row->paged || (!call->needs_paged && !(row->tensor_maps && call->needs_no_maps)),
        "is dense, and %s needs `kv_layout: paged`",
        call->needs_paged ? call->needs_paged : call->needs_no_maps);
-  NEED(why, THIS_SERIES, row->scores >= scores_needed(call),
-       "has %s scores, and %s needs `scores: general`%s",
-       row->scores == SCORES_PLAIN ? "plain" : "computed", call->needs_general,
-       scores_needed(call) == SCORES_COMPUTED ? " or `computed`" : "");
-  NEED(why, THIS_SERIES, row->masks >= call->masks, "does not serve %s, which needs `masks: %s`",
-       call->needs_masks, call->masks == MASKS_ANY ? "any" : "spans");
+  NEED_SCORES(why, row, call);
+  NEED_MASKS(why, row, call);
   NEED(why, THIS_SERIES, row->gather || !is_present(&call->problem.key_indices),
        "takes one head at a time, and key_indices needs split_kv or `tile_order: even`");
   NEED(why, THIS_SERIES, row->narrow || !call->needs_narrow,
@@ -76,21 +65,20 @@ static int size_of(const void* row) { return ((const attention_row*)row)->head_d
 
 /* If so, every CU takes tiles of every sequence, and their lengths even out by themselves. */
 static bool each_fills_device(const attention_call* call) {
-  return !is_present(&call->problem.cu_seqlens_q) &&
+  return !is_packed(call) &&
          times(call->heads, call->max_seqlen_q) >= FILLING_ROWS * (count)call->on.compute_units;
 }
 
 /* Whether tiles may differ widely in length, or much of a packed buffer be unused. */
 static bool is_ragged(const attention_call* call) {
-  const hipkiln_attention_problem* p = &call->problem;
   if (call->batch > 1) return lengths_vary(call) && !each_fills_device(call);
-  return is_present(&p->cu_seqlens_q) && is_present(&p->seqlens_k);
+  return is_packed(call) && is_present(&call->problem.seqlens_k);
 }
 
 /* Of the whole batch, for that many heads that share their tiles. */
 static count expected_tiles(const attention_row* row, const attention_call* call, count heads) {
   const count longest = ceil_div(times(call->max_seqlen_q, heads), row->tile_q);
-  if (!is_present(&call->problem.cu_seqlens_q)) return times(call->batch, longest);
+  if (!is_packed(call)) return times(call->batch, longest);
   /* One sequence is the longest. If the others are short on average, they are taken to decode. */
   const count others = call->batch - 1, their_queries = call->capacity_q - call->max_seqlen_q;
   if (their_queries <= others * MAX_DECODE_QUERIES) return longest;
@@ -112,7 +100,7 @@ static double rounds_of_tiles(const attention_row* row, const attention_call* ca
 /* The same in the even order, where it need not be a whole number. */
 static double rounds_of_shares(const attention_row* row, const attention_call* call) {
   const count keys = keys_in_reach(call, call->max_seqlen_q);
-  const count tiles = expected_tiles(row, call, call->heads / call->kv_heads);
+  const count tiles = expected_tiles(row, call, call->group);
   const double rounds = (double)times(tiles, call->kv_heads) / call->on.compute_units;
   return 1.05 * rounds + (double)CUTTING_KEYS / most(keys, CUTTING_KEYS);
 }
@@ -127,7 +115,7 @@ static bool suits_even_order(const attention_call* call) {
   if (call->masks && rows >= FILLING_ROWS / 8 * (count)call->on.compute_units) {
     if (!is_present(&p->seqlens_k) || length(&p->mask, -1) > call->max_seqlen_q) return false;
   }
-  if (is_present(&p->cu_seqlens_q)) return !p->num_splits;
+  if (is_packed(call)) return !p->num_splits;
   return p->num_splits != 1 && (is_ragged(call) || call->max_seqlen_k > 2 * call->max_seqlen_q);
 }
 
@@ -174,8 +162,7 @@ static void suggest_entry(char* text, const char* opening, const attention_call*
                           bool decode) {
   append(text, "%s, dtype: %s", opening, MATRIX_DTYPE_NAMES[call->dtype]);
   if (call->kv_dtype != call->dtype) append(text, ", kv_dtype: fp8");
-  append(text, ", head_dim: %lld", call->head_dim);
-  if (call->head_dim_v != call->head_dim) append(text, ", head_dim_v: %lld", call->head_dim_v);
+  suggest_head_dims(text, call);
   const bool invariant = call->problem.batch_invariant;
   if (call->needs_paged || call->needs_narrow || invariant || call->masks) {
     append(text, ", kv_layout: paged");

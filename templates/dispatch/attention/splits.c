@@ -1,7 +1,6 @@
 #include "attention/splits.h"
 
 #include "attention/arguments.h"
-#include "tensor.h"
 
 /* With fewer keys, a split costs more to store and merge than it saves. */
 enum { FEWEST_DECODE_KEYS = 128, FEWEST_PREFILL_KEYS = 512 };
@@ -15,8 +14,8 @@ enum {
 
 /* Beside prefill sequences, those that decode nearly always have one query. */
 count expected_decode_rows(const attention_call* call) {
-  const count queries = call->max_seqlen_q <= MAX_DECODE_QUERIES ? call->max_seqlen_q : 1;
-  return queries * (call->heads / call->kv_heads);
+  const count queries = only_decodes(call) ? call->max_seqlen_q : 1;
+  return queries * call->group;
 }
 
 count keys_in_reach(const attention_call* call, count queries) {
@@ -28,20 +27,21 @@ static count splits_to_fill(count workgroups, count resident, count worthwhile) 
   return most(1, least(least(resident / most(1, workgroups), worthwhile), MAX_SPLITS));
 }
 
+count slot_bytes(const attention_call* call) { return sizeof(float) * (call->head_dim_v + 2); }
+
 static count steps_over(const attention_row* row, count keys) {
   return ceil_div(most(1, keys), row->tile_kv);
 }
 
-static count resident_workgroups(const attention_row* row, const attention_call* call) {
+count resident_workgroups(const attention_row* row, const attention_call* call) {
   return (count)call->on.compute_units * row->workgroups_per_cu;
 }
 
 /* How many tiles the batch has at most, for each KV head. */
 static count packed_tiles(const attention_row* row, const attention_call* call, count queries) {
-  const count group = call->heads / call->kv_heads;
-  const count tiles = times(call->batch, ceil_div(times(queries, group), row->tile_q));
-  if (!is_present(&call->problem.cu_seqlens_q)) return tiles;
-  return least(tiles, times(call->capacity_q, group) / row->tile_q + call->batch);
+  const count tiles = times(call->batch, ceil_div(times(queries, call->group), row->tile_q));
+  if (!is_packed(call)) return tiles;
+  return least(tiles, times(call->capacity_q, call->group) / row->tile_q + call->batch);
 }
 
 count fixed_splits(const attention_row* row, const attention_call* call, count queries) {
@@ -63,8 +63,7 @@ bool prefers_even_shares(const attention_row* row, const attention_call* call, c
   if (call->problem.num_splits || longest_line(row, call, queries) > INT32_MAX) return false;
   const count tiles = times(call->kv_heads, packed_tiles(row, call, queries));
   const count units = call->on.compute_units;
-  const bool packed = is_present(&call->problem.cu_seqlens_q);
-  if (queries > MAX_DECODE_QUERIES && (packed || tiles > units)) return true;
+  if (queries > MAX_DECODE_QUERIES && (is_packed(call) || tiles > units)) return true;
 
   /* Fixed splits save a search of the lengths, and often the merge, but may load CUs unevenly. */
   const count splits = fixed_splits(row, call, queries), workgroups = times(tiles, splits);
@@ -77,9 +76,8 @@ bool prefers_even_shares(const attention_row* row, const attention_call* call, c
  * may have any number of queries, so there only the whole tiles of one query count. */
 static bool divides_strips(const attention_row* row, const attention_call* call, count tiles,
                            count team_size) {
-  if (is_present(&call->problem.cu_seqlens_q)) {
-    const count group = call->heads / call->kv_heads;
-    const count of_query = group % row->tile_q ? 1 : group / row->tile_q;
+  if (is_packed(call)) {
+    const count of_query = call->group % row->tile_q ? 1 : call->group / row->tile_q;
     return times(call->kv_heads, of_query) % team_size == 0 &&
            times(call->kv_heads, HIPKILN_STRIP_TILES) % team_size == 0;
   }
@@ -113,8 +111,7 @@ void form_teams(const attention_row* row, const attention_call* call, count quer
 count divide_into_parts(const attention_row* row, const attention_call* call, count queries,
                         hipkiln_attention_args* args) {
   const count all_heads = times(call->batch, call->heads);
-  const count slot_bytes = sizeof(float) * (call->head_dim_v + 2);
-  const count slots = MOST_PART_BYTES / times(all_heads, slot_bytes); /* For each head. */
+  const count slots = MOST_PART_BYTES / times(all_heads, slot_bytes(call)); /* For each head. */
   const count reach = keys_in_reach(call, call->max_seqlen_q); /* It may start inside a stretch. */
   const count stretches = least(ceil_div(call->max_seqlen_k, row->stretch_keys),
                                ceil_div(reach, row->stretch_keys) + 1);
@@ -124,9 +121,8 @@ count divide_into_parts(const attention_row* row, const attention_call* call, co
   /* With more queries than these in each sequence, whole tiles fill the device twice. */
   const count few =
       most(MAX_DECODE_QUERIES, 2 * resident_workgroups(row, call) * row->tile_q / all_heads);
-  const count split_queries = is_present(&call->problem.cu_seqlens_q)
-                                  ? least(least(call->max_seqlen_q, few), most(1, slots / wanted))
-                                  : call->max_seqlen_q;
+  count split_queries = call->max_seqlen_q;
+  if (is_packed(call)) split_queries = least(least(split_queries, few), most(1, slots / wanted));
   args->split_queries = split_queries;
   args->splits = split_queries <= few ? most(1, least(wanted, slots / split_queries)) : 1;
 
@@ -135,8 +131,7 @@ count divide_into_parts(const attention_row* row, const attention_call* call, co
 }
 
 count prefill_splits(const attention_row* row, const attention_call* call, count queries) {
-  const hipkiln_attention_problem* p = &call->problem;
-  if (!row->instance.second_symbol || is_present(&p->cu_seqlens_q) || p->num_splits) return 1;
+  if (!row->instance.second_symbol || is_packed(call) || call->problem.num_splits) return 1;
   return splits_to_fill(times(call->batch * call->heads, ceil_div(queries, row->tile_q)),
                         call->on.compute_units,
                         keys_in_reach(call, row->tile_q) / FEWEST_PREFILL_KEYS);
@@ -157,6 +152,6 @@ count trailing_queries(const attention_row* row, const attention_call* call) {
   const count tiles = ceil_div(call->max_seqlen_q, row->tile_q);
   const count in_full_rounds = all_heads * tiles / units * units / all_heads;
   const count trailing = call->max_seqlen_q - in_full_rounds * row->tile_q;
-  return in_full_rounds > 0 && trailing > 0 && prefill_splits(row, call, trailing) > 2 ? trailing
-                                                                                       : 0;
+  if (in_full_rounds == 0 || trailing <= 0) return 0;
+  return prefill_splits(row, call, trailing) > 2 ? trailing : 0;
 }

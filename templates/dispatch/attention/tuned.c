@@ -1,25 +1,22 @@
 /* How attention calls are looked up in tuning tables. ops/attention/tuning.py makes their keys. */
 #include "attention/call.h"
-#include "attention/rows.h"
-#include "tensor.h"
 
 enum { ALL_KV_HEADS, KEYS, QUERIES, GROUP, UNEVENNESS };
 
 static tuning_key key_of(const void* any_call) {
   const attention_call* call = any_call;
-  const hipkiln_attention_problem* p = &call->problem;
-  const bool packed = is_present(&p->cu_seqlens_q);
   const count queries = call->max_seqlen_q;
-  const count mean_queries = packed ? call->capacity_q / most(1, call->batch) : queries;
+  const count mean_queries = is_packed(call) ? call->capacity_q / most(1, call->batch) : queries;
+  const int layout = is_present(&call->problem.block_table) ? 2 : lengths_vary(call);
+  const bool is_causal = call->window_right == 0 && !only_decodes(call);
   return (tuning_key){
-      .kind = {call->dtype, call->kv_dtype, call->head_dim, call->head_dim_v,
-               is_present(&p->block_table) ? 2 : lengths_vary(call), queries <= MAX_DECODE_QUERIES,
-               call->window_right == 0 && queries > MAX_DECODE_QUERIES, call->needs_general != NULL,
+      .kind = {call->dtype, call->kv_dtype, call->head_dim, call->head_dim_v, layout,
+               only_decodes(call), is_causal, call->needs_general != NULL,
                (call->needs_narrow != NULL) + 2 * call->drops},
       .size = {[ALL_KV_HEADS] = times(call->batch, call->kv_heads),
                [KEYS] = least(call->max_seqlen_k, call->window_left + queries),
                [QUERIES] = queries,
-               [GROUP] = call->heads / call->kv_heads,
+               [GROUP] = call->group,
                [UNEVENNESS] = queries / most(1, mean_queries)},
   };
 }

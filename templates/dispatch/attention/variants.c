@@ -5,15 +5,6 @@
 _Static_assert((int)HIPKILN_MAX_VARIANT_TENSORS == (int)HIPKILN_VARIANT_TABLES, "");
 _Static_assert((int)HIPKILN_MAX_VARIANT_NUMBERS == (int)HIPKILN_VARIANT_SCALARS, "");
 
-bool is_named(const variant_row* variant, const attention_call* call) {
-  return variant && strcmp(variant->name, call->problem.variant) == 0;
-}
-
-void suggest_extras(char* text, const attention_call* call) {
-  if (call->masks) append(text, ", masks: %s", call->masks == MASKS_ANY ? "any" : "spans");
-  if (call->problem.variant) append(text, ", variant: %.64s", call->problem.variant);
-}
-
 static hipkiln_status read_table(hipkiln_plan* plan, const variant_table* wanted,
                                  const hipkiln_tensor* t, const attention_call* call,
                                  hipkiln_variant_table* table) {
@@ -36,7 +27,7 @@ static hipkiln_status read_table(hipkiln_plan* plan, const variant_table* wanted
   table->data = t->data;
   for (int i = 0; i < 4; ++i) {
     const count stride = stride_bytes(t, i - 4), last = most(length(t, i - 4) - 1, 0);
-    extent += times(most(stride, -stride), last);
+    extent += times(magnitude(stride), last);
     table->last[i] = last, table->stride[i] = stride;
   }
   if (extent <= INT32_MAX) return HIPKILN_OK;
@@ -57,7 +48,7 @@ static hipkiln_status read_scalar(hipkiln_plan* plan, const variant_scalar* want
   return HIPKILN_OK;
 }
 
-static bool has_arguments(const hipkiln_attention_problem* p) {
+bool has_variant_arguments(const hipkiln_attention_problem* p) {
   bool any = p->variant_names && p->variant_names[0];
   for (int i = 0; i < HIPKILN_VARIANT_TABLES; ++i) any |= is_present(&p->variant_tensors[i]);
   for (int i = 0; i < HIPKILN_VARIANT_SCALARS; ++i) any |= p->variant_numbers[i] != 0;
@@ -66,11 +57,8 @@ static bool has_arguments(const hipkiln_attention_problem* p) {
 
 hipkiln_status read_variant_arguments(hipkiln_plan* plan, const variant_row* variant,
                                       const attention_call* call, hipkiln_variant_args* args) {
+  if (!variant) return HIPKILN_OK;
   const hipkiln_attention_problem* p = &call->problem;
-  if (!variant) {
-    REQUIRE(plan, !has_arguments(p), "variant_args is given without a variant");
-    return HIPKILN_OK;
-  }
   const char* given = p->variant_names ? p->variant_names : "";
   REQUIRE(plan, strcmp(given, variant->names) == 0,
           "the variant takes %s, but variant_args has %s%.300s", variant->takes,

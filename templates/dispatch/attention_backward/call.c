@@ -26,13 +26,12 @@ static hipkiln_attention_problem forward_problem(const problem* p) {
 static hipkiln_status check_gradient(hipkiln_plan* plan, const char* name, const hipkiln_tensor* t,
                                      const hipkiln_tensor* of) {
   if (!is_present(t)) return HIPKILN_OK;
-  REQUIRE(plan, is_present(of), "%s is given without %s", name, name + 1);
+  const char* input_name = name + 1; /* Without the d. */
+  REQUIRE(plan, is_present(of), "%s is given without %s", name, input_name);
   char meaning[HIPKILN_MAX_MESSAGE_BYTES] = "";
-  append(meaning, "that of %s", name + 1);
-  shape expected = {meaning, of->rank, {0}};
-  for (int axis = 0; axis < of->rank; ++axis) expected.length[axis] = of->shape[axis];
+  append(meaning, "that of %s", input_name);
   TRY(require_dtype(plan, name, t, of->dtype));
-  return require_shape(plan, name, t, expected);
+  return require_shape(plan, name, t, shape_of(of, meaning));
 }
 
 static hipkiln_status check_served(hipkiln_plan* plan, const problem* p) {
@@ -54,7 +53,8 @@ static hipkiln_status check_served(hipkiln_plan* plan, const problem* p) {
 
 hipkiln_status read_backward_call(hipkiln_plan* plan, attention_backward_call* call) {
   const problem* p = &call->problem;
-  enum { TILED = 4, WITH_ROWS = 8 }; /* The first so many. */
+  /* The passes load tiles of the first four, and the first eight have a row for each token. */
+  enum { TILED = 4, WITH_ROWS = 8 };
   const named_tensor tensors[] = {
       READS(p, q), READS(p, k), READS(p, v), READS(p, dout),
       READS(p, out), WRITES(p, dq), WRITES(p, dk), WRITES(p, dv),
@@ -63,10 +63,7 @@ hipkiln_status read_backward_call(hipkiln_plan* plan, attention_backward_call* c
       READS(p, cu_seqlens_q), READS(p, cu_seqlens_k), READS(p, seqlens_k), READS_EXTRAS(p),
   };
   TRY(check_views(plan, tensors, COUNT_OF(tensors), p->workspace));
-  for (const named_tensor* t = tensors; t < tensors + WITH_ROWS; ++t) {
-    REQUIRE(plan, is_present(t->tensor), "%s is missing", t->name);
-    TRY(require_last_stride_1(plan, t->name, t->tensor));
-  }
+  TRY(require_rows(plan, tensors, WITH_ROWS));
   REQUIRE(plan, is_present(&p->lse), "lse is missing");
   TRY(check_served(plan, p));
 

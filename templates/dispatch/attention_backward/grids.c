@@ -1,7 +1,6 @@
 #include "attention_backward/grids.h"
 
 #include "hipkiln/attention/args.h"
-#include "tensor.h"
 
 enum {
   OVERHEAD_ROWS = 192, /* Starting and finishing a tile takes as long as walking over these. */
@@ -10,7 +9,7 @@ enum {
   NEVER = 0x7FFFFFFF,
 };
 
-static bool is_packed(const attention_call* call, bool of_keys) {
+static bool has_packed_rows(const attention_call* call, bool of_keys) {
   return is_present(of_keys ? &call->problem.cu_seqlens_k : &call->problem.cu_seqlens_q);
 }
 
@@ -19,7 +18,7 @@ static count capacity(const attention_call* call, bool of_keys) {
 }
 
 count numbered_tiles(const attention_call* call, bool of_keys, int rows) {
-  if (is_packed(call, of_keys)) return capacity(call, of_keys) / rows + call->batch;
+  if (has_packed_rows(call, of_keys)) return capacity(call, of_keys) / rows + call->batch;
   return times(call->batch, ceil_div(capacity(call, of_keys), rows));
 }
 
@@ -44,7 +43,7 @@ static pass_grid grid_of(const attention_backward_row* row, const attention_call
   const count heads = of_keys ? call->kv_heads : call->heads;
   pass_grid grid = {ceil_div(capacity(call, of_keys), own), call->batch * heads, 1, splits, NEVER,
                     0};
-  if (is_packed(call, of_keys)) {
+  if (has_packed_rows(call, of_keys)) {
     grid.tiles = numbered_tiles(call, of_keys, own), grid.all_heads = heads;
   }
   const count of_head = most(1, times(grid.tiles, splits)), slots = resident(row, call);
@@ -68,12 +67,12 @@ static walk walk_of(const attention_backward_row* row, const attention_call* cal
   const count reach = call->window_left + call->window_right + tiles.own;
   const double longest = ceil_div(most(1, least(bound, reach)), tiles.step) * tiles.step;
   double mean = longest;
-  if (is_packed(call, !of_keys)) { /* The longer sequences have more of the tiles. */
+  if (has_packed_rows(call, !of_keys)) { /* The longer sequences have more of the tiles. */
     const double length = least(capacity(call, !of_keys) / most(1, call->batch), longest);
     mean = (2 * length + longest) / 3;
   }
   if (has_one_edge(call) && 2 * others >= bound) mean = (mean + tiles.own) / 2;
-  const count heads = of_keys ? call->heads / call->kv_heads : 1;
+  const count heads = of_keys ? call->group : 1;
   return (walk){heads * longest, heads * (mean < longest ? mean : longest)};
 }
 

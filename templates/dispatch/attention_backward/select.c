@@ -1,8 +1,7 @@
 #include "attention_backward/select.h"
 
-#include "attention/variants.h"
+#include "attention/conditions.h"
 #include "attention_backward/grids.h"
-#include "tensor.h"
 
 typedef attention_backward_row row_type;
 typedef attention_backward_call call_type;
@@ -15,17 +14,11 @@ static fit match(const void* any_row, const void* any_call, count splits, char* 
   NEED_VARIANT(why, row, forward);
   NEED(why, THIS_SERIES, row->dtype == forward->dtype, "has dtype %s, not %s",
        MATRIX_DTYPE_NAMES[row->dtype], MATRIX_DTYPE_NAMES[forward->dtype]);
-  NEED(why, THIS_SIZE, forward->head_dim <= row->head_dim && forward->head_dim_v <= row->head_dim_v,
-       "serves head_dim up to %d and head_dim_v up to %d, not %lld and %lld", row->head_dim,
-       row->head_dim_v, forward->head_dim, forward->head_dim_v);
+  NEED_HEAD_DIMS(why, row, forward);
   NEED(why, THIS_SERIES, forward->drops || !row->drops || row->scores != SCORES_PLAIN,
        "serves only calls with dropout");
-  NEED(why, THIS_SERIES, row->scores >= scores_needed(forward),
-       "has %s scores, and %s needs `scores: general`%s",
-       row->scores == SCORES_PLAIN ? "plain" : "computed", forward->needs_general,
-       scores_needed(forward) == SCORES_COMPUTED ? " or `computed`" : "");
-  NEED(why, THIS_SERIES, row->masks >= forward->masks, "does not serve %s, which needs `masks: %s`",
-       forward->needs_masks, forward->masks == MASKS_ANY ? "any" : "spans");
+  NEED_SCORES(why, row, forward);
+  NEED_MASKS(why, row, forward);
   NEED(why, THIS_SERIES, row->drops || !forward->drops,
        "has no dropout, and dropout_p needs `dropout: with`");
   NEED(why, THIS_SERIES, row->query_pass.own || !call->problem.deterministic,
@@ -55,11 +48,8 @@ static int size_of(const void* row) { return ((const row_type*)row)->head_dim; }
 static void suggest(char* text, const char* opening, const void* any_call) {
   const call_type* call = any_call;
   const attention_call* forward = &call->forward;
-  append(text, "%s, dtype: %s, head_dim: %lld", opening, MATRIX_DTYPE_NAMES[forward->dtype],
-         forward->head_dim);
-  if (forward->head_dim_v != forward->head_dim) {
-    append(text, ", head_dim_v: %lld", forward->head_dim_v);
-  }
+  append(text, "%s, dtype: %s", opening, MATRIX_DTYPE_NAMES[forward->dtype]);
+  suggest_head_dims(text, forward);
   if (forward->needs_general) append(text, ", scores: general");
   if (forward->drops) append(text, ", dropout: with");
   if (call->needs_narrow) append(text, ", loads: narrow");

@@ -2,7 +2,6 @@
  * keys. */
 #include "attention_backward/call.h"
 #include "attention_backward/rows.h"
-#include "tensor.h"
 
 enum { ALL_KV_HEADS, KEYS, QUERIES, GROUP, REACH };
 
@@ -17,7 +16,7 @@ static tuning_key key_of(const void* any_call) {
       .size = {[ALL_KV_HEADS] = times(forward->batch, forward->kv_heads),
                [KEYS] = forward->max_seqlen_k,
                [QUERIES] = forward->max_seqlen_q,
-               [GROUP] = forward->heads / forward->kv_heads,
+               [GROUP] = forward->group,
                [REACH] = least(forward->max_seqlen_k, forward->window_left)},
   };
 }

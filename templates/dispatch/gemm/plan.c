@@ -2,6 +2,7 @@
 #include "gemm/plan.h"
 
 #include "gemm/cost.h"
+#include "gemm/select.h"
 #include "planner.h"
 #include "tensor.h"
 
@@ -59,12 +60,13 @@ static hipkiln_status add_launches(hipkiln_plan* plan, const gemm_call* call, ch
                     sizeof args);
 }
 
-hipkiln_status plan_gemm(hipkiln_plan* plan, const selector* op, const gemm_call* call,
+hipkiln_status plan_gemm(hipkiln_plan* plan, const row_table* table, const gemm_call* call,
                          request asked) {
   asked.call = call;
   asked.splits = call->problem.split_k;
+  const selector op = gemm_selector(table);
   choice chosen;
-  TRY(select_row(plan, op, &asked, &chosen));
+  TRY(select_row(plan, &op, &asked, &chosen));
   const bool has_work = call->m > 0 && call->n > 0 && call->groups > 0;
   return has_work ? add_launches(plan, call, chosen) : HIPKILN_OK;
 }

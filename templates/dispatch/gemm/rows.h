@@ -28,3 +28,5 @@ typedef struct gemm_row {
   bool near_rows;      /* It needs a call that has them. */
   bool persistent;     /* Its workgroups stay for further tiles. */
 } gemm_row;
+
+extern const tuning_rules gemm_tuning;

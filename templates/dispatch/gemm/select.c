@@ -1,6 +1,6 @@
-/* Which instance serves a GEMM call, and into how many splits it cuts K. */
+#include "gemm/select.h"
+
 #include "gemm/cost.h"
-#include "gemm/plan.h"
 
 enum { MOST_CHOSEN_SPLITS = 32, COUNTERS = HIPKILN_GEMM_COUNTER_BYTES / 4 };
 
@@ -8,7 +8,7 @@ static const char* const SCALES_NAMES[] = {"row", "block", "mx"};
 static const char* const ELEMENT_NAMES[] = {"fp16", "bf16", "fp8", "fp4"};
 static const char* const GROUPS_NAMES[] = {"without", "with"};
 
-fit match_gemm(const void* any_row, const void* any_call, count splits, char* why) {
+static fit match(const void* any_row, const void* any_call, count splits, char* why) {
   const gemm_row* row = any_row;
   const gemm_call* call = any_call;
   const hipkiln_gemm_fp8_problem* p = &call->problem;
@@ -45,12 +45,12 @@ fit match_gemm(const void* any_row, const void* any_call, count splits, char* wh
 
 /* With the forced split count, or else the best among one, and those that give each CU one
  * workgroup, or as many as it holds. */
-estimate cost_of_gemm(const void* any_row, const void* any_call) {
+static estimate cost(const void* any_row, const void* any_call) {
   const gemm_row* row = any_row;
   const gemm_call* call = any_call;
   const count forced = call->problem.split_k, first = forced ? forced : 1;
   estimate best = {estimate_ns(row, call, first), first};
-  if (forced || match_gemm(row, call, 2, NULL).ruled_out != NO_ROW) return best;
+  if (forced || match(row, call, 2, NULL).ruled_out != NO_ROW) return best;
 
   const count limit = least(ceil_div(call->k, row->tile_k), MOST_CHOSEN_SPLITS);
   for (count per_unit = 1; per_unit <= row->workgroups_per_cu; ++per_unit) {
@@ -63,7 +63,7 @@ estimate cost_of_gemm(const void* any_row, const void* any_call) {
   return best;
 }
 
-void suggest_gemm(char* text, const char* opening, const void* any_call) {
+static void suggest(char* text, const char* opening, const void* any_call) {
   const gemm_call* call = any_call;
   if (call->scales == SCALES_MX) {
     append(text, "%s, dtype: %s, b_dtype: %s}", opening, ELEMENT_NAMES[call->a],
@@ -74,27 +74,6 @@ void suggest_gemm(char* text, const char* opening, const void* any_call) {
   }
 }
 
-/* How calls are looked up in tuning tables. ops/gemm/tuning.py makes their keys. */
-
-enum { N, K, M, GROUPS };
-
-static tuning_key key_of(const void* any_call) {
-  const gemm_call* call = any_call;
-  return (tuning_key){
-      .kind = {call->scales == SCALES_BLOCK, call->grouped, call->a, call->b},
-      .size = {[N] = call->n, [K] = call->k, [M] = call->m, [GROUPS] = call->groups},
-  };
+selector gemm_selector(const row_table* table) {
+  return (selector){table, match, suggest, .cost = cost, .tuning = &gemm_tuning, .split_axis = "K"};
 }
-
-static count tiles(const void* row, const tuning_key* key) {
-  const count tiles_n = ceil_div(key->size[N], ((const gemm_row*)row)->tile_n);
-  return times(tiles_of_rows(row, key->size[M], key->size[GROUPS]), tiles_n);
-}
-
-static count most_splits(const void* any_row, const void* any_call) {
-  const gemm_row* row = any_row;
-  const gemm_call* call = any_call;
-  return least(ceil_div(call->k, row->tile_k), MAX_SPLIT_K);
-}
-
-const tuning_rules GEMM_TUNING = {key_of, tiles, most_splits};

@@ -77,11 +77,9 @@ static hipkiln_status read_scales(hipkiln_plan* plan, gemm_call* call) {
 }
 
 static hipkiln_status plan_call(hipkiln_plan* plan, gemm_call* call, request asked) {
-  static const selector op = {&gemm_fp8_table, match_gemm, suggest_gemm, cost_of_gemm,
-                              .tuning = &GEMM_TUNING, .split_axis = "K"};
   TRY(read_gemm_call(plan, call, read_element, 16));
   TRY(read_scales(plan, call));
-  return plan_gemm(plan, &op, call, asked);
+  return plan_gemm(plan, &gemm_fp8_table, call, asked);
 }
 
 ENTRY_POINTS(gemm_fp8, plan_call)

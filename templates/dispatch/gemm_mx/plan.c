@@ -53,8 +53,6 @@ static hipkiln_status check_scales(hipkiln_plan* plan, const gemm_call* call) {
 }
 
 static hipkiln_status plan_call(hipkiln_plan* plan, gemm_mx_call* given, request asked) {
-  static const selector op = {&gemm_mx_table, match_gemm, suggest_gemm, cost_of_gemm,
-                              .tuning = &GEMM_TUNING, .split_axis = "K"};
   const hipkiln_gemm_mx_problem* p = &given->problem;
   gemm_call call = {
       .problem = {.a = p->a, .b = p->b, .out = p->out, .bias = p->bias, .a_scale = p->a_scale,
@@ -66,7 +64,7 @@ static hipkiln_status plan_call(hipkiln_plan* plan, gemm_mx_call* given, request
   };
   TRY(read_gemm_call(plan, &call, read_element, HIPKILN_MX_BLOCK));
   TRY(check_scales(plan, &call));
-  return plan_gemm(plan, &op, &call, asked);
+  return plan_gemm(plan, &gemm_mx_table, &call, asked);
 }
 
 ENTRY_POINTS(gemm_mx, plan_call)

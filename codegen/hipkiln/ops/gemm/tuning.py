@@ -1,4 +1,4 @@
-"""How the dispatcher finds a GEMM's instances and tuned shapes. See dispatch/gemm/select.c."""
+"""How the dispatcher finds a GEMM's instances and tuned shapes. See dispatch/gemm/tuned.c."""
 
 from hipkiln.arches.elements import ELEMENTS
 from hipkiln.ops.gemm.instance import GemmInstance
