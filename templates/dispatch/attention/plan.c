@@ -1,99 +1,15 @@
-/* Attention's entry points: sizes the grids of the chosen instances, and lists their launches. */
-#include "attention/arguments.h"
+/* Attention's entry points: lays out the workspace, and lists the chosen instances' launches. */
 #include "attention/gather.h"
+#include "attention/grids.h"
 #include "attention/maps.h"
 #include "attention/masks.h"
 #include "attention/prelude.h"
-#include "attention/sections.h"
 #include "attention/select.h"
 #include "attention/splits.h"
 #include "planner.h"
 
 _Static_assert(sizeof(hipkiln_attention_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
 _Static_assert(sizeof(hipkiln_prelude_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
-
-/* A launch of an attention kernel, which a merge follows if it splits. */
-typedef struct pass {
-  const attention_row* row;
-  attention_call call;
-  hipkiln_attention_args args;
-  count workgroups;
-} pass;
-
-/* With more items than an int holds, it gives a grid that `add_launch` refuses. */
-static count persistent_workgroups(const pass* p, count items) {
-  return items <= INT32_MAX ? least(items, resident_workgroups(p->row, &p->call)) : items;
-}
-
-/* The grid of QueryTiles, in attention/order.h. */
-static void size_query_tiles(pass* p) {
-  const attention_call* call = &p->call;
-  const attention_row* row = p->row;
-  const bool packed = is_packed(call);
-  const count tiles = packed ? call->capacity_q / row->tile_q + call->batch
-                             : ceil_div(call->capacity_q, row->tile_q);
-  const count all_heads = packed ? call->heads : call->batch * call->heads;
-  if (packed) p->args.max_seqlen_q = HIPKILN_MAX_SEQLEN;
-  p->args.tiles = tiles;
-  p->args.splits = prefill_splits(row, call, call->max_seqlen_q);
-
-  const count work_items = times(all_heads, tiles * p->args.splits);
-  p->workgroups = row->persistent ? persistent_workgroups(p, work_items) : work_items;
-  p->args.work_items = work_items;
-  p->args.workgroups = p->workgroups;
-  form_sections(row, call, all_heads, &p->args);
-}
-
-/* Prefill serves every sequence, even one that is longer than the caller's bound. An order that
- * puts the heads of a KV head in one tile can do so only if it can number all those rows. */
-static bool can_lift_query_bound(const attention_call* call) {
-  return call->capacity_q < HIPKILN_MAX_SEQLEN && times(call->capacity_q, call->group) <= MOST_ROWS;
-}
-
-/* The grid of EvenShares, in attention/shares.h. A tuned split count holds for equal lengths. */
-static void size_shares(pass* p, choice chosen) {
-  const attention_call* call = &p->call;
-  if (p->args.max_seqlen_q > MAX_DECODE_QUERIES && can_lift_query_bound(call) &&
-      prefers_even_shares(p->row, call, call->capacity_q)) {
-    p->args.max_seqlen_q = call->capacity_q;
-  }
-  const count queries = p->args.max_seqlen_q;
-  const bool is_tuned = chosen.tuned && !lengths_vary(call) && queries <= MAX_DECODE_QUERIES;
-  if (!is_tuned && prefers_even_shares(p->row, call, queries)) {
-    form_teams(p->row, call, queries, &p->args);
-    p->workgroups = p->args.teams * p->args.team_size;
-    return;
-  }
-  p->args.splits = is_tuned ? chosen.splits : fixed_splits(p->row, call, queries);
-  const count tiles = ceil_div(queries * p->args.group, p->row->tile_q);
-  p->workgroups = times(call->batch * call->kv_heads, tiles * p->args.splits);
-}
-
-/* The grid of InvariantOrder, in attention/invariant_order.h. */
-static void size_items(pass* p) {
-  const attention_call* call = &p->call;
-  if (can_lift_query_bound(call)) p->args.max_seqlen_q = call->capacity_q;
-  const count items = divide_into_parts(p->row, call, p->args.max_seqlen_q, &p->args);
-  p->workgroups = persistent_workgroups(p, items);
-  p->args.workgroups = p->workgroups;
-}
-
-/* For the sequences with that many queries, both ends included. */
-static pass pass_over(const attention_call* call, choice chosen, count fewest_queries,
-                      count most_queries) {
-  const attention_row* row = chosen.row;
-  pass result = {row, *call, attention_arguments(call), 0};
-  result.args.min_seqlen_q = fewest_queries;
-  result.args.max_seqlen_q = least(most_queries, call->max_seqlen_q);
-  if (row->invariant) {
-    size_items(&result);
-  } else if (row->shares_keys) {
-    size_shares(&result, chosen);
-  } else {
-    size_query_tiles(&result);
-  }
-  return result;
-}
 
 /* How many rows of results wait for the merge, each in `splits` slots. See attention/slots.h. */
 static count split_rows(const pass* p) {
@@ -103,8 +19,8 @@ static count split_rows(const pass* p) {
   return times(p->call.batch * queries, p->call.heads);
 }
 
-/* What the workgroups keep ahead of the slots: cuts, or carries. */
-static count own_bytes(const pass* p) {
+/* Ahead of the slots, each workgroup keeps a Cut in the even order, or a Carry in the invariant. */
+static count notes_bytes(const pass* p) {
   if (p->row->invariant && p->call.capacity_k > p->row->stretch_keys) {
     return times(p->workgroups, p->row->carry_bytes);
   }
@@ -112,7 +28,7 @@ static count own_bytes(const pass* p) {
 }
 
 static count workspace_bytes(const pass* p) {
-  return own_bytes(p) + times(times(split_rows(p), p->args.splits), slot_bytes(&p->call));
+  return notes_bytes(p) + times(times(split_rows(p), p->args.splits), slot_bytes(&p->call));
 }
 
 /* The grids of MergeJob, in attention/merge.h, and of merge_parts. */
@@ -134,7 +50,7 @@ static hipkiln_status add_pass(hipkiln_plan* plan, const pass* p, count extras_b
   if (extras_bytes) args.extras = workspace;
   if (workspace_bytes(p)) {
     args.notes = workspace + extras_bytes;
-    args.split_values = (float*)(args.notes + own_bytes(p));
+    args.split_values = (float*)(args.notes + notes_bytes(p));
     args.split_totals = args.split_values + split_rows(p) * args.splits * args.head_dim_v;
   }
   if (row->tensor_maps) {
@@ -148,37 +64,6 @@ static hipkiln_status add_pass(hipkiln_plan* plan, const pass* p, count extras_b
   if (args.splits == 1) return HIPKILN_OK;
   const kernel merge = {own->second_symbol, HIPKILN_MERGE_THREADS, HIPKILN_MERGE_LDS_BYTES};
   return add_launch(plan, own, &merge, merge_workgroups(p), &args, sizeof args);
-}
-
-/* Of a dense call whose scores do not depend on a query's position. */
-static attention_call some_queries(attention_call call, count begin, count end) {
-  hipkiln_attention_problem* p = &call.problem;
-  p->q = sliced(p->q, -3, begin, end);
-  p->out = sliced(p->out, -3, begin, end);
-  if (is_present(&p->lse)) p->lse = sliced(p->lse, -1, begin, end);
-  call.capacity_q = call.max_seqlen_q = end - begin;
-  return call;
-}
-
-/* Returns how many there are. */
-static int list_passes(const attention_call* call, attention_choice chosen, pass passes[2]) {
-  const count all = call->max_seqlen_q;
-  if (chosen.decode.row && chosen.prefill.row) {
-    passes[0] = pass_over(call, chosen.decode, 0, MAX_DECODE_QUERIES);
-    passes[1] = pass_over(call, chosen.prefill, MAX_DECODE_QUERIES + 1, all);
-    return 2;
-  }
-  const choice only = chosen.decode.row ? chosen.decode : chosen.prefill;
-  const count trailing = trailing_queries(only.row, call);
-  if (!trailing) {
-    passes[0] = pass_over(call, only, 0, all);
-    return 1;
-  }
-  const attention_call first = some_queries(*call, 0, all - trailing);
-  const attention_call last = some_queries(*call, all - trailing, all);
-  passes[0] = pass_over(&first, only, 0, all);
-  passes[1] = pass_over(&last, only, 0, all);
-  return 2;
 }
 
 static bool has_no_query(const attention_call* call) {
@@ -211,7 +96,7 @@ static hipkiln_status plan_call(hipkiln_plan* plan, attention_call* call, reques
 
   pass passes[2];
   const int pass_count = list_passes(call, chosen, passes);
-  prelude ahead;
+  prelude ahead; /* Most calls have none, and it is too large to clear for nothing. */
   ahead.row = NULL, ahead.bytes = 0;
   count bytes = 0; /* They run one after the other, and use the same workspace. */
   for (const pass* p = passes; p < passes + pass_count; ++p) {

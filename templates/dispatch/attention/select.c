@@ -1,21 +1,8 @@
 #include "attention/select.h"
 
 #include "attention/conditions.h"
+#include "attention/cost.h"
 #include "attention/masks.h"
-#include "attention/splits.h"
-
-enum {
-  CUTTING_KEYS = 512, /* A tile takes as long over these as cutting and merging do. */
-  FILLING_ROWS = 512, /* Of a CU: two of the largest tiles. */
-  LAST_RESORT = 1000,
-};
-
-/* Whether some sequences may be short enough to decode, and others not. */
-static bool is_mixed(const attention_call* call) {
-  return !only_decodes(call) && is_packed(call);
-}
-
-static bool may_decode(const attention_call* call) { return only_decodes(call) || is_mixed(call); }
 
 static fit match(const void* any_row, const void* any_call, count splits, char* why) {
   const attention_row* row = any_row;
@@ -63,101 +50,6 @@ static fit match_decode(const void* any_row, const void* call, count splits, cha
 
 static int size_of(const void* row) { return ((const attention_row*)row)->head_dim; }
 
-/* If so, every CU takes tiles of every sequence, and their lengths even out by themselves. */
-static bool each_fills_device(const attention_call* call) {
-  return !is_packed(call) &&
-         times(call->heads, call->max_seqlen_q) >= FILLING_ROWS * (count)call->on.compute_units;
-}
-
-/* Whether tiles may differ widely in length, or much of a packed buffer be unused. */
-static bool is_ragged(const attention_call* call) {
-  if (call->batch > 1) return lengths_vary(call) && !each_fills_device(call);
-  return is_packed(call) && is_present(&call->problem.seqlens_k);
-}
-
-/* Of the whole batch, for that many heads that share their tiles. */
-static count expected_tiles(const attention_row* row, const attention_call* call, count heads) {
-  const count longest = ceil_div(times(call->max_seqlen_q, heads), row->tile_q);
-  if (!is_packed(call)) return times(call->batch, longest);
-  /* One sequence is the longest. If the others are short on average, they are taken to decode. */
-  const count others = call->batch - 1, their_queries = call->capacity_q - call->max_seqlen_q;
-  if (their_queries <= others * MAX_DECODE_QUERIES) return longest;
-  return least(times(call->batch, longest),
-               times(call->capacity_q, heads) / row->tile_q + ceil_div(call->batch, 2));
-}
-
-/* How many tiles the busiest CU takes, if each has queries of one head. */
-static double rounds_of_tiles(const attention_row* row, const attention_call* call) {
-  const count tiles = expected_tiles(row, call, 1);
-  const count trailing = trailing_queries(row, call);
-  const count splits = prefill_splits(row, call, trailing ? trailing : call->max_seqlen_q);
-  const double last_round = splits == 1 ? 1 : 0.15 + 1.0 / splits; /* With the merge. */
-  const double rounds =
-      ceil_div(most(1, times(tiles, call->heads)), call->on.compute_units) - 1 + last_round;
-  return is_ragged(call) ? 1.1 * rounds + 1 : rounds;
-}
-
-/* The same in the even order, where it need not be a whole number. */
-static double rounds_of_shares(const attention_row* row, const attention_call* call) {
-  const count keys = keys_in_reach(call, call->max_seqlen_q);
-  const count tiles = expected_tiles(row, call, call->group);
-  const double rounds = (double)times(tiles, call->kv_heads) / call->on.compute_units;
-  return 1.05 * rounds + (double)CUTTING_KEYS / most(keys, CUTTING_KEYS);
-}
-
-/* Not for whole prompts of one length, which the other orders distribute as well, and with no
- * merge. Nor where `num_splits` forbids cuts, or is meant for the sequences that decode. Its cuts
- * know nothing of spans, and it skips no tile for a mask, so with those it is only for caches, or
- * for too few queries to fill the device. */
-static bool suits_even_order(const attention_call* call) {
-  const hipkiln_attention_problem* p = &call->problem;
-  const count rows = times(times(call->batch, call->heads), call->max_seqlen_q);
-  if (call->masks && rows >= FILLING_ROWS / 8 * (count)call->on.compute_units) {
-    if (!is_present(&p->seqlens_k) || length(&p->mask, -1) > call->max_seqlen_q) return false;
-  }
-  if (is_packed(call)) return !p->num_splits;
-  return p->num_splits != 1 && (is_ragged(call) || call->max_seqlen_k > 2 * call->max_seqlen_q);
-}
-
-/* The costs are rough times: a tile's padded work, plus what it costs in loads and barriers, plus
- * the price of each feature that the row carries. */
-static double cost_of_step(const attention_row* row) {
-  return (1 + 4.0 / row->tile_kv) * (row->head_dim + row->head_dim_v) * (row->paged ? 1.1 : 1) *
-         (row->narrow ? 8 : 1);
-}
-
-/* Masks that the call has no use for cost a little; and if it needs no prelude, a launch more. */
-static double cost_of_masks(const attention_row* row, const attention_call* call) {
-  if (row->masks == call->masks) return 1;
-  return has_extras(call) || call->drops ? 1 + 0.05 * (row->masks - call->masks)
-                                         : LAST_RESORT * LAST_RESORT;
-}
-
-static estimate prefill_cost(const void* any_row, const void* call) {
-  const attention_row* row = any_row;
-  const double rounds = !row->shares_keys        ? rounds_of_tiles(row, call)
-                        : suits_even_order(call) ? rounds_of_shares(row, call)
-                                                 : LAST_RESORT * rounds_of_tiles(row, call);
-  const double steps = rounds * (row->tile_q + 32.0) / row->speed * cost_of_masks(row, call);
-  return (estimate){.cost = steps * cost_of_step(row) * (1 + 0.125 * row->scores)};
-}
-
-/* Decode waits for memory, so its loads are no quicker in a faster pipeline, and general scores
- * cost it little. */
-static estimate decode_cost(const void* any_row, const void* call) {
-  const attention_row* row = any_row;
-  const count tiles = ceil_div(most(1, expected_decode_rows(call)), row->tile_q);
-  const double steps = tiles * (row->tile_q / row->speed + 32.0) * cost_of_masks(row, call);
-  return (estimate){.cost = steps * cost_of_step(row) * (1 + 0.025 * row->scores)};
-}
-
-/* Two instances may round differently, so this must not depend on the call's lengths or layout. */
-static estimate invariant_cost(const void* any_row, const void* call) {
-  (void)call;
-  const attention_row* row = any_row;
-  return (estimate){.cost = cost_of_step(row) * (1 + 0.125 * row->scores) / row->speed};
-}
-
 static void suggest_entry(char* text, const char* opening, const attention_call* call,
                           bool decode) {
   append(text, "%s, dtype: %s", opening, MATRIX_DTYPE_NAMES[call->dtype]);
@@ -185,11 +77,18 @@ static void suggest_invariant(char* text, const char* opening, const void* call)
   suggest_entry(text, opening, call, false);
 }
 
-static const selector INVARIANT = {
-    &attention_table, match, suggest_invariant, .cost = invariant_cost, .size_of = size_of};
-static const selector PREFILL = {
-    &attention_table, match, suggest, prefill_cost, size_of, .tuning = &attention_tuning};
+static const selector PREFILL = {&attention_table, match, suggest, .cost = prefill_cost,
+                                 .size_of = size_of, .tuning = &attention_tuning};
 static const selector DECODE = {&attention_table, match_decode, suggest, .cost = decode_cost};
+static const selector INVARIANT = {&attention_table, match, suggest_invariant,
+                                   .cost = invariant_cost, .size_of = size_of};
+
+/* Whether some sequences may be short enough to decode, and others not. */
+static bool is_mixed(const attention_call* call) {
+  return !only_decodes(call) && is_packed(call);
+}
+
+static bool may_decode(const attention_call* call) { return only_decodes(call) || is_mixed(call); }
 
 /* Where the sequences that decode go to another row, `num_splits` is meant for that one. */
 static request without_splits(request asked) {
@@ -221,24 +120,25 @@ static attention_choice choose(const request* asked) {
   return (attention_choice){.prefill = can_split ? prefill : cheapest_row(&PREFILL, asked)};
 }
 
+/* Each row is compared with the winner of the part of the call that it could take. */
 static void report(const request* asked, attention_choice chosen) {
   const bool shared = chosen.prefill.row && chosen.decode.row;
   const request own = shared ? without_splits(*asked) : *asked;
   for (int i = 0; i < attention_table.row_count; ++i) {
     const attention_row* row = &attention_rows[i];
     const bool decodes = row->shares_keys && chosen.decode.row && row != chosen.prefill.row;
-    const choice rival = decodes ? chosen.decode : chosen.prefill;
+    const choice winner = decodes ? chosen.decode : chosen.prefill;
     char remark[HIPKILN_MAX_MESSAGE_BYTES];
     remark[0] = 0;
-    if (shared && row == rival.row) {
+    if (shared && row == winner.row) {
       append(remark, "takes the sequences of %s %d queries", decodes ? "up to" : "more than",
              MAX_DECODE_QUERIES);
-    } else if (row != rival.row && row->masks && !((const attention_call*)asked->call)->masks) {
+    } else if (row != winner.row && row->masks && !((const attention_call*)asked->call)->masks) {
       append(remark, "would serve, but is meant for calls with masks");
-    } else if (!rival.row && chosen.decode.row) {
+    } else if (!winner.row && chosen.decode.row) {
       append(remark, "would serve, but split_kv is preferred for so few queries");
     }
-    const choice decider = chosen.decode.tuned ? chosen.decode : rival;
+    const choice decider = chosen.decode.tuned ? chosen.decode : winner;
     report_row(decodes ? &DECODE : &PREFILL, &own, row, decider, remark[0] ? remark : NULL);
   }
 }

@@ -60,5 +60,6 @@ static void suggest(char* text, const char* opening, const void* any_call) {
                "pass `--set default --set training`.");
 }
 
-const selector ATTENTION_BACKWARD = {&attention_backward_table, match, suggest, cost, size_of,
-                                     &attention_backward_tuning, "queries"};
+const selector ATTENTION_BACKWARD = {&attention_backward_table, match, suggest,
+                                     .cost = cost, .size_of = size_of,
+                                     .tuning = &attention_backward_tuning, .split_axis = "queries"};
