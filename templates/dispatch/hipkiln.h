@@ -291,13 +291,14 @@ typedef struct hipkiln_merge_attention_problem {
   const char* instance;        /* Optional: use this instance and no other. */
 } hipkiln_merge_attention_problem;
 
-/* Hears of each instance of the op on the device's arch: whether the plan uses it, and why. */
+/* Called for each instance of the op on the device's arch: whether the plan uses it, and why. */
 typedef void (*hipkiln_verdict)(void* context, const char* instance, int32_t chosen,
                                 const char* reason);
 
 /* The HIPKILN_ABI_VERSION that the library was built with. */
 int32_t hipkiln_abi_version(void);
 
+/* Checks a problem and fills in its plan. After a refusal, the plan's message says why. */
 hipkiln_status hipkiln_plan_attention(const hipkiln_device* device,
                                       const hipkiln_attention_problem* problem, hipkiln_plan* plan);
 
@@ -306,6 +307,8 @@ hipkiln_status hipkiln_explain_attention(const hipkiln_device* device,
                                          const hipkiln_attention_problem* problem,
                                          hipkiln_plan* plan, hipkiln_verdict verdict,
                                          void* context);
+
+/* Every other op has the same two functions. */
 
 hipkiln_status hipkiln_plan_attention_backward(const hipkiln_device* device,
                                                const hipkiln_attention_backward_problem* problem,

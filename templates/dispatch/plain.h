@@ -11,7 +11,7 @@ typedef struct plain_row {
 
 typedef struct plain_launch {
   const char* axes; /* Those of the instance that it needs. */
-  count threads;    /* In all. */
+  count threads;    /* Of the whole grid. */
 } plain_launch;
 
 hipkiln_status plan_plain(hipkiln_plan* plan, const row_table* table, request asked,

@@ -1,4 +1,5 @@
-/* The two ends of every op's planner: the caller's structs, and the plan's launches. */
+/* What every op's planner starts and ends with: reading the caller's structs, and filling in the
+ * plan's workspace and launches. */
 #pragma once
 
 #include "message.h"
@@ -14,7 +15,8 @@
       hipkiln_verdict verdict, void* context) {                                                   \
     op##_call call;                                                                               \
     TRY(begin_plan(plan, device, &call.on, problem, &call.problem, sizeof call.problem));         \
-    const request asked = {&call, call.on, call.problem.instance, 0, verdict, context};           \
+    const request asked = {&call, call.on, .instance = call.problem.instance,                     \
+                           .verdict = verdict, .context = context};                               \
     return plan_call(plan, &call, asked);                                                         \
   }                                                                                               \
   EXPORT hipkiln_status hipkiln_plan_##op(                                                        \
@@ -35,9 +37,9 @@ hipkiln_status claim_workspace(hipkiln_plan* plan, hipkiln_workspace workspace, 
  * nothing until `claim_workspace` has passed. */
 void* claim_part(const hipkiln_workspace* workspace, count* taken, count bytes);
 
-/* Of one of an instance's kernels. Each of these refuses the call if the plan has no room. */
+/* Adds a launch of one of an instance's kernels, or refuses the call if the plan has no room. */
 hipkiln_status add_launch(hipkiln_plan* plan, const instance* of, const kernel* launched,
                           count workgroups, const void* args, size_t args_bytes);
 
-/* To the last launch. */
+/* Adds a map to the last launch, or refuses the call if that has no room. */
 hipkiln_status add_tensor_map(hipkiln_plan* plan, hipkiln_tensor_map map);

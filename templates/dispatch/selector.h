@@ -7,9 +7,10 @@
 /* The rows that a failed condition rules out, which the selector then skips. */
 typedef enum scope { NO_ROW, THIS_ROW, THIS_SIZE, THIS_SERIES } scope;
 
+/* How well a row fits a call. */
 typedef struct fit {
   scope ruled_out;
-  int nearness;
+  int nearness; /* The line of the condition that it failed. */
 } fit;
 
 #define SERVES ((fit){NO_ROW, INT32_MAX})
@@ -64,7 +65,7 @@ typedef struct choice {
 hipkiln_status select_row(hipkiln_plan* plan, const selector* op, const request* asked,
                           choice* chosen);
 
-/* The steps of that, for an op that gives parts of one call to different rows. */
+/* The steps of `select_row`, for an op that gives parts of one call to different rows. */
 
 bool serves(const selector* op, const request* asked, const void* row);
 

@@ -20,8 +20,8 @@ typedef struct instance {
 } instance;
 
 typedef struct row_group {
-  int first, count; /* In `grouped`. */
-  int next_series;  /* Its first group. */
+  int first, count; /* Its range in `grouped`. */
+  int next_series;  /* The first group of the next series. */
 } row_group;
 
 typedef struct named_row {
@@ -33,9 +33,9 @@ typedef struct row_table {
   const char* op;
   const void* rows;
   int row_count, row_bytes;
-  const int* grouped;
+  const int* grouped; /* The numbers of the rows to rank, a group at a time. */
   const row_group* groups;
-  int first_group[ARCH_COUNT + 1];
-  const named_row* by_name;
+  int first_group[ARCH_COUNT + 1]; /* Of each arch, and then the end of the last. */
+  const named_row* by_name;        /* Every row, sorted by name. */
   const tuning_table* tuned;
 } row_table;

@@ -1,7 +1,7 @@
 #include "tensor.h"
 
 const char* dtype_name(int32_t dtype) {
-  static const char* const NAMES[] = {
+  static const char* const NAMES[] = { /* By hipkiln_dtype. */
       "absent", "fp16", "bf16", "fp32", "int32", "float8_e4m3fn", "float8_e4m3fnuz",
       "int64", "float8_e8m0fnu", "float4_e2m1fn_x2", "bool"};
   return NAMES[dtype];

@@ -12,7 +12,7 @@ static inline count length(const hipkiln_tensor* t, int axis) {
 }
 
 static inline int element_bytes(const hipkiln_tensor* t) {
-  static const int BYTES[] = {1, 2, 2, 4, 4, 1, 1, 8, 1, 1, 1};
+  static const int BYTES[] = {1, 2, 2, 4, 4, 1, 1, 8, 1, 1, 1}; /* By hipkiln_dtype. */
   return BYTES[t->dtype];
 }
 

@@ -1,10 +1,11 @@
 #include "tuning.h"
 
+/* The distance between two shapes is the product of the ratios of their sizes. */
 enum { FARTHEST = 2 };
 
 typedef struct nearest {
   const tuned_shape* shape;
-  double distance; /* Its own, or else the limit. */
+  double distance; /* FARTHEST while there is no shape. */
 } nearest;
 
 /* The first shape that does not come before this kind and first size. */
@@ -41,12 +42,17 @@ static bool consider(const tuned_shape* shape, const tuning_key* key, nearest* b
 static void search(const tuning_table* table, const tuning_key* key, nearest* best) {
   const int first = first_from(table, key->kind, 0), end = first_from(table, key->kind, INT64_MAX);
   const int middle = first_from(table, key->kind, key->size[0]);
-  for (int i = middle; i < end && consider(&table->shapes[i], key, best);) ++i;
-  for (int i = middle - 1; i >= first && consider(&table->shapes[i], key, best);) --i;
+  for (int i = middle; i < end; ++i) {
+    if (!consider(&table->shapes[i], key, best)) break;
+  }
+  for (int i = middle - 1; i >= first; --i) {
+    if (!consider(&table->shapes[i], key, best)) break;
+  }
 }
 
 const tuned_shape* find_tuned(const tuning_table* tables, target on, const tuning_key* key) {
-  /* In order of preference: this product's and then others', by CUs and then by WGPs. */
+  /* One for each kind of table, the preferred first: this product's before other products', and
+   * within those, one that counts CUs before one that counts WGPs. */
   nearest best[] = {{NULL, FARTHEST}, {NULL, FARTHEST}, {NULL, FARTHEST}, {NULL, FARTHEST}};
   for (const tuning_table* table = tables; table->shapes; ++table) {
     const bool by_cus = table->compute_units == on.compute_units;

@@ -24,7 +24,7 @@ static inline hipkiln_status hipkiln_no_memory_(hipkiln_error* error) {
   return hipkiln_fail_(error, HIPKILN_OUT_OF_MEMORY, "the host is out of memory");
 }
 
-/* The caller frees it. */
+/* A path within a folder, or null if memory ran out. The caller frees it. */
 static inline char* hipkiln_join_(const char* folder, const char* path) {
   const size_t bytes = strlen(folder) + strlen(path) + 2;
   char* joined = (char*)malloc(bytes);

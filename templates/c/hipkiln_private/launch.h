@@ -35,6 +35,7 @@ static inline hipkiln_status hipkiln_hip_(hipError_t result, const char* doing, 
                        hipGetErrorName(result), (int)result);
 }
 
+/* Makes the library's device current, until `hipkiln_leave_`. */
 static inline hipkiln_status hipkiln_enter_(const hipkiln_library* library, int* previous,
                                             hipkiln_error* error) {
   HIPKILN_TRY_(hipkiln_hip_(hipGetDevice(previous), "finding", "the current device", error));
@@ -46,7 +47,7 @@ static inline void hipkiln_leave_(const hipkiln_library* library, int previous) 
   if (previous != library->index) (void)hipSetDevice(previous);
 }
 
-/* Whether HIP's processors are WGPs, on an arch that has those. This is how it reads the setting. */
+/* Whether HIP's processors are WGPs, on an arch that has those. HIP reads the setting this way. */
 static inline int hipkiln_counts_wgps_(void) {
   const char* setting = getenv("GPU_ENABLE_WGP_MODE");
   return !setting || strcmp(setting, "true") == 0 || atoi(setting) != 0;
@@ -189,7 +190,7 @@ static inline hipkiln_status hipkiln_launch_(hipFunction_t function, const hipki
                       "launching", launch->kernel, error);
 }
 
-/* Launches nothing until all is loaded, and nothing at all without a stream. */
+/* Loads a plan's kernels, and only then launches them. With a null `stream`, it only loads. */
 static inline hipkiln_status hipkiln_carry_out_(hipkiln_library* library, const hipkiln_plan* plan,
                                                 const hipStream_t* stream, hipkiln_error* error) {
   if (!library) return hipkiln_fail_(error, HIPKILN_INVALID, "the library is null");

@@ -7,5 +7,5 @@
 /* Everything but the grid's fields and the workspace, which depend on the instance. */
 hipkiln_attention_args attention_arguments(const attention_call* call);
 
-/* For a `d` from 1 to 2^31. */
+/* What lets a kernel divide by `d` with a multiplication. `d` is from 1 to 2^31. */
 hipkiln_divisor divisor(count d);

@@ -21,7 +21,7 @@ typedef struct attention_call {
   count group;                      /* How many heads share a KV head. */
   count capacity_q, capacity_k;     /* The longest sequence that the tensors could hold. */
   count max_seqlen_q, max_seqlen_k; /* The same, or less if the caller says so. */
-  count window_left, window_right;
+  count window_left, window_right;  /* With `causal` applied. HIPKILN_MAX_SEQLEN is unbounded. */
   bool drops;
   mask_kinds masks;
 
@@ -31,7 +31,7 @@ typedef struct attention_call {
   const char* needs_general;
   const char* needs_masks;
   const char* needs_narrow;
-  int alignment_bytes; /* Which that tensor lacks. */
+  int alignment_bytes; /* The alignment that `needs_narrow` lacks. */
 } attention_call;
 
 /* Checks `call->problem`, and fills in the fields after `on`, but for those of masks.h. */

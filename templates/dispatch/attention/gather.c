@@ -7,7 +7,8 @@
 
 typedef hipkiln_attention_problem problem;
 
-static hipkiln_tensor contiguous(gather* g, int32_t dtype, int rank, count a, count b, count c) {
+/* A contiguous tensor in the workspace. Lengths past its rank are 0. */
+static hipkiln_tensor scratch(gather* g, int32_t dtype, int rank, count a, count b, count c) {
   hipkiln_tensor t = {.dtype = dtype, .rank = rank, .shape = {a, b, c}};
   count elements = 1;
   for (int axis = rank - 1; axis >= 0; --axis) {
@@ -41,7 +42,7 @@ static hipkiln_status page_each_row(hipkiln_plan* plan, const char* name, hipkil
 }
 
 /* Joins a dense tensor's batch axis to its axis of queries, or if it cannot, returns false. */
-static bool join(hipkiln_tensor* t, int query_axis) {
+static bool flatten(hipkiln_tensor* t, int query_axis) {
   const count batch = t->shape[0], queries = t->shape[query_axis];
   if (batch > 1 && queries > 1 && t->stride[0] != queries * t->stride[query_axis]) return false;
   if (queries == 1) t->stride[query_axis] = t->stride[0];
@@ -51,18 +52,18 @@ static bool join(hipkiln_tensor* t, int query_axis) {
   return true;
 }
 
-/* From the caller's tensor to a packed copy, if one is needed. */
+/* Makes a dense tensor packed. If that takes a copy in the workspace, returns how to fill it. */
 static hipkiln_repacking pack(gather* g, hipkiln_tensor* t) {
-  if (join(t, 1)) return (hipkiln_repacking){0};
+  if (flatten(t, 1)) return (hipkiln_repacking){0};
   const hipkiln_rows own = token_major(t);
-  *t = contiguous(g, t->dtype, 3, g->before.tokens, length(t, -2), length(t, -1));
+  *t = scratch(g, t->dtype, 3, g->before.tokens, length(t, -2), length(t, -1));
   return (hipkiln_repacking){own, token_major(t), length(t, -1) * element_bytes(t)};
 }
 
 static hipkiln_repacking pack_lse(gather* g, hipkiln_tensor* t) {
-  if (!is_present(t) || join(t, 2)) return (hipkiln_repacking){0};
+  if (!is_present(t) || flatten(t, 2)) return (hipkiln_repacking){0};
   const hipkiln_rows own = head_major(t, 0);
-  *t = contiguous(g, t->dtype, 2, length(t, -2), g->before.tokens, 0);
+  *t = scratch(g, t->dtype, 2, length(t, -2), g->before.tokens, 0);
   return (hipkiln_repacking){own, head_major(t, 0), sizeof(float)};
 }
 
@@ -76,7 +77,7 @@ static void spread_descales(gather* g) {
   hipkiln_tensor* const own[] = {&p->q_descale, &p->k_descale, &p->v_descale};
   if (!stride_bytes(own[0], -2) && !stride_bytes(own[1], -2) && !stride_bytes(own[2], -2)) return;
   const count tokens = g->before.tokens, heads = g->before.kv_heads;
-  const uintptr_t all = (uintptr_t)contiguous(g, HIPKILN_FP32, 3, tokens, 3, heads).data;
+  const uintptr_t all = (uintptr_t)scratch(g, HIPKILN_FP32, 3, tokens, 3, heads).data;
   g->before.token_descales = (float*)all;
   for (int i = 0; i < 3; ++i) {
     *own[i] = (hipkiln_tensor){(void*)(all + i * heads * sizeof(float)), HIPKILN_FP32, 2,
@@ -84,7 +85,7 @@ static void spread_descales(gather* g) {
   }
 }
 
-static hipkiln_gather_args what_it_reads(const attention_call* call, count tokens) {
+static hipkiln_gather_args gather_arguments(const attention_call* call, count tokens) {
   const hipkiln_attention_args all = attention_arguments(call);
 #define SAME(field) .field = all.field
   return (hipkiln_gather_args){
@@ -101,20 +102,21 @@ static hipkiln_gather_args what_it_reads(const attention_call* call, count token
 #undef SAME
 }
 
-/* Its lists have done the work of every mask. */
+/* Makes each query a sequence, whose row of a block table lists its keys. The gather kernel leaves
+ * out the keys that a mask or the window hides, so the call that decodes has neither. */
 static void make_lists(gather* g) {
   hipkiln_gather_args* args = &g->before;
   attention_call* decode = &g->decode;
   problem* p = &decode->problem;
   p->key_spans = p->mask = p->cu_seqlens_k = (hipkiln_tensor){0};
-  p->cu_seqlens_q = contiguous(g, HIPKILN_INT32, 1, args->tokens + 1ll, 0, 0);
-  p->seqlens_k = contiguous(g, HIPKILN_INT32, 1, args->tokens, 0, 0);
-  p->block_table = contiguous(g, HIPKILN_INT32, 2, args->tokens, args->count, 0);
+  p->cu_seqlens_q = scratch(g, HIPKILN_INT32, 1, args->tokens + 1ll, 0, 0);
+  p->seqlens_k = scratch(g, HIPKILN_INT32, 1, args->tokens, 0, 0);
+  p->block_table = scratch(g, HIPKILN_INT32, 2, args->tokens, args->count, 0);
   args->starts = p->cu_seqlens_q.data, args->lengths = p->seqlens_k.data;
   args->table = p->block_table.data;
   const hipkiln_units k = args->units[0], v = args->units[1];
   if (k.first != v.first || k.per_page != v.per_page || k.per_slot != v.per_slot) {
-    const void* own = contiguous(g, HIPKILN_INT32, 2, args->tokens, args->count, 0).data;
+    const void* own = scratch(g, HIPKILN_INT32, 2, args->tokens, args->count, 0).data;
     args->value_table_offset = (uintptr_t)own - (uintptr_t)args->table;
   }
   decode->batch = decode->capacity_q = args->tokens;
@@ -131,7 +133,7 @@ hipkiln_status size_gather(hipkiln_plan* plan, const attention_call* call, gathe
     return refuse(plan, HIPKILN_UNSUPPORTED, "key_indices may list 2^28 keys for 2^29 queries");
   }
   TRY(require_alignment(plan, call, "key_indices"));
-  *g = (gather){.decode = *call, .before = what_it_reads(call, tokens)};
+  *g = (gather){.decode = *call, .before = gather_arguments(call, tokens)};
   problem* p = &g->decode.problem;
   g->before.extras = claim_part(&p->workspace, &g->bytes, sizeof *g->before.extras);
   TRY(page_each_row(plan, "k", &p->k, &g->before.units[0]));

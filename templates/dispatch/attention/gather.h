@@ -1,13 +1,14 @@
-/* A call with `key_indices`, as one that decodes from pages of one key: see attention/gather.h. */
+/* Turns a call with `key_indices` into one that decodes from pages of one key. The kernel that
+ * writes its block table is in include/hipkiln/attention/gather.h. */
 #pragma once
 
 #include "attention/call.h"
 #include "hipkiln/attention/extra_args.h"
 
 typedef struct gather {
-  attention_call decode;
-  hipkiln_gather_args before, after;
-  count bytes; /* At the start of the workspace. */
+  attention_call decode;             /* The call that the attention kernel sees. */
+  hipkiln_gather_args before, after; /* Of the gather kernel's launches on either side of that. */
+  count bytes;                       /* What they keep at the start of the workspace. */
 } gather;
 
 hipkiln_status size_gather(hipkiln_plan* plan, const attention_call* call, gather* result);

@@ -1,4 +1,5 @@
-/* The launches ahead of an instance with masks or a variant: see attention/prelude.h. */
+/* The launches ahead of an instance with masks or a variant. Their kernel is in
+ * include/hipkiln/attention/prelude.h. */
 #pragma once
 
 #include "attention/call.h"

@@ -3,10 +3,11 @@
 
 #include "table.h"
 
-/* Each serves all that those before it do. */
+/* In both, a row with a later value also serves the calls that need an earlier one. */
 typedef enum score_rule { SCORES_PLAIN, SCORES_COMPUTED, SCORES_GENERAL } score_rule;
 typedef enum mask_kinds { MASKS_NONE, MASKS_SPANS, MASKS_ANY } mask_kinds;
 
+/* What an axis of a variant's table may have in place of a fixed length. */
 enum { LENGTH_ANY = -1, LENGTH_BATCH = -2, LENGTH_HEADS = -3 };
 
 typedef struct variant_table {
@@ -19,7 +20,7 @@ typedef struct variant_scalar {
   bool is_int;
 } variant_scalar;
 
-/* A variant's arguments. Those that it does not have are nameless. */
+/* A variant and its arguments. The unused tables and scalars have null names. */
 typedef struct variant_row {
   const char* name;
   const char* takes; /* For messages. */
@@ -38,7 +39,7 @@ typedef struct attention_row {
   int tile_q, tile_kv;
   int workgroups_per_cu;
   int dies;         /* Of its order, if that is XcdTiles. */
-  float speed;      /* Of its pipeline, roughly, beside `baseline`. */
+  float speed;      /* Of its pipeline, roughly, where `baseline` has 1. */
   bool shares_keys; /* It has the even order, of attention/shares.h. */
   bool persistent;  /* A workgroup takes tiles until none is left. */
   bool tensor_maps; /* It takes a hipkiln_attention_mapped_args. */

@@ -3,7 +3,7 @@
 #include "attention/arguments.h"
 #include "attention/splits.h"
 
-/* Of K and V in use at once: well inside the L2 of current GPUs. */
+/* How much of K and V is in use at once. It is well inside the L2 of current GPUs. */
 enum { SECTION_BYTES = 16 << 20 };
 
 static count heads_that_fit(const attention_call* call) {
@@ -12,7 +12,8 @@ static count heads_that_fit(const attention_call* call) {
   return most(1, SECTION_BYTES / most(1, kv_head_bytes)) * call->group;
 }
 
-/* For XcdTiles: whole KV heads for each die, and under a mask, two rounds of a persistent grid. */
+/* Widens a section for XcdTiles. Each die gets whole KV heads, and under a mask, the section lasts
+ * at least two rounds of a persistent grid. */
 static count heads_for_dies(count heads, count dies, const attention_call* call,
                             const hipkiln_attention_args* args) {
   const bool is_persistent = args->workgroups < args->work_items;
@@ -23,8 +24,9 @@ static count heads_for_dies(count heads, count dies, const attention_call* call,
   return ceil_div(most(heads, is_persistent && is_masked ? two_rounds : 0), step) * step;
 }
 
-/* Two rounds of a causal call come out even, so a third lands on top of some workgroups. Instead,
- * so many take two of the longest tiles each, an even share, and the others the short ones. */
+/* Two rounds of a causal call load all workgroups equally, so a third would lengthen only some.
+ * Instead, some workgroups take just two of the longest tiles each, which is a fair share, and the
+ * others take the short ones. Returns how many do the former. */
 static count pairing_workgroups(count dies, const hipkiln_attention_args* args) {
   const count items = args->work_items, two_rounds = 2ll * args->workgroups;
   const bool is_triangle = args->window_right == 0 && args->window_left >= args->seqlen_k &&

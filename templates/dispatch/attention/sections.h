@@ -4,6 +4,6 @@
 #include "attention/call.h"
 #include "hipkiln/attention/args.h"
 
-/* `args` has the grid already. `all_heads` counts on through the batch, unless it is packed. */
+/* `args` has the grid already. `all_heads` is batch * heads, or for a packed call, heads. */
 void form_sections(const attention_row* row, const attention_call* call, count all_heads,
                    hipkiln_attention_args* args);

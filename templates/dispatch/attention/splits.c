@@ -22,7 +22,7 @@ count keys_in_reach(const attention_call* call, count queries) {
   return least(call->max_seqlen_k, call->window_left + queries);
 }
 
-/* As many as fill the device once. */
+/* As many splits as fill the device once, but no more than are worthwhile. */
 static count splits_to_fill(count workgroups, count resident, count worthwhile) {
   return most(1, least(least(resident / most(1, workgroups), worthwhile), MAX_SPLITS));
 }
@@ -89,7 +89,7 @@ void form_teams(const attention_row* row, const attention_call* call, count quer
                 hipkiln_attention_args* args) {
   const count rows = times(queries, args->group), tiles = ceil_div(rows, row->tile_q);
   const count room = least(resident_workgroups(row, call), MOST_WORKGROUPS);
-  /* The largest that leaves little room unused. More is worth it where tiles share their keys. */
+  /* Take the largest team that leaves few workgroups over, or a few more if tiles share keys. */
   const count most_unused = room / (tiles > 1 ? 30 : 50);
   count size = LARGEST_TEAM;
   while (!divides_strips(row, call, tiles, size) || room % size > most_unused) --size;

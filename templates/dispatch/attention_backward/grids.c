@@ -6,7 +6,7 @@ enum {
   OVERHEAD_ROWS = 192, /* Starting and finishing a tile takes as long as walking over these. */
   SPLIT_ROWS = 128,    /* And so do writing one split's partial sums, and joining them. */
   MOST_CHOSEN_SPLITS = 64,
-  NEVER = 0x7FFFFFFF,
+  NEVER = 0x7FFFFFFF, /* As a `round`: the workgroups do not change direction. */
 };
 
 static bool has_packed_rows(const attention_call* call, bool of_keys) {
@@ -26,6 +26,7 @@ static count resident(const attention_backward_row* row, const attention_call* c
   return (count)call->on.compute_units * row->workgroups_per_cu;
 }
 
+/* Whether the window bounds only one side, as a causal mask does. */
 static bool has_one_edge(const attention_call* call) {
   return (call->window_left < call->max_seqlen_k) != (call->window_right < call->max_seqlen_q);
 }
@@ -41,8 +42,8 @@ static pass_grid grid_of(const attention_backward_row* row, const attention_call
                          bool of_keys, count splits) {
   const int own = of_keys ? row->key_pass.own : row->query_pass.own;
   const count heads = of_keys ? call->kv_heads : call->heads;
-  pass_grid grid = {ceil_div(capacity(call, of_keys), own), call->batch * heads, 1, splits, NEVER,
-                    0};
+  pass_grid grid = {.tiles = ceil_div(capacity(call, of_keys), own),
+                    .all_heads = call->batch * heads, .splits = splits, .round = NEVER};
   if (has_packed_rows(call, of_keys)) {
     grid.tiles = numbered_tiles(call, of_keys, own), grid.all_heads = heads;
   }
@@ -55,7 +56,7 @@ static pass_grid grid_of(const attention_backward_row* row, const attention_call
   return grid;
 }
 
-/* In walked rows: the most that a tile has, and the mean. */
+/* How many rows a tile walks over: the most that any does, and the mean. */
 typedef struct walk {
   double longest, mean;
 } walk;

@@ -5,11 +5,11 @@
 #include "attention_backward/rows.h"
 
 typedef struct pass_grid {
-  count tiles, all_heads, section_heads, splits, round;
+  count tiles, all_heads, section_heads, splits, round; /* As in hipkiln_backward_args. */
   double time; /* Roughly, in the scores that the busiest CU could have computed meanwhile. */
 } pass_grid;
 
-/* Of one head, as TileNumbers counts them. */
+/* The tiles of that many keys or queries in one head of the batch, as TileNumbers counts them. */
 count numbered_tiles(const attention_call* call, bool of_keys, int rows);
 
 /* With that many splits, or if that is 0, with the best number. */

@@ -27,7 +27,7 @@ static hipkiln_backward_args shared_arguments(const attention_backward_row* row,
   const hipkiln_attention_args forward = attention_arguments(&call->forward);
 #define SAME(field) .field = forward.field
   return (hipkiln_backward_args){
-      token_major(&p->dq), token_major(&p->dk), token_major(&p->dv),
+      .dq = token_major(&p->dq), .dk = token_major(&p->dk), .dv = token_major(&p->dv),
       SAME(batch), SAME(heads), SAME(kv_heads), SAME(group), SAME(head_dim), SAME(head_dim_v),
       SAME(seqlen_q), SAME(seqlen_k), SAME(window_left), SAME(window_right),
       SAME(scale), SAME(softcap), SAME(cu_seqlens_q), SAME(cu_seqlens_k), SAME(seqlens_k),
@@ -78,6 +78,7 @@ static hipkiln_status lay_out_workspace(launches* l) {
   return claim_workspace(l->plan, *workspace, bytes, 0);
 }
 
+/* A launch of the kernel before the passes, or of the one after them. */
 static hipkiln_status add_edge(const launches* l, const char* symbol, int lds_bytes,
                                count workgroups, const void* args, size_t args_bytes) {
   const kernel edge = {symbol, HIPKILN_EDGE_THREADS, lds_bytes};
@@ -88,11 +89,17 @@ static hipkiln_status add_edge(const launches* l, const char* symbol, int lds_by
 static hipkiln_status add_prepare(const launches* l) {
   const hipkiln_attention_backward_problem* p = &l->call->problem;
   hipkiln_backward_prepare_args all = {
-      l->args, token_major(&p->dout), token_major(&p->out), head_major(&p->lse, 0),
-      head_major(&p->dlse, 0), query_lists(&p->key_spans), .variant = {0}};
+      .args = l->args,
+      .dout = token_major(&p->dout),
+      .out = token_major(&p->out),
+      .lse = head_major(&p->lse, 0),
+      .dlse = head_major(&p->dlse, 0),
+      .key_spans = query_lists(&p->key_spans),
+  };
   TRY(read_variant_arguments(l->plan, l->row->variant, &l->call->forward, &all.variant));
   const int lds_bytes = l->row->masks == MASKS_ANY ? HIPKILN_EDGE_LDS_BYTES : 0;
-  return add_edge(l, l->row->prepare, lds_bytes, query_rows(l) / HIPKILN_EDGE_ROWS, &all, sizeof all);
+  const count workgroups = query_rows(l) / HIPKILN_EDGE_ROWS;
+  return add_edge(l, l->row->prepare, lds_bytes, workgroups, &all, sizeof all);
 }
 
 static hipkiln_status add_pass(const launches* l, bool of_keys, pass_grid grid) {
@@ -124,7 +131,8 @@ static hipkiln_status add_pass(const launches* l, bool of_keys, pass_grid grid) 
   return HIPKILN_OK;
 }
 
-/* Threads share an element only if there are too few elements to fill the device. */
+/* Fills in what the gradient of a bias needs, and returns its number of workgroups. Threads share
+ * an element only if there are too few elements to fill the device. */
 static count share_out_bias(const launches* l, hipkiln_backward_finish_args* all) {
   const hipkiln_tensor* dbias = &l->call->problem.dbias;
   if (!is_present(dbias) || is_empty(dbias)) return 0;

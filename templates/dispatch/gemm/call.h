@@ -4,6 +4,7 @@
 #include "gemm/rows.h"
 #include "hipkiln/gemm/args.h"
 #include "message.h"
+#include "tensor.h"
 
 enum {
   MAX_SPLIT_K = 1024,
@@ -18,7 +19,7 @@ typedef struct gemm_call {
   count groups;  /* 1 without group_ends. */
   bool grouped;  /* It has group_ends or a_rows. */
   gemm_scales scales;
-  bool fits_both_scales; /* There is one block. */
+  bool fits_both_scales; /* The scales' shapes fit both modes, and mean the same in both. */
   bool can_be_mapped;    /* A tensor map takes only forward steps, and no empty rows. */
   bool has_near_rows;    /* Offsets within a tile of a or b are positive, and fit 31 bits. */
 } gemm_call;
@@ -32,11 +33,11 @@ typedef hipkiln_status (*element_reader)(hipkiln_plan* plan, arch_id arch, const
 hipkiln_status read_gemm_call(hipkiln_plan* plan, gemm_call* call, element_reader read_element,
                               int k_unit);
 
-/* All but the grid and the workspace. */
+/* The kernel's argument, but for the fields of its grid and its workspace. */
 hipkiln_gemm_args gemm_arguments(const gemm_call* call, gemm_scales scales);
 
 static inline bool has_groups(const gemm_call* call) {
-  return call->problem.group_ends.dtype != HIPKILN_ABSENT;
+  return is_present(&call->problem.group_ends);
 }
 
 static inline bool is_matrix(const hipkiln_tensor* t, count rows, count columns) {

@@ -4,7 +4,6 @@
 #include "gemm/cost.h"
 #include "gemm/select.h"
 #include "planner.h"
-#include "tensor.h"
 
 _Static_assert(sizeof(hipkiln_gemm_mapped_args) <= HIPKILN_MAX_KERNARG_BYTES, "");
 

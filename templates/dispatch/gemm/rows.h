@@ -25,7 +25,7 @@ typedef struct gemm_row {
   int workgroups_per_cu;
   int products_per_ns; /* Of a CU. */
   bool tensor_maps;    /* It loads a and b through them. */
-  bool near_rows;      /* It needs a call that has them. */
+  bool near_rows;      /* It serves only calls with `has_near_rows`. */
   bool persistent;     /* Its workgroups stay for further tiles. */
 } gemm_row;
 

@@ -40,7 +40,6 @@ static void append_scale(char* text, const char* name, const hipkiln_tensor* t) 
   if (t->rank) append_shape(text, t);
 }
 
-/* Shapes that fit both modes mean the same in both. */
 static hipkiln_status read_scales(hipkiln_plan* plan, gemm_call* call) {
   const hipkiln_tensor *of_a = &call->problem.a_scale, *of_b = &call->problem.b_scale;
   REQUIRE_FLAG(plan, &call->problem, has_a_scale_value, a_scale_value);
