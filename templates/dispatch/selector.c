@@ -89,6 +89,29 @@ static const instance* nearest_row(const selector* op, const request* asked) {
   return nearest;
 }
 
+/* What is left of the longer name without the start and the end that the two have in common. */
+static count distance_between(const char* a, const char* b) {
+  const count of_a = strlen(a), of_b = strlen(b), shorter = least(of_a, of_b);
+  count start = 0, end = 0;
+  while (start < shorter && a[start] == b[start]) ++start;
+  while (start + end < shorter && a[of_a - 1 - end] == b[of_b - 1 - end]) ++end;
+  return most(of_a, of_b) - start - end;
+}
+
+/* For a misspelt instance: appends the nearest name, if less than half of it would change. */
+static void suggest_name(char* text, const row_table* table, const request* asked) {
+  const char* nearest = NULL;
+  count limit = strlen(asked->instance) / 2;
+  for (int i = 0; i < table->row_count; ++i) {
+    const instance* row = row_at(table, i);
+    const count distance = distance_between(row->main.symbol, asked->instance);
+    if (row->arch == asked->on.arch && distance < limit) {
+      nearest = row->main.symbol, limit = distance;
+    }
+  }
+  if (nearest) append(text, "; did you mean %s?", nearest);
+}
+
 hipkiln_status refuse_call(hipkiln_plan* plan, const selector* op, const request* asked) {
   const char *name = op->table->op, *arch = ARCHES[asked->on.arch].name;
   const instance* nearest = nearest_row(op, asked);
@@ -99,6 +122,7 @@ hipkiln_status refuse_call(hipkiln_plan* plan, const selector* op, const request
     fit_of(op, asked, nearest, text);
   } else if (asked->instance) {
     append(text, "this library has no %s instance %.200s for %s", name, asked->instance, arch);
+    suggest_name(text, op->table, asked);
   } else {
     append(text, "this library has no %s instance for %s", name, arch);
   }

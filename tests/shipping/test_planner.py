@@ -1,12 +1,27 @@
-"""How the dispatcher's files depend on one another, and how it fills a plan with launches."""
+"""How the dispatcher's files depend on one another, and what it does at a plan's edges."""
 
 import re
+from functools import partial
 from graphlib import TopologicalSorter
 
+import pytest
+
+from hipkiln.errors import UnsupportedError
 from hipkiln.generate import render, tree
 from hipkiln.matrix import make_instance
 from shipping.helpers import HERE, needs_programs, run
 from support.planning import dispatcher_of, plan, tensor
+
+HOPPER = {"dtype": "bf16", "head_dim": 128, "pipeline": "warp_specialized"}
+PLAIN = make_instance("attention", "sm_90", **HOPPER)
+DROPPING = make_instance("attention", "sm_90", **HOPPER, dropout="with")
+
+
+@pytest.fixture(scope="module")
+def plan_on_hopper():
+    """Plans a call whose 136 tiles are a few more than the 132 CUs."""
+    inputs = [tensor(slot, "bf16", 1, 4352, 4, 128) for slot in range(3)]
+    return partial(plan, "sm_90", *inputs, dispatcher_of([PLAIN, DROPPING]))
 
 
 def dispatcher_sources():
@@ -39,13 +54,18 @@ def test_a_plan_that_is_full_refuses_the_call(tmp_path):
     ]
 
 
-def test_the_last_queries_get_no_launch_of_their_own_with_dropout():
+def test_the_last_queries_get_no_launch_of_their_own_with_dropout(plan_on_hopper):
     """That launch numbers them from 0, so they would take the first queries' masks."""
-    axes = {"dtype": "bf16", "head_dim": 128, "pipeline": "warp_specialized"}
-    dispatcher = dispatcher_of(
-        [make_instance("attention", "sm_90", **axes, dropout=each) for each in ("without", "with")]
-    )
-    inputs = [tensor(slot, "bf16", 1, 4352, 4, 128) for slot in range(3)]  # 136 tiles on 132 CUs.
-    dropout = {"dropout_p": 0.5, "rng_state": tensor(4, "int64", 2)}
-    assert len(plan("sm_90", *inputs, dispatcher).launches) == 3
-    assert len(plan("sm_90", *inputs, dispatcher, **dropout).launches) == 1
+    assert len(plan_on_hopper().launches) == 3
+    assert len(plan_on_hopper(dropout_p=0.5, rng_state=tensor(4, "int64", 2)).launches) == 1
+
+
+def test_a_misspelt_instance_gets_the_nearest_name(plan_on_hopper):
+    def advice(name):
+        with pytest.raises(UnsupportedError, match="has no attention instance") as raised:
+            plan_on_hopper(instance=name)
+        return str(raised.value).partition("; ")[2]
+
+    assert advice(PLAIN.name.replace("d128", "d182")) == f"did you mean {PLAIN.name}?"
+    assert advice(DROPPING.name.removesuffix("_sm_90")) == f"did you mean {DROPPING.name}?"
+    assert advice("attn_other") == ""
