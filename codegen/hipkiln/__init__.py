@@ -28,8 +28,13 @@ __all__ = [
 ]
 
 # These need NumPy, which the command line should not wait for.
-_LAZY = {"Library": "runtime.library", "load": "runtime.loading", "Plan": "runtime.plan"}
-_LAZY |= {"quantize": "runtime.quantization", "to_fnuz": "runtime.quantization"}
+_LAZY = {
+    "Library": "runtime.library",
+    "Plan": "runtime.plan",
+    "load": "runtime.loading",
+    "quantize": "runtime.quantization",
+    "to_fnuz": "runtime.quantization",
+}
 
 if TYPE_CHECKING:
     from hipkiln.runtime.library import Library

@@ -13,7 +13,7 @@ class Element:
 
     @property
     def type(self) -> str:
-        """In prelude.h."""
+        """Its C++ type, in prelude.h."""
         return self.name.capitalize()
 
     def bytes_of(self, count: int) -> int:

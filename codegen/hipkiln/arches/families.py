@@ -14,11 +14,16 @@ from hipkiln.arches.records import KIB, Family, LdsBanks, MatrixInstruction
 
 
 def _consecutive(lanes: int) -> tuple[tuple[int, ...], ...]:
+    """Phases of LDS that each have that many neighbouring lanes."""
     return tuple(tuple(range(first, first + lanes)) for first in range(0, 32, lanes))
 
 
 def _quads(*phases: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """Phases of LDS that consist of runs of four lanes, each given by its first lane."""
     return tuple(tuple(first + i for first in phase for i in range(4)) for phase in phases)
+
+
+# Matrix instructions on 16-bit, FP8 and MX elements. A shape is their rows and their depth.
 
 
 def _b16(*shapes: tuple[int, int]) -> tuple[MatrixInstruction, ...]:

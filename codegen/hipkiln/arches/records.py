@@ -30,7 +30,7 @@ class LdsBanks:
     count: int
     phases_8_bytes: tuple[tuple[int, ...], ...]
     phases_16_bytes: tuple[tuple[int, ...], ...]
-    measured: bool = True
+    measured: bool = True  # Or else the phases are a guess.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class Family:
     transposed_read_bytes: int = 0  # Per lane, of a transposing LDS read of 16-bit elements.
     direct_to_lds_bytes: int = 0  # Per lane, of the widest load from global memory into LDS.
     has_warpgroup_multiply: bool = False  # With it come tensor copies and mbarriers.
-    cus_per_four_simds: int = 1
+    cus_per_four_simds: int = 1  # 2 on RDNA, where four SIMDs make a WGP.
     rates: Rates | None = None  # For the cycle model, if enough of them are published.
     platform: Literal["amd", "nvidia"] = "amd"
 
@@ -86,6 +86,9 @@ class Arch(Family):
     def __str__(self) -> str:
         return self.name
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def emulated(self) -> bool:
         return self.platform == "amd"
@@ -103,9 +106,6 @@ class Arch(Family):
     def generation(self) -> int:
         """Of an AMD instruction set, as clang counts: 9 for gfx942, and 12 for gfx1250."""
         return int(self.name[3:-2])
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
     def line_and_group(self, lane: int, instruction: MatrixInstruction) -> tuple[int, int]:
         """`matrix_line` and `matrix_group` of the atoms."""

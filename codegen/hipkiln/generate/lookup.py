@@ -11,6 +11,8 @@ _LARGEST_KIND, _LARGEST_SIZE = 2**31 - 1, 2**60
 
 
 class Group(NamedTuple):
+    """A `row_group`: the rows to rank of one series and size."""
+
     rows: list[int]
     first: int
     next_series: int
@@ -23,23 +25,28 @@ class Index(NamedTuple):
 
 
 class Shape(NamedTuple):
+    """A `tuned_shape`."""
+
     kind: list[int]
     sizes: list[int]
-    problem: str  # Fit for a C string.
+    problem: str  # Escaped for a C string.
     instance: str
     splits: int
 
 
 class Table(NamedTuple):
-    product: str  # Fit for a C string.
+    """A `tuning_table`."""
+
+    product: str  # Escaped for a C string.
     arch: str
     compute_units: int
     shapes: list[Shape]
 
 
 def index(op: Op, instances: Sequence[Instance], tuned: Tuning = UNTUNED) -> Index:
-    """`instances` are the op's rows, in order. Those that a table brought crowd no other out.
+    """`instances` are the op's rows, in order.
 
+    An instance that only a tuning table asked for is ranked only if its group has no other.
     Without a tuner, each instance is a series of its own, so a plan considers them all.
     """
     tuner = op.tuner
@@ -47,8 +54,8 @@ def index(op: Op, instances: Sequence[Instance], tuned: Tuning = UNTUNED) -> Ind
     for row, instance in enumerate(instances):
         if instance.name in tuned.unranked:
             continue
-        kind, size = (tuner.series(instance), tuner.size(instance)) if tuner else (row, ())
-        by_arch[instance.arch.name].setdefault(kind, {}).setdefault(size, []).append(row)
+        series_key, size = (tuner.series(instance), tuner.size(instance)) if tuner else (row, ())
+        by_arch[instance.arch.name].setdefault(series_key, {}).setdefault(size, []).append(row)
 
     groups: list[Group] = []
     first_groups, listed = [0], 0
@@ -83,7 +90,7 @@ def tables(op: Op, findings: Iterable[Finding], instances: Sequence[Instance]) -
 
 
 def _thinned(rows: list[int], most: int) -> list[int]:
-    """Evenly spaced in the order of their names, and so across the tiles."""
+    """At most that many, evenly spaced in the order of their names, and so across the tiles."""
     count = min(len(rows), most)
     return [rows[i * len(rows) // count] for i in range(count)]
 

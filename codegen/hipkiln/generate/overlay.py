@@ -15,7 +15,7 @@ NO_OVERLAY: Overlay = MappingProxyType({})
 SOURCE_FOLDERS = ("include", "dispatch", "emulator")  # Their files are used as they are.
 
 _SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cpp", ".hip", ".j2")
-_RENAMED = {  # Since hipkiln 0.1.0.
+_RENAMED = {  # Paths of hipkiln 0.1.0, without their suffixes, and what they are now.
     "attention/staged": "attention/baseline",
     "attention/opposed": "attention/persistent",
     "attention/interleaved": "attention/direct_k",
@@ -51,7 +51,7 @@ def read(folder: Path, shipped: Collection[str]) -> Overlay:
 
 
 def unemulated(files: Overlay, shipped: Collection[str]) -> dict[str, str]:
-    """The headers that the emulator replaces, each with its twin."""
+    """The headers that the emulator replaces, each with the file that replaces it."""
     twins = {path: re.sub("^include/", "emulator/", path) for path in files}
     return {path: twin for path, twin in twins.items() if twin != path and twin in shipped}
 
@@ -66,6 +66,7 @@ def _text(file: Path, path: str) -> str:
 
 
 def _is_addition(path: PurePosixPath, files: Overlay) -> bool:
+    """Whether a build would read this file, though it replaces none."""
     if path.parts[0] == "dispatch" and path.suffix == ".c":
         return True  # Each of these is compiled.
     named = re.compile(rf"""["'</]{re.escape(path.name)}["'>]""")

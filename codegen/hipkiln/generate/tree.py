@@ -33,7 +33,10 @@ class Changes:
 
 
 def sync(folder: Path, files: Mapping[str, str], keeps_others: bool = False) -> Changes:
-    """Make `folder` hold `files` (relative path -> text), touching only what differs."""
+    """Make `folder` hold `files` (relative path -> text), touching only what differs.
+
+    With `keeps_others`, it leaves the files of earlier runs that are not among these.
+    """
     before, after = _read_ledger(folder), _ledger_of(files)
     changes = _compare(folder, files, before)
     if keeps_others:
@@ -76,14 +79,14 @@ def _compare(folder: Path, files: Mapping[str, str], ledger: _Ledger) -> Changes
         if not path:
             return None
         above = obstacle_at(path.rpartition("/")[0])
-        return above or (None if _kind(folder / path) in (None, stat.S_IFDIR) else path)
+        return above or (None if _file_type(folder / path) in (None, stat.S_IFDIR) else path)
 
     changes = Changes()
     obstacles = set()
     listed = {path for path, _ in ledger}
     for path in sorted(listed | files.keys()):
         obstacle = obstacle_at(path.rpartition("/")[0])
-        kind = None if obstacle else _kind(folder / path)
+        kind = None if obstacle else _file_type(folder / path)
         content = (folder / path).read_bytes() if kind == stat.S_IFREG else None
         if path not in files:
             if content is not None:
@@ -104,7 +107,7 @@ def _compare(folder: Path, files: Mapping[str, str], ledger: _Ledger) -> Changes
     return changes
 
 
-def _kind(file: Path) -> int | None:
+def _file_type(file: Path) -> int | None:
     try:
         return stat.S_IFMT(file.lstat().st_mode)
     except FileNotFoundError:

@@ -94,7 +94,11 @@ def kept_entry(kind: str, name: str) -> Path:
 
 
 def mended(make: Callable[[], Made], *folders: Path) -> Made:
-    """A build spares what it takes for somebody else's file. In the cache, that is only damage."""
+    """Calls `make`, and if that refuses, empties the folders and calls it again.
+
+    A build will not replace a file that it takes for somebody else's. In the cache, such a file is
+    only damage.
+    """
     try:
         return make()
     except InputError:
@@ -142,7 +146,10 @@ def _trim_now_and_then() -> None:
 
 
 def _hold(folder: Path) -> int:
-    """A forked child shares the lock, as it should: it has all that its parent had loaded."""
+    """Makes the folder and locks it.
+
+    A forked child shares the lock, as it should: it has all that its parent had loaded.
+    """
     for _ in range(_MOST_TRIES):
         with suppress(FileExistsError):
             folder.mkdir(parents=True)

@@ -39,7 +39,7 @@ def carrier() -> Path | None:
 
 
 def own_files() -> Iterator[tuple[str, bytes]]:
-    """Those of this hipkiln, sorted by path. In a checkout, the templates are behind a link."""
+    """This package's files, sorted by path. In a checkout, the templates are behind a link."""
     walk = os.walk(_PACKAGE, followlinks=True)
     for file in sorted(Path(at, name) for at, _, names in walk for name in names):
         if file.parent.name != "__pycache__" and not file.name.startswith("."):
@@ -52,7 +52,7 @@ def manifests(folder: Path) -> dict[Path, Manifest]:
 
 
 def by_arch(folder: Path) -> dict[str, Found]:
-    """The one library for each arch, in a library or a folder of them, none half built."""
+    """The one library for each arch, in a library or a folder of them. None may be half built."""
     for begun in () if (folder / FILE_NAME).exists() else _holders(folder, PRIVATE_FOLDER):
         if not (begun / FILE_NAME).exists():
             raise LibraryError(f"the build of {begun} has not finished; finish it, or remove it")
@@ -86,4 +86,5 @@ def inner_libraries(folder: Path) -> list[Path]:
 
 
 def _holders(folder: Path, name: str) -> list[Path]:
+    """The folders directly inside this one that hold something of that name."""
     return [path.parent for path in sorted(folder.glob(f"[!.]*/{name}"))]

@@ -40,7 +40,7 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class BuiltInstance:
-    """Registers, LDS and spills are the compiler's figures; the largest, if it has more kernels."""
+    """Registers, LDS and spills are the compiler's figures, the largest among its kernels."""
 
     name: str
     op: str

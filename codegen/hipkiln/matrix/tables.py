@@ -28,7 +28,7 @@ class Finding:
     product: str
     arch: str
     compute_units: int
-    flags: str  # The problem's.
+    flags: str  # The problem, as the command line gives it.
     instance: str | None  # None: the heuristics' plan of several instances beat each alone.
     splits: int
     median_us: float | None  # None: the result was wrong.
@@ -48,7 +48,10 @@ class Finding:
         return self.product, self.arch, self.compute_units
 
     def is_of(self, product: str, arch: str, compute_units: int) -> bool:
-        """hipkiln 0.1.0 took a Radeon's WGPs, which are pairs of CUs, for its CUs."""
+        """Whether it was measured on that device.
+
+        hipkiln 0.1.0 took a Radeon's WGPs, which are pairs of CUs, for its CUs.
+        """
         per_wgp = ARCHES[arch].cus_per_four_simds if arch in ARCHES else 1
         counts = self.compute_units, self.compute_units * per_wgp
         return (self.product, self.arch) == (product, arch) and compute_units in counts
@@ -206,6 +209,8 @@ def _problem_if_known(finding: Finding) -> Problem | None:
 
 
 def _takes(axis: Axis, value: object) -> bool:
+    """Whether a value from JSON is one of the axis's, in its plain spelling."""
+
     def is_number(each: object) -> bool:
         return type(each) is int and each in (axis.numbers or ())
 
