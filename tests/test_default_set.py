@@ -7,14 +7,14 @@ import pytest
 
 from hipkiln.arches import ARCHES
 from hipkiln.errors import HipkilnError
-from hipkiln.matrix import select
+from hipkiln.matrix import SHIPPED, select
 from hipkiln.runtime.drivers.base import CPU_KINDS
 from hipkiln.toolchain.compilers import Compilers
 from hipkiln.tools.verify import verify
 from support.arches import MAIN_ARCHES
 from support.built import build
 from support.needs import needs
-from support.planning import SHIPPED, default_instances
+from support.planning import default_instances
 
 pytestmark = pytest.mark.slow
 
@@ -103,7 +103,7 @@ def test_a_backward_instance_of_each_pipeline_is_right(arch, tmp_path):
 def test_gfx942_has_no_spills_through_hipcc(tmp_path):
     """`.ci/run` points hipcc at clang 19, the generation in ROCm 6.4.
 
-    It has no time for the twins of bf16 instances in fp16, beyond a covering sample.
+    It has no time for the fp16 instances that also exist in bf16, beyond a covering sample.
     """
     try:
         Compilers().choose(ARCHES["gfx942"], "hipcc")

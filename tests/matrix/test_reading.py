@@ -1,3 +1,5 @@
+"""Reading a matrix: the forms that it may take, its mistakes and its limits."""
+
 import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings

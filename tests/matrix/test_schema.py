@@ -1,5 +1,6 @@
+"""The JSON Schema accepts what the reader does."""
+
 import json
-from importlib.resources import files
 
 import jsonschema
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 from hipkiln.cli import main
 from hipkiln.errors import InputError
+from hipkiln.matrix import SHIPPED
 
 
 @pytest.fixture
@@ -18,7 +20,7 @@ def validator(toy):
 
 
 def test_the_shipped_matrix_is_valid(validator):
-    validator.validate(yaml.safe_load((files("hipkiln") / "instances.yaml").read_bytes()))
+    validator.validate(yaml.safe_load(SHIPPED.read_bytes()))
 
 
 @pytest.mark.parametrize(

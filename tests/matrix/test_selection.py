@@ -1,3 +1,5 @@
+"""From entries to instances: sets, arches, filters, exclusions and pruning."""
+
 import pytest
 
 from hipkiln.errors import InputError

@@ -1,3 +1,5 @@
+"""Keeping a folder of generated files up to date."""
+
 import os
 import subprocess
 

@@ -21,7 +21,7 @@
 #define EXPECT(condition) \
   if (!(condition)) fprintf(stderr, "round %ld: not so: %s\n", round_number, #condition), exit(1)
 
-enum { OPS = 5 };
+enum { ATTENTION, GEMM_FP8, BACKWARD, GEMM_MX, MERGE, OPS };
 
 static uint64_t state, next_address;
 static long round_number, answers[OPS][HIPKILN_NEEDS_WORKSPACE + 1];
@@ -95,6 +95,12 @@ static int32_t some_fp8(int arch) {
   return ARCHES[arch].fp8 && !one_in(30) ? ARCHES[arch].fp8 : HIPKILN_FP8_E4M3FN;
 }
 
+/* Mostly none. Otherwise a name that was heard on this arch or on another, or a wrong one. */
+static const char* some_instance(int op, int arch) {
+  if (!one_in(8)) return NULL;
+  return one_in(8) ? PICK(const char*, "", "%s%n") : instances[op][one_in(8) ? 0 : arch];
+}
+
 static hipkiln_attention_problem attention(int arch) {
   const int64_t batch = some_length(8), kv_heads = some_length(8), sk = some_length(9000);
   const int64_t heads = kv_heads * (one_in(2) ? 1 : some_length(16));
@@ -139,19 +145,25 @@ static hipkiln_attention_problem attention(int arch) {
   if (one_in(5)) p.max_seqlen_k = edge(one_in(2) ? 64 : 29);
   if (one_in(8)) p.num_splits = edge(one_in(4) ? 32 : 9);
   if (one_in(6)) p.batch_invariant = 1;
-  if (one_in(8)) p.rng_state = TENSOR(HIPKILN_INT64, 2), p.dropout_p = one_in(4) ? some_float() : .1;
+  if (one_in(8)) {
+    p.rng_state = TENSOR(HIPKILN_INT64, 2);
+    p.dropout_p = one_in(4) ? some_float() : .1;
+  }
   if (one_in(8)) {
     if (!one_in(8)) p.out.dtype = some_fp8(arch);
     if (one_in(2)) p.out_scale = TENSOR(HIPKILN_FP32, 1);
     if (one_in(2)) p.has_out_scale_value = 1, p.out_scale_value = some_float();
   }
-  if (one_in(5)) p.key_spans = packed ? TENSOR(HIPKILN_INT32, sq, 2) : TENSOR(HIPKILN_INT32, batch, 1, 2);
+  if (one_in(5)) {
+    p.key_spans = packed ? TENSOR(HIPKILN_INT32, sq, 2) : TENSOR(HIPKILN_INT32, batch, 1, 2);
+  }
   if (one_in(5)) {
     p.mask = TENSOR(HIPKILN_BOOL, batch, one_in(2) ? 1 : heads, some_length(99), some_length(9000));
   }
   if (one_in(6)) {
     const int64_t count = some_length(2048);
-    p.key_indices = packed ? TENSOR(HIPKILN_INT32, sq, count) : TENSOR(HIPKILN_INT32, batch, sq, count);
+    p.key_indices =
+        packed ? TENSOR(HIPKILN_INT32, sq, count) : TENSOR(HIPKILN_INT32, batch, sq, count);
   }
   if (one_in(12)) {
     p.variant = "relative", p.variant_names = one_in(8) ? "%s%n" : "table;";
@@ -160,7 +172,7 @@ static hipkiln_attention_problem attention(int arch) {
     p.variant = one_in(8) ? "%s%n" : "stripes", p.variant_names = ";period";
     p.variant_numbers[0] = some_float();
   }
-  if (one_in(8)) p.instance = one_in(8) ? "%s%n" : instances[0][one_in(8) ? 0 : arch];
+  p.instance = some_instance(ATTENTION, arch);
 
   hipkiln_tensor* all[] = {&p.q, &p.k, &p.v, &p.out, &p.lse, &p.bias, &p.alibi_slopes, &p.sinks,
                            &p.cu_seqlens_q, &p.cu_seqlens_k, &p.seqlens_k, &p.block_table,
@@ -191,7 +203,7 @@ static hipkiln_attention_backward_problem backward(int arch) {
       SAME(variant_tensors[0]), SAME(variant_numbers[0]), .deterministic = one_in(2)};
   p.dout = twin(p.out), p.dq = twin(p.q), p.dk = twin(p.k), p.dv = twin(p.v);
   if (one_in(2)) p.dlse = twin(p.lse), p.dbias = twin(p.bias), p.dsinks = twin(p.sinks);
-  if (one_in(8)) p.instance = one_in(8) ? "" : instances[2][one_in(8) ? 0 : arch];
+  p.instance = some_instance(BACKWARD, arch);
   hipkiln_tensor* all[] = {&p.dout, &p.dq, &p.dk, &p.dv, &p.dlse, &p.dbias, &p.dsinks};
   spoil(all, COUNT(all), &p.workspace);
   return p;
@@ -212,7 +224,7 @@ static int64_t route(hipkiln_tensor* group_ends, hipkiln_tensor* a_rows, hipkiln
   return groups;
 }
 
-static hipkiln_gemm_fp8_problem gemm(int arch) {
+static hipkiln_gemm_fp8_problem gemm_fp8(int arch) {
   const int64_t m = some_length(one_in(2) ? 32 : 9000), n = some_length(9000);
   const int64_t k = one_in(8) ? some_length(999) : 16 * some_length(512);
   hipkiln_gemm_fp8_problem p = {.size = sizeof p, .counters_zeroed = one_in(2)};
@@ -233,7 +245,7 @@ static hipkiln_gemm_fp8_problem gemm(int arch) {
   p.b = in_groups(groups, p.b);
   if (!p.has_b_scale_value) p.b_scale = in_groups(groups, p.b_scale);
   if (one_in(5)) p.split_k = edge(one_in(4) ? 32 : 9);
-  if (one_in(8)) p.instance = one_in(8) ? "" : instances[1][one_in(8) ? 0 : arch];
+  p.instance = some_instance(GEMM_FP8, arch);
 
   hipkiln_tensor* all[] = {&p.a, &p.b, &p.out, &p.bias, &p.a_scale, &p.b_scale, &p.group_ends,
                            &p.a_rows};
@@ -258,7 +270,7 @@ static hipkiln_gemm_mx_problem gemm_mx(int arch) {
   p.b_scale = in_groups(groups, TENSOR(HIPKILN_FP8_E8M0FNU, n, k / 32));
   if (one_in(4)) p.bias = in_groups(groups, TENSOR(HIPKILN_BF16, n));
   if (one_in(5)) p.split_k = edge(one_in(4) ? 32 : 9);
-  if (one_in(8)) p.instance = one_in(8) ? "" : instances[3][one_in(8) ? 0 : arch];
+  p.instance = some_instance(GEMM_MX, arch);
 
   hipkiln_tensor* all[] = {&p.a, &p.b, &p.out, &p.bias, &p.a_scale, &p.b_scale, &p.group_ends,
                            &p.a_rows};
@@ -281,13 +293,15 @@ static hipkiln_merge_attention_problem merge(int arch) {
   }
   p.outs_part_stride = edge(one_in(4) ? 64 : 40);
   p.lses_part_stride = edge(one_in(4) ? 64 : 40);
-  if (one_in(8)) p.instance = one_in(8) ? "" : instances[4][one_in(8) ? 0 : arch];
+  p.instance = some_instance(MERGE, arch);
   spoil(all, COUNT(all), &p.workspace);
   return p;
 }
 
-/* Now and then, as an earlier or a later header would have it. It is never cut within a pointer. */
+/* Copies a struct. Now and then the copy is null, or as long as an earlier or a later header would
+ * have it. It is never cut within a pointer. */
 static void* on_heap(void* from, uint32_t bytes) {
+  if (one_in(500)) return NULL;
   const uint32_t size = one_in(30) ? 8 + 8 * below(bytes / 8 + 4) : bytes;
   uint8_t* copy = memcpy(calloc(1, size), from, size < bytes ? size : bytes);
   if (size < bytes) memset((char*)from + size, 0, bytes - size); /* As the planner will see it. */
@@ -355,7 +369,7 @@ static void fuzz_once(void) {
       sizeof facts, one_in(10) ? edge(32) : PICK(int, 40, 132, 256, 304),
       one_in(50) ? PICK(const char*, NULL, "", ":", "gfx9", "%n") : ARCHES[arch].name,
       PICK(const char*, NULL, "", "tuned")};
-  hipkiln_device* device = one_in(500) ? NULL : on_heap(&facts, sizeof facts);
+  hipkiln_device* device = on_heap(&facts, sizeof facts);
   const hipkiln_verdict verdict = one_in(16) ? hear : NULL;
   const bool is_released = one_in(4); /* As the first release's header has it. */
   const uint32_t size = is_released ? offsetof(hipkiln_plan, zeroed_bytes) : sizeof(hipkiln_plan);
@@ -365,36 +379,37 @@ static void fuzz_once(void) {
   hipkiln_status status;
   hipkiln_workspace workspace;
   void* problem;
+  const char** heard = &instances[op][arch];
   bool may_be_zeroed = false;
-  if (op == 0) {
+  if (op == ATTENTION) {
     hipkiln_attention_problem p = attention(arch);
     workspace = p.workspace;
-    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
-    status = hipkiln_explain_attention(device, problem, plan, verdict, &instances[op][arch]);
+    problem = on_heap(&p, sizeof p);
+    status = hipkiln_explain_attention(device, problem, plan, verdict, heard);
     if (plan->launch_count > 0) check_attention_arguments(&plan->launches[0]);
-  } else if (op == 1) {
-    hipkiln_gemm_fp8_problem p = gemm(arch);
+  } else if (op == GEMM_FP8) {
+    hipkiln_gemm_fp8_problem p = gemm_fp8(arch);
     workspace = p.workspace;
-    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
-    status = hipkiln_explain_gemm_fp8(device, problem, plan, verdict, &instances[op][arch]);
+    problem = on_heap(&p, sizeof p);
+    status = hipkiln_explain_gemm_fp8(device, problem, plan, verdict, heard);
     EXPECT(status != HIPKILN_OK || (isfinite(p.a_scale_value) && isfinite(p.b_scale_value)));
     may_be_zeroed = p.counters_zeroed;
-  } else if (op == 2) {
+  } else if (op == BACKWARD) {
     hipkiln_attention_backward_problem p = backward(arch);
     workspace = p.workspace;
-    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
-    status = hipkiln_explain_attention_backward(device, problem, plan, verdict, &instances[op][arch]);
-  } else if (op == 3) {
+    problem = on_heap(&p, sizeof p);
+    status = hipkiln_explain_attention_backward(device, problem, plan, verdict, heard);
+  } else if (op == GEMM_MX) {
     hipkiln_gemm_mx_problem p = gemm_mx(arch);
     workspace = p.workspace;
-    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
-    status = hipkiln_explain_gemm_mx(device, problem, plan, verdict, &instances[op][arch]);
+    problem = on_heap(&p, sizeof p);
+    status = hipkiln_explain_gemm_mx(device, problem, plan, verdict, heard);
     may_be_zeroed = p.counters_zeroed;
   } else {
     hipkiln_merge_attention_problem p = merge(arch);
     workspace = p.workspace;
-    problem = one_in(500) ? NULL : on_heap(&p, sizeof p);
-    status = hipkiln_explain_merge_attention(device, problem, plan, verdict, &instances[op][arch]);
+    problem = on_heap(&p, sizeof p);
+    status = hipkiln_explain_merge_attention(device, problem, plan, verdict, heard);
   }
   check(status, plan, ARCHES[arch].name, workspace);
   if (status == HIPKILN_OK && !is_released) check_zeroed_bytes(plan, may_be_zeroed);

@@ -1,3 +1,5 @@
+"""Runs hipkiln's commands and other programs, and emulates the launches of a C program."""
+
 import os
 import shutil
 import subprocess
@@ -7,7 +9,7 @@ import numpy as np
 from click.testing import CliRunner
 
 from hipkiln.cli import main
-from hipkiln.library.manifest import Manifest
+from hipkiln.library.manifest import PRIVATE_FOLDER, Manifest
 from hipkiln.runtime.drivers.base import Launch, Region
 from hipkiln.runtime.drivers.emulator import Emulator
 from support.needs import needs
@@ -38,7 +40,7 @@ def needs_programs(*names):
 
 
 def shipped_copy(library, folder):
-    return shutil.copytree(library, folder, ignore=shutil.ignore_patterns(".hipkiln-build"))
+    return shutil.copytree(library, folder, ignore=shutil.ignore_patterns(PRIVATE_FOLDER))
 
 
 def serve(command, library, **variables):
