@@ -30,7 +30,7 @@ _BASELINE_BUSY = 55
 def modelled_speed(instance: AttentionInstance) -> float | None:
     """The speed relative to `baseline`, if the table has it.
 
-    The dispatcher's select.c charges for small tiles and for pages. The table's figures include
+    The dispatcher's cost.c charges for small tiles and for pages. The table's figures include
     those costs already, so this undoes the charge.
     """
     busy = MODELLED.get((instance.arch.name, instance.variant.pipeline, instance.tile_q))
