@@ -1,7 +1,6 @@
 """Turns the tensors of NumPy, torch and other frameworks into one plain description."""
 
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ def framework_of(name: str, value: object) -> Framework:
     return _FRAMEWORKS.get(kind) or _FRAMEWORKS.setdefault(kind, _recognise(name, value))
 
 
-def _recognise(name: str, value: Any) -> Framework:
+def _recognise(name: str, value: object) -> Framework:
     if isinstance(value, np.ndarray):
         return NumPy()
     if type(value) is Tensor:
@@ -29,7 +28,8 @@ def _recognise(name: str, value: Any) -> Framework:
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
         from hipkiln.runtime.tensors.torch_tensors import Torch
 
-        if value.is_nested:  # A jagged one has its own class, so no other call pays for this.
+        # A jagged tensor has its own class, so no other call pays for this check.
+        if getattr(value, "is_nested", False):
             raise InputError(f"{name} is a nested tensor; pack its sequences into a plain one")
         return Torch()
     if hasattr(type(value), "__dlpack__"):
