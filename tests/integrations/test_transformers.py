@@ -10,7 +10,7 @@ from integrations.helpers import assert_right, framework, ints, normal, run_exam
 
 torch, transformers = framework("torch"), framework("transformers")
 lenient = import_module("hipkiln.integrations.lenient")
-masks = import_module("hipkiln.integrations.masks")
+masks = import_module("hipkiln.integrations.transformers.visibility")
 models = import_module("integrations.small_models")
 SMALL, VOCABULARY, batch, small = models.SMALL, models.VOCABULARY, models.batch, models.small
 TorchDispatchMode = import_module("torch.utils._python_dispatch").TorchDispatchMode

@@ -12,9 +12,9 @@ from integrations.helpers import framework, normal
 torch, transformers = framework("torch"), framework("transformers")
 import_module("hipkiln.transformers")
 stock = import_module("transformers.masking_utils")
-hiding = import_module("hipkiln.integrations.hiding")
+masking = import_module("hipkiln.integrations.masking")
 lenient = import_module("hipkiln.integrations.lenient")
-masks = import_module("hipkiln.integrations.masks")
+packing = import_module("hipkiln.integrations.transformers.packing")
 sdpa = import_module("hipkiln.torch").scaled_dot_product_attention
 
 ATTENTION = transformers.AttentionInterface()["hipkiln"]
@@ -73,10 +73,10 @@ def shown_by(visibility, queries, keys):
     left, right = (keys + queries if side < 0 else side for side in visibility.window)
     shown = (-left <= ahead) & (ahead <= right) & (torch.arange(keys) < visibility.keys)
     if visibility.sequences:
-        spans = masks.apart(visibility.sequences.starts, (2, 1, keys, keys))
-        shown = shown & hiding.within(spans, keys)
+        spans = packing.sequence_spans(visibility.sequences.starts, (2, 1, keys, keys))
+        shown = shown & masking.as_mask(spans, keys)
     if visibility.spans is not None:
-        shown = shown & hiding.within(visibility.spans, keys)
+        shown = shown & masking.as_mask(visibility.spans, keys)
     if visibility.mask is not None:
         shown = shown & torch.nn.functional.pad(visibility.mask, (0, keys - visibility.keys))
     return shown.expand(2, 1, queries, keys)

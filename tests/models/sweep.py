@@ -42,9 +42,10 @@ def build_library(folder):
 
 
 def ledger():
+    """The file of verdicts. Its name has a hash of the adapter's code and of the sweep's."""
     package = Path(hipkiln.__file__).parent
-    files = [package / "transformers.py", package / "integrations/hiding.py"]
-    files += package.glob("integrations/*mask*.py")
+    files = [package / "transformers.py", package / "integrations/masking.py"]
+    files += package.glob("integrations/transformers/*.py")
     files += Path(__file__).parent.glob("*.py")
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
     return FOLDER / f"{transformers.__version__}-{digest[:12]}.json"

@@ -44,7 +44,7 @@ def test_types_with_unusual_ways(kind):
 
 
 def test_the_comparison_notices_padding_that_is_ignored(monkeypatch):
-    lazy_mask = import_module("hipkiln.integrations.lazy_mask")
+    lazy_mask = import_module("hipkiln.integrations.transformers.lazy_mask")
     right = lazy_mask.visibility_of_band
     monkeypatch.setattr(lazy_mask, "visibility_of_band", lambda *given: right(*given[:-1], None))
     assert compare.judge("llama").outcome == compare.WRONG

@@ -3,7 +3,7 @@
 import sys
 
 from hipkiln.errors import InputError
-from hipkiln.flash_attn import _version_3, bert_padding, flash_attn_interface
+from hipkiln.flash_attn import _aliases, _version_3, bert_padding, flash_attn_interface
 from hipkiln.flash_attn.flash_attn_interface import (
     flash_attn_func,
     flash_attn_kvpacked_func,
@@ -13,7 +13,6 @@ from hipkiln.flash_attn.flash_attn_interface import (
     flash_attn_varlen_qkvpacked_func,
     flash_attn_with_kvcache,
 )
-from hipkiln.integrations import aliases
 
 __all__ = [
     "flash_attn_func",
@@ -48,8 +47,8 @@ def install(version: int = 2, *, replace: bool = False) -> None:
             "flash_attn.bert_padding": bert_padding,
             "flash_attn.flash_attn_interface": flash_attn_interface,
         }
-        aliases.add(modules, "flash_attn", __version__, replace)
+        _aliases.add(modules, "flash_attn", __version__, replace)
     elif version == 3:
-        aliases.add({"flash_attn_interface": _version_3}, "flash_attn_3", "3.0.0", replace)
+        _aliases.add({"flash_attn_interface": _version_3}, "flash_attn_3", "3.0.0", replace)
     else:
         raise InputError(f"version is {version!r}; it must be 2 or 3")

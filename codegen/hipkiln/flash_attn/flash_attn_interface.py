@@ -8,8 +8,8 @@ from torch import Tensor
 
 from hipkiln.errors import InputError
 from hipkiln.flash_attn import _dropout_mask
+from hipkiln.flash_attn._kv_cache import KvCache, positions_from, require_below, rotate
 from hipkiln.integrations import autograd, lenient
-from hipkiln.integrations.kv_cache import KvCache, positions_from, require_below, rotate
 from hipkiln.integrations.torch_ops import refuse_gradients
 
 __all__ = [

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hipkiln.errors import InputError, UnsupportedError
-from hipkiln.integrations import hiding, huge_bias
+from hipkiln.integrations import huge_bias, masking
 from hipkiln.integrations.autograd import autocast
 
 Shape = tuple[int, ...]
@@ -56,7 +56,7 @@ def attend(
             bias = torch.where(is_later, -math.inf, bias)
         q, bias = huge_bias.levelled(q, bias)
     scores = {"scale": scale, "window": window, "dropout_p": dropout_p}
-    out = hiding.attention(q, k, v, mask=mask, bias=bias, **scores).transpose(1, 2)
+    out = masking.attention(q, k, v, mask=mask, bias=bias, **scores).transpose(1, 2)
     return out if len(batch) == 1 else out.view(*rows, out.shape[-1])
 
 

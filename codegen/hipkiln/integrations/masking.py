@@ -1,4 +1,4 @@
-"""Attention with `key_spans` and `mask`. For a library that has no kernels for them, a bias."""
+"""Attention with `key_spans` and `mask`, which become a bias if no kernel takes them."""
 
 import math
 import os
@@ -24,8 +24,10 @@ def attention(
     bias: Tensor | None = None,
     **keywords: Any,
 ) -> Tensor:
-    """For dense tensors. The spans have rank 3. The mask has rank 4, and a row for each query or
-    one for all; so it is with its columns."""
+    """`lenient.attention` for dense tensors, on any library.
+
+    `key_spans` has rank 3. `mask` has rank 4, and its rows and its columns broadcast.
+    """
     if key_spans is None and mask is None:
         return lenient.attention(q, k, v, bias=bias, **keywords)
     keys, operands = k.shape[1], (q, k, v) if bias is None else (q, k, v, bias)
@@ -33,12 +35,19 @@ def attention(
         mask = None if mask is None else mask.expand(-1, -1, -1, keys)
         return lenient.attention(q, k, v, key_spans=key_spans, mask=mask, bias=bias, **keywords)
     if key_spans is not None:
-        mask = within(key_spans, keys) if mask is None else within(key_spans, keys) & mask
+        mask = as_mask(key_spans, keys) if mask is None else as_mask(key_spans, keys) & mask
     return lenient.attention(q, k, v, bias=summed(as_bias(mask), bias), **keywords)
 
 
-def within(spans: Tensor, keys: int) -> Tensor:
-    """Spans as a mask."""
+def intersection(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    """Returns the spans of the keys that both show. None shows every key."""
+    if first is None or second is None:
+        return second if first is None else first
+    begins = torch.maximum(first[..., 0], second[..., 0])
+    return torch.stack([begins, torch.minimum(first[..., 1], second[..., 1])], -1)
+
+
+def as_mask(spans: Tensor, keys: int) -> Tensor:
     key = torch.arange(keys, device=spans.device)
     return (spans[:, None, :, :1] <= key) & (key < spans[:, None, :, 1:])
 
@@ -53,8 +62,11 @@ def summed(first: Tensor | None, second: Tensor | None) -> Tensor | None:
 
 
 def library_serves(masks: str, operands: tuple[Tensor, ...], keywords: dict[str, Any]) -> bool:
-    """`masks` is a value of that axis. An error would come too late for a compiled graph, or for
-    the backward pass, so this goes by what the library was built with."""
+    """Whether the library has kernels for this call, with this value of the axis `masks`.
+
+    It reads the manifest instead of trying the call, because an error would come too late for a
+    compiled graph or for the backward pass.
+    """
     drops = True if keywords.get("dropout_p") else False  # noqa: SIM210  bool() is not traced.
     return bool(_library_has(operands[0].device, masks, drops, is_differentiated(*operands)))
 

@@ -16,8 +16,8 @@ from hipkiln.integrations import lenient
 _FIRST_VERSION = (5, 27)  # Earlier ones may treat the cache otherwise, and refuse our name.
 
 
-def admit(name: str) -> None:
-    """transformers keeps closed lists of the attention functions that may batch, and read pages."""
+def install(name: str) -> None:
+    """Lets `name` batch and read pages, which transformers allows only to a closed list."""
     if tuple(map(int, transformers.__version__.split(".")[:2])) < _FIRST_VERSION:
         return
     try:
@@ -79,7 +79,9 @@ def attend(
 
 
 def _window(module: Any) -> tuple[int, int]:
-    width = getattr(module.config, "sliding_window", None)
-    types = getattr(module.config, "layer_types", None)
-    slides = types[module.layer_idx] == "sliding_attention" if types else width is not None
-    return (module.config.sliding_window - 1 if slides else -1), 0
+    config = module.config
+    if types := getattr(config, "layer_types", None):
+        slides = types[module.layer_idx] == "sliding_attention"
+    else:
+        slides = getattr(config, "sliding_window", None) is not None
+    return (config.sliding_window - 1 if slides else -1), 0

@@ -15,16 +15,17 @@ from torch.utils._pytree import tree_map_only
 from transformers import masking_utils as stock
 from transformers.utils.import_utils import is_tracing
 
-from hipkiln.integrations.mask_functions import band_of, packing_of, spans_of
-from hipkiln.integrations.masks import (
+from hipkiln.integrations.transformers.mask_functions import band_of, packing_of, spans_of
+from hipkiln.integrations.transformers.packing import sequences_of
+from hipkiln.integrations.transformers.visibility import (
     Visibility,
-    sequences_of,
     visibility_of_band,
     visibility_of_spans,
     visibility_of_values,
 )
 
-_SAYS_NOTHING_OF_VALUES = (
+# A model may call these without the mask's values being computed.
+_METADATA_FUNCTIONS = (
     *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")),
     *(getattr(Tensor, name).__get__ for name in ("requires_grad", "is_cpu", "is_meta")),
     *(Tensor.get_device, Tensor.requires_grad.__set__),
@@ -34,15 +35,15 @@ _SAYS_NOTHING_OF_VALUES = (
 
 
 class LazyMask(Tensor):  # type: ignore[misc]
-    # None once the values are out, since they may then be changed in place.
+    # It is None once the values have been computed, since the model may then edit them in place.
     visibility: Visibility | None
     _values: Tensor | Callable[[], Tensor]
-    _at_first_run: dict[int, Visibility | None]
+    _at_first_run: dict[int, Visibility | None]  # By the layer's id.
 
     def visibility_at_first_run(self, layer: object) -> Visibility | None:
         """A checkpointed layer runs again in the backward pass, and must then make the same calls,
         even if a later layer has looked at the values since."""
-        if torch._C._current_graph_task_id() < 0:
+        if torch._C._current_graph_task_id() < 0:  # This is not a backward pass.
             self._at_first_run[id(layer)] = self.visibility
         return self._at_first_run.get(id(layer), self.visibility)
 
@@ -56,7 +57,7 @@ class LazyMask(Tensor):  # type: ignore[misc]
         cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
-        if function in _SAYS_NOTHING_OF_VALUES:
+        if function in _METADATA_FUNCTIONS:
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*arguments, **keywords)
         if function is Tensor.detach:  # Checkpointing does this to a layer's arguments.
@@ -92,9 +93,10 @@ def make_mask(
     eager = partial(stock.eager_mask, batch_size, q_length, kv_length, dtype=dtype, device=device)
     options = {**options, "mask_function": mask_function, "kv_offset": kv_offset}
     may_be_none = options.get("allow_is_bidirectional_skip")
-    # A decode step whose mask transformers insists on is bound for a compiled graph.
-    is_insisted = q_length == 1 and not (options.get("allow_is_causal_skip", True) or may_be_none)
-    if is_tracing(attention_mask) or is_insisted or 0 in shape:
+    may_be_skipped = options.get("allow_is_causal_skip", True) or may_be_none
+    # transformers forbids skipping a decode step's mask if the step is bound for a compiled graph.
+    is_compiled_decode = q_length == 1 and not may_be_skipped
+    if is_tracing(attention_mask) or is_compiled_decode or 0 in shape:
         return eager(q_offset=q_offset, attention_mask=attention_mask, **options)
 
     # A static cache goes on to change its offset in place, and a caller may change the padding.
@@ -110,19 +112,21 @@ def make_mask(
     visibility = None
     if padding is None or padding.shape[:-1] == shape[:1]:
         unpadded = None if padding is None else padding[:, kv_offset:]
-        visibility = _told(mask_function, shape, q_offset, kv_offset, unpadded, device)
+        visibility = _visibility_of_function(
+            mask_function, shape, q_offset, kv_offset, unpadded, device
+        )
     if visibility is None:
         if q_length == 1:  # Then there is too little to gain by waiting for the device.
             return values()
         visible = values() == 0
         visibility, values = visibility_of_values(visible), partial(_as_eager, visible, dtype)
-    device = torch.empty(0, device=device).device
+    device = torch.empty(0, device=device).device  # This gives "cuda" its index.
     mask = Tensor._make_wrapper_subclass(LazyMask, shape, dtype=dtype, device=device)
     mask.visibility, mask._values, mask._at_first_run = visibility, values, {}
     return mask
 
 
-def _told(
+def _visibility_of_function(
     function: Any,
     shape: tuple[int, int, int, int],
     q_offset: int,
@@ -130,15 +134,15 @@ def _told(
     unpadded: Tensor | None,
     device: Any,
 ) -> Visibility | None:
-    """What can be told from the function's parts, in linear memory."""
+    """Works in linear memory, from the function's parts. Returns None if it cannot."""
     batch, _, queries, keys = shape
     if band := band_of(function):
         shift = q_offset - kv_offset
         return visibility_of_band(queries, keys, (band[0] + shift, band[1] + shift), unpadded)
     is_whole = unpadded is None and q_offset == kv_offset == 0 and queries == keys
-    if is_whole and (packing := packing_of(function)) and packing[1].shape == (batch, queries):
-        visibility = visibility_of_band(queries, keys, packing[0], None)
-        if visibility and (sequences := sequences_of(*packing[1:])):
+    if is_whole and (packing := packing_of(function)) and packing.numbers.shape == (batch, queries):
+        visibility = visibility_of_band(queries, keys, packing.band, None)
+        if visibility and (sequences := sequences_of(packing.numbers, packing.positions)):
             return replace(visibility, sequences=sequences)
     query = torch.arange(q_offset, q_offset + queries, device=device).expand(batch, -1)
     if spans := spans_of(function, query, kv_offset + keys):

@@ -1,4 +1,7 @@
-"""A mask as attention's keywords: a window and bounds where those will do, else spans or a mask."""
+"""Says which keys a mask shows, in the terms that the kernels serve fastest.
+
+A window and the sequences' bounds are best. Spans come next, and a bool mask is the last resort.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -6,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hipkiln.errors import InputError
-from hipkiln.integrations import hiding, lenient
+from hipkiln.integrations import lenient, masking
+from hipkiln.integrations.transformers.packing import Sequences
 
-UNBOUNDED = 1 << 40
-_NO_WINDOW, _CAUSAL = (-1, -1), (-1, 0)
+Band = tuple[int, int]  # The least and the greatest `key - query` that a mask shows.
+
+NO_WINDOW = (-1, -1)
+_CAUSAL = (-1, 0)
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Runs:
     _starts: dict[int, Tensor] = field(default_factory=dict)  # By pitch, for the next layer.
 
     def packed(self, k: Tensor, v: Tensor) -> dict[str, Tensor]:
-        """K and V as packed sequences that begin after their padding. A cache is not copied."""
+        """Views K and V as packed sequences that begin after their padding, copying no cache."""
         if not _pitch(k) or _pitch(k) != _pitch(v):
             k, v = k.contiguous(), v.contiguous()
         batch, keys = k.shape[:2]
@@ -37,67 +42,10 @@ class Runs:
 
 
 def _pitch(x: Tensor) -> int:
-    """How many token strides one sequence starts after another, or 0 if that is no use."""
+    """The distance between sequences, in tokens. It is 0 if `x` has no packed view."""
     between, step = x.stride()[:2]
     is_regular = step > 0 and between % step == 0 and between >= x.shape[1] * step
     return between // step if is_regular and lenient.is_readable(x) else 0
-
-
-def apart(starts: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Spans that hide packed sequences from each other."""
-    batch, _, queries, keys = shape
-    if queries != keys:
-        raise InputError("cu_seq_lens_q with this mask needs as many keys as queries")
-    tokens = torch.arange(batch * queries, device=starts.device).view(batch, queries)
-    sequence = torch.bucketize(tokens, starts, right=True)
-    edges = torch.cat([starts.new_zeros(1), starts, starts.new_full((1,), batch * queries)])
-    return (torch.stack([edges[sequence], edges[sequence + 1]], -1) - tokens[:, :1, None]).int()
-
-
-def shared(first: Tensor | None, second: Tensor | None) -> Tensor | None:
-    """The spans of the keys that both show."""
-    if first is None or second is None:
-        return second if first is None else first
-    begins = torch.maximum(first[..., 0], second[..., 0])
-    return torch.stack([begins, torch.minimum(first[..., 1], second[..., 1])], -1)
-
-
-class Sequences:
-    """Sequences that lie end to end in the rows of a batch, and do not see each other."""
-
-    def __init__(self, starts: Tensor, longest: int) -> None:
-        self.starts, self._longest = starts, longest
-        self._compared: dict[int, tuple[Tensor, bool]] = {}  # By id, for the next layer.
-
-    def agree_with(self, *bounds: Tensor | None) -> bool:
-        """Whether each is None, or says the same. A new tensor waits for the device."""
-        given = [each for each in bounds if each is not None]
-        if torch.compiler.is_compiling():
-            return not given
-        for each in given:
-            if id(each) not in self._compared:
-                self._compared[id(each)] = each, torch.equal(each.to(self.starts), self.starts)
-        return all(self._compared[id(each)][1] for each in given)
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, **keywords: Any) -> Tensor:
-        keywords.update(cu_seqlens_q=self.starts, max_seqlen_q=self._longest)
-        keywords.update(cu_seqlens_k=self.starts, max_seqlen_k=self._longest)
-        out = lenient.attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), **keywords)
-        return out.unflatten(0, q.shape[:2])
-
-
-def sequences_of(numbers: Tensor, positions: Tensor | None) -> Sequences | None:
-    """From the number of each token's sequence in its row. It waits for the device.
-
-    None unless the numbers only go up, and any positions go up by one within each sequence.
-    """
-    steps = numbers.diff(prepend=numbers[:, :1] - 1)
-    is_regular = (steps >= 0).all()
-    if positions is not None:
-        is_regular &= ((positions.diff() == 1) | (steps[:, 1:] > 0)).all()
-    starts = torch.nn.functional.pad(steps.flatten().nonzero()[:, 0], (0, 1), value=steps.numel())
-    is_regular, longest = torch.stack([is_regular, starts.diff().max()]).tolist()
-    return Sequences(starts.int(), longest) if is_regular else None
 
 
 @dataclass(frozen=True)
@@ -125,18 +73,18 @@ class Visibility:
         spans: Tensor | None,
         **scores: Any,
     ) -> Tensor:
-        """What adding the mask to the scores would give. `bias` and `spans` apply as well."""
+        """Gives the result of adding the mask to the scores. `bias` and `spans` apply as well."""
         seen_k, seen_v = k[:, : self.keys], v[:, : self.keys]
         runs = self.runs if bias is None and spans is None else None
-        if runs and self._suits(runs, (q, k, v), scores):
+        if runs and self._prefers_runs(runs, (q, k, v), scores):
             out = self._attend_to_runs(runs, q, seen_k, seen_v, scores)
         else:
-            out = hiding.attention(
+            out = masking.attention(
                 q,
                 seen_k,
                 seen_v,
                 window=self.window,
-                key_spans=shared(self.spans, spans),
+                key_spans=masking.intersection(self.spans, spans),
                 mask=self.mask,
                 bias=None if bias is None else bias[..., : self.keys],
                 **scores,
@@ -147,18 +95,21 @@ class Visibility:
         mean = v.mean(1, keepdim=True).repeat_interleave(q.shape[2] // v.shape[2], 2)
         return torch.where(self.blind[..., None, None], mean, out)
 
-    def _suits(self, runs: Runs, operands: tuple[Tensor, ...], scores: dict[str, Any]) -> bool:
-        """Runs save a launch, unless they take two calls. Those serve a library without spans."""
+    def _prefers_runs(
+        self, runs: Runs, operands: tuple[Tensor, ...], scores: dict[str, Any]
+    ) -> bool:
+        """Runs save the launch that spans need, but a causal mask with right padding takes two
+        calls. That is worth it only if the library has no kernels for spans."""
         if torch.compiler.is_compiling():
             return False
-        is_one_call = self.window == _NO_WINDOW or runs.least_end == self.keys
-        return is_one_call or not hiding.library_serves("spans", operands, scores)
+        is_one_call = self.window == NO_WINDOW or runs.least_end == self.keys
+        return is_one_call or not masking.library_serves("spans", operands, scores)
 
     def _attend_to_runs(
         self, runs: Runs, q: Tensor, k: Tensor, v: Tensor, scores: dict[str, Any]
     ) -> Tensor:
         common = runs.packed(k, v) | scores | {"max_seqlen_k": self.keys}
-        if self.window == _NO_WINDOW:
+        if self.window == NO_WINDOW:
             return lenient.attention(q, seqlens_k=runs.ends - runs.begins, **common)
         out = lenient.attention(q, window=self.window, seqlens_k=self.keys - runs.begins, **common)
         if tail := min(q.shape[1], self.keys - runs.least_end):
@@ -175,14 +126,14 @@ class Visibility:
 def visibility_of_band(
     queries: int,
     keys: int,
-    band: tuple[int, int],
+    band: Band,
     unpadded: Tensor | None,
     spans: Tensor | None = None,
 ) -> Visibility | None:
     """Query i sees key j if `j - i` is in the band, j in any span, and `unpadded[batch, j]`.
 
     The spans must lie in the band and the keys. It takes linear memory, and with padding, waits for
-    the device once. None if no window fits.
+    the device once. Returns None if no window fits.
     """
     lowest, highest = band
     keys = min(keys, queries + highest)
@@ -211,10 +162,10 @@ def visibility_of_band(
         return visibility
     if not are_runs:
         return replace(visibility, mask=unpadded[:, None, None])
-    runs_fit = spans is None and (least_end == keys or window in (_NO_WINDOW, _CAUSAL))
+    runs_fit = spans is None and (least_end == keys or window in (NO_WINDOW, _CAUSAL))
     return replace(
         visibility,
-        spans=shared(spans, torch.stack([begins, ends], -1).int()[:, None]),
+        spans=masking.intersection(spans, torch.stack([begins, ends], -1).int()[:, None]),
         runs=Runs(begins.int(), ends.int(), least_end) if runs_fit else None,
     )
 
@@ -222,9 +173,10 @@ def visibility_of_band(
 def visibility_of_spans(
     begins: Tensor, ends: Tensor, keys: int, unpadded: Tensor | None
 ) -> Visibility | None:
-    """For `[batch, queries]` of each. They are left out if a window says it all.
+    """Each query sees the unpadded keys from its begin to its end, both `[batch, queries]`.
 
-    It waits for the device. None if a span is empty, or no window fits.
+    The spans are left out if a window says it all. It waits for the device. Returns None if a span
+    is empty, or no window fits.
     """
     queries = begins.shape[1]
     begins, ends = begins.clamp(0, keys), ends.clamp(0, keys)
@@ -234,14 +186,14 @@ def visibility_of_spans(
     is_band &= (ends == (query + highest + 1).clamp(max=keys)).all()
     facts = torch.stack([lowest, highest, is_band, (begins >= ends).any()])
     lowest, highest, is_band, any_empty = facts.tolist()
-    spans = None if is_band else torch.stack([begins, ends], -1).int()
     if any_empty:
         return None
+    spans = None if is_band else torch.stack([begins, ends], -1).int()
     return visibility_of_band(queries, keys, (lowest, highest), unpadded, spans)
 
 
 def visibility_of_values(visible: Tensor) -> Visibility:
-    """For any `[batch, 1, queries, keys]`. It waits for the device, once.
+    """Describes any bool mask of `[batch, 1, queries, keys]`. It waits for the device, once.
 
     The window is the narrowest that holds all visible keys, so that the kernels skip the tiles
     beyond it. The mask is left out if the window says it all, which allows the faster kernels.

@@ -1,28 +1,42 @@
-"""What a mask function of transformers shows, told from its parts without calling it."""
+"""Finds which keys a mask function of transformers shows, without calling it.
+
+transformers builds such a function from closures that it joins by `and_masks` and `or_masks`. Each
+closure is recognized by its code, and its variables give its window, its chunks or its sequences.
+"""
 
 from collections.abc import Mapping
 from functools import reduce
 from inspect import getclosurevars, isfunction
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import masking_utils as stock
 
-from hipkiln.integrations.masks import UNBOUNDED
+from hipkiln.integrations.transformers.visibility import Band
 
 Span = tuple[Tensor, Tensor]  # Begins and ends, `[batch, queries]`.
 
+_UNBOUNDED = 1 << 40
 
-def band_of(function: Any) -> tuple[int, int] | None:
-    """The least and the greatest `key - query` that it shows, if that says it all."""
+
+class Packing(NamedTuple):
+    """A band that applies within each of several packed sequences."""
+
+    band: Band
+    numbers: Tensor  # The number of each token's sequence.
+    positions: Tensor | None  # Each token's position, if the band goes by those.
+
+
+def band_of(function: Any) -> Band | None:
+    """Returns None unless the function shows a band and hides nothing within it."""
     if function is stock.causal_mask_function:
-        return -UNBOUNDED, 0
+        return -_UNBOUNDED, 0
     if function is stock.bidirectional_mask_function:
-        return -UNBOUNDED, UNBOUNDED
-    if type(width := _held(function, "sliding_window_overlay", 1).get("sliding_window")) is int:
-        return 1 - width, UNBOUNDED
-    both_ways = _held(function, "sliding_window_bidirectional_overlay", 1)
+        return -_UNBOUNDED, _UNBOUNDED
+    if type(width := _closure(function, "sliding_window_overlay", 1).get("sliding_window")) is int:
+        return 1 - width, _UNBOUNDED
+    both_ways = _closure(function, "sliding_window_bidirectional_overlay", 1)
     if type(width := both_ways.get("sliding_window")) is int:
         return -width, width
     parts = [band_of(part) for part in _parts(function, "and_masks")]
@@ -32,18 +46,20 @@ def band_of(function: Any) -> tuple[int, int] | None:
     return None
 
 
-def packing_of(function: Any) -> tuple[tuple[int, int], Tensor, Tensor | None] | None:
-    """For a band within packed sequences: it, and each token's sequence and any position."""
+def packing_of(function: Any) -> Packing | None:
     if len(parts := _parts(function, "and_masks")) != 2:
         return None
-    remapped = _held(parts[0], "remap_positions_for_packed_sequence", None, None)
+    remapped = _closure(parts[0], "remap_positions_for_packed_sequence", None, None)
     band, numbers = band_of(remapped.get("mask_function", parts[0])), _numbers(parts[1])
-    return (band, numbers, remapped.get("position_ids")) if band and numbers is not None else None
+    if band is None or numbers is None:
+        return None
+    return Packing(band, numbers, remapped.get("position_ids"))
 
 
 def spans_of(function: Any, query: Tensor, keys_end: int) -> Span | None:
-    """None unless it is made of known parts, and shows each of `[batch, queries]` one run of keys.
+    """Returns the keys that each query sees. `query` has their positions, as `[batch, queries]`.
 
+    Returns None unless the function is made of known parts, and shows each query one run of keys.
     It may wait for the device.
     """
     try:
@@ -65,24 +81,24 @@ def _spans(function: Any, query: Tensor, keys_end: int, numbers: Tensor | None) 
         return reduce(_both, (_spans(each, query, keys_end, numbers) for each in parts))
     if parts := _parts(function, "or_masks"):
         return reduce(_either, (_spans(each, query, keys_end, numbers) for each in parts))
-    if held := _held(function, "chunked_overlay", 1, None):
-        size, first = held["chunk_size"], held["left_padding"].to(query)[:, None]
+    if variables := _closure(function, "chunked_overlay", 1, None):
+        size, first = variables["chunk_size"], variables["left_padding"].to(query)[:, None]
         _require(type(size) is int and size > 0 and len(first) == len(query))
         begin = (query - first) // size * size + first
         return begin, begin + size
-    if held := _held(function, "blockwise_overlay", None):
-        return _group(held["block_sequence_ids"], query, keys_end)
+    if variables := _closure(function, "blockwise_overlay", None):
+        return _group(variables["block_sequence_ids"], query, keys_end)
     if (own := _numbers(function)) is not None:
         _require((own >= 0).all())
         return _group(own, query, keys_end)
-    held = _held(function, "remap_positions_for_packed_sequence", None, None)
-    if not held or numbers is None or held["position_ids"].shape != numbers.shape:
+    variables = _closure(function, "remap_positions_for_packed_sequence", None, None)
+    if not variables or numbers is None or variables["position_ids"].shape != numbers.shape:
         raise _NotSpans
-    positions = held["position_ids"].to(query)
+    positions = variables["position_ids"].to(query)
     _require(len(positions) == len(query) and query.max() < positions.shape[1])
     _require(((positions.diff() == 1) | (numbers.to(query).diff() != 0)).all())
     position = positions.gather(1, query)
-    begin, end = _spans(held["mask_function"], position, int(positions.max()) + 1, None)
+    begin, end = _spans(variables["mask_function"], position, int(positions.max()) + 1, None)
     return begin + query - position, end + query - position
 
 
@@ -122,15 +138,18 @@ def _require(condition: Any) -> None:
 
 
 def _parts(function: Any, joiner: str) -> Any:
-    return _held(function, joiner).get("mask_functions", ())
+    return _closure(function, joiner).get("mask_functions", ())
 
 
 def _numbers(function: Any) -> Tensor | None:
-    return _held(function, "packed_sequence_mask_function", None).get("packed_sequence_mask")
+    return _closure(function, "packed_sequence_mask_function", None).get("packed_sequence_mask")
 
 
-def _held(function: Any, maker: str, *example: Any) -> Mapping[str, Any]:
-    """The variables of a closure, if transformers' function of that name made it."""
+def _closure(function: Any, maker: str, *example: Any) -> Mapping[str, Any]:
+    """The variables of `function` if transformers' function `maker` made it, and else nothing.
+
+    `maker` is called with the arguments `example`, for a closure whose code can be compared.
+    """
     if (make := getattr(stock, maker, None)) is None or not isfunction(function):
         return {}
     is_alike = function.__code__ is make(*example).__code__

@@ -1,0 +1,1 @@
+"""transformers' attention and mask functions, which `hipkiln.transformers` registers."""
