@@ -107,9 +107,10 @@ def attention(
         "dropout_p": dropout_p,
         "rng_state": rng_state,
     }
+    # Each argument costs the op time, so these rare ones are left out unless one is given.
     if not (key_spans is mask is key_indices is variant is variant_args is None):
-        masks = {"key_spans": key_spans, "mask": mask, "key_indices": key_indices}
-        arguments |= autograd.extras(**masks, variant=variant, variant_args=variant_args)
+        arguments |= {"key_spans": key_spans, "mask": mask, "key_indices": key_indices}
+        arguments |= autograd.variant_arguments(variant, variant_args)
     return autograd.attention(arguments, deterministic)
 
 
@@ -185,8 +186,8 @@ def attention_backward(
         "dv": dv,
     }
     if not (key_spans is mask is variant is variant_args is None):
-        masks = {"key_spans": key_spans, "mask": mask}
-        arguments |= autograd.extras(**masks, variant=variant, variant_args=variant_args)
+        arguments |= {"key_spans": key_spans, "mask": mask}
+        arguments |= autograd.variant_arguments(variant, variant_args)
     return autograd.attention_backward(arguments)
 
 

@@ -193,6 +193,8 @@ APPEND = {"k": NEW, "v": NEW, "cache_seqlens": 5}
         (APPEND | {"cache_seqlens": 8}, "position to append at is 8"),
         (APPEND | {"cache_seqlens": -1}, "position to append at is -1"),
         (APPEND | {"cache_seqlens": torch.ones(2)}, "cache_seqlens .* must be int32 or int64"),
+        (APPEND | {"cache_seqlens": 2.5}, "cache_seqlens must be an int or a tensor, not float"),
+        (APPEND | {"cache_seqlens": [2, 5]}, "cache_seqlens must be an int or a tensor, not list"),
         (APPEND | {"v": NEW.half()}, "v is torch.float16"),
         (APPEND | {"k": NEW[:1]}, r"k is .* must be torch.bfloat16 \[2, 1, 2, 64\]"),
         (APPEND | {"k": NEW.clone().requires_grad_()}, "k requires grad"),

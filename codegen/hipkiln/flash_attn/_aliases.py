@@ -12,7 +12,7 @@ from hipkiln.errors import InputError
 
 
 def add(modules: Mapping[str, ModuleType], distribution: str, version: str, replace: bool) -> None:
-    """The first of `modules` is the top-level one."""
+    """Makes each key of `modules` import its value. The first is the top-level one."""
     name, ours = next(iter(modules.items()))
     if (imported := sys.modules.get(name)) is ours:
         return

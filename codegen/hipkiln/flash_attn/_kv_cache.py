@@ -4,11 +4,13 @@ Nothing here reads device data on the host, so all of it can be captured in a gr
 """
 
 from dataclasses import dataclass
+from numbers import Real
 
 import torch
 from torch import Tensor
 
 from hipkiln.errors import InputError
+from hipkiln.ops.values import wrong_type
 
 
 @dataclass(frozen=True)
@@ -53,17 +55,37 @@ class KvCache:
         return self.table.gather(1, positions // page_size), positions % page_size
 
 
+def cache_of(
+    k: Tensor, v: Tensor, batch: int, rows: Tensor | None, block_table: Tensor | None
+) -> KvCache:
+    """`rows` is `cache_batch_idx`, which becomes a table with one page for each sequence."""
+    if k.shape[:3] != v.shape[:3]:
+        raise InputError(f"k_cache is {list(k.shape)} but v_cache is {list(v.shape)}")
+    if rows is not None and block_table is not None:
+        raise InputError("cache_batch_idx and block_table cannot both be given")
+    if rows is not None:
+        require_below(
+            "cache_batch_idx", require_per_sequence("cache_batch_idx", rows, batch), len(k)
+        )
+        return KvCache(k, v, rows[:, None].int())
+    if block_table is not None:
+        return KvCache(k, v, require_per_sequence("block_table", block_table, batch, rank=2).int())
+    if k.shape[0] < batch:
+        raise InputError(f"q has a batch of {batch} but k_cache has {k.shape[0]}")
+    return KvCache(k[:batch], v[:batch], None)
+
+
+def cache_lengths(lengths: int | Tensor, batch: int, device: torch.device) -> Tensor:
+    if isinstance(lengths, Tensor):
+        return require_per_sequence("cache_seqlens", lengths, batch)
+    if not isinstance(lengths, (Real, torch.SymInt)) or lengths % 1:
+        raise wrong_type("cache_seqlens", "an int or a tensor", lengths)
+    return torch.full((batch,), lengths, dtype=torch.int32, device=device)
+
+
 def positions_from(starts: Tensor, count: int) -> Tensor:
-    """`[batch, count]`, in int64."""
+    """Returns `count` positions from each start, as int64 `[batch, count]`."""
     return starts[:, None] + torch.arange(count, device=starts.device)
-
-
-def require_below(what: str, indices: Tensor, limit: int) -> None:
-    """On a GPU this is the caller's duty, as it is with flash-attn."""
-    if indices.is_cpu and not torch.compiler.is_compiling():
-        wrong = indices[(indices < 0) | (indices >= limit)]
-        if len(wrong):
-            raise InputError(f"{what} is {int(wrong[0])}; it must be from 0 to {limit - 1}")
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool) -> Tensor:
@@ -80,3 +102,26 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: 
     first, second = x[..., : 2 * pairs].unflatten(-1, shape).unbind(partner_axis)
     turned = torch.stack([first * cos - second * sin, first * sin + second * cos], partner_axis)
     return torch.cat([turned.flatten(-2).to(x.dtype), x[..., 2 * pairs :]], -1)
+
+
+def require_per_sequence(name: str, tensor: Tensor, batch: int, rank: int = 1) -> Tensor:
+    require_rank(name, tensor, rank)
+    if tensor.dtype not in (torch.int32, torch.int64) or tensor.shape[0] != batch:
+        raise InputError(
+            f"{name} is {tensor.dtype} {list(tensor.shape)}; "
+            f"it must be int32 or int64, with an entry for each of the {batch} sequences"
+        )
+    return tensor
+
+
+def require_rank(name: str, tensor: Tensor | None, rank: int) -> None:
+    if tensor is not None and tensor.ndim != rank:
+        raise InputError(f"{name} has rank {tensor.ndim}; it must have rank {rank}")
+
+
+def require_below(what: str, indices: Tensor, limit: int) -> None:
+    """Checks only on the CPU. On a GPU this is the caller's duty, as it is with flash-attn."""
+    if indices.is_cpu and not torch.compiler.is_compiling():
+        wrong = indices[(indices < 0) | (indices >= limit)]
+        if len(wrong):
+            raise InputError(f"{what} is {int(wrong[0])}; it must be from 0 to {limit - 1}")

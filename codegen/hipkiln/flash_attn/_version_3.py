@@ -7,11 +7,11 @@ effect.
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from hipkiln.errors import InputError
 from hipkiln.flash_attn import flash_attn_interface as version_2
+from hipkiln.flash_attn._kv_cache import cache_lengths
 from hipkiln.integrations import lenient
 
 __all__ = [
@@ -68,9 +68,11 @@ def flash_attn_qkvpacked_func(
     keywords = lenient.flash_scores(causal, window_size, softcap)
     keywords.update(q_descale=q_descale, k_descale=k_descale, v_descale=v_descale)
     if qkv.ndim == 5 and qkv.shape[2] == 3:
-        (q, k, v), keywords["stacked"] = qkv.unbind(2), qkv
+        q, k, v = qkv.unbind(2)
+        keywords["stacked"] = qkv
     elif qkv.ndim == 4 and num_heads_q and qkv.shape[2] - num_heads_q in range(2, qkv.shape[2], 2):
-        q, k, v = qkv.split([num_heads_q, *[(qkv.shape[2] - num_heads_q) // 2] * 2], 2)
+        kv_heads = (qkv.shape[2] - num_heads_q) // 2
+        q, k, v = qkv.split([num_heads_q, kv_heads, kv_heads], 2)
     else:
         raise InputError(
             f"qkv is {list(qkv.shape)} and num_heads_q is {num_heads_q}; qkv must be "
@@ -181,12 +183,13 @@ def flash_attn_with_kvcache(
         if not return_softmax_lse:
             return result
         out, lse = result
-        return out, lse.masked_fill(lse == math.inf, -math.inf)  # Each version's mark of no keys.
+        # A query that sees no key has an LSE of +inf in version 2, and of -inf here.
+        return out, lse.masked_fill(lse == math.inf, -math.inf)
 
     lenient.refuse(**{f"{n} with cu_seqlens_q or descales": x for n, x in of_version_2.items()})
-    if isinstance(cache_seqlens, int):
+    if cache_seqlens is not None:
         batch = len(q) if cu_seqlens_q is None else len(cu_seqlens_q) - 1
-        cache_seqlens = torch.full((batch,), cache_seqlens, dtype=torch.int32, device=q.device)
+        cache_seqlens = cache_lengths(cache_seqlens, batch, q.device)
     return lenient.attention(
         q,
         k_cache,

@@ -8,7 +8,15 @@ from torch import Tensor
 
 from hipkiln.errors import InputError
 from hipkiln.flash_attn import _dropout_mask
-from hipkiln.flash_attn._kv_cache import KvCache, positions_from, require_below, rotate
+from hipkiln.flash_attn._kv_cache import (
+    cache_lengths,
+    cache_of,
+    positions_from,
+    require_below,
+    require_per_sequence,
+    require_rank,
+    rotate,
+)
 from hipkiln.integrations import autograd, lenient
 from hipkiln.integrations.torch_ops import refuse_gradients
 
@@ -40,7 +48,7 @@ def flash_attn_func(
 ) -> Any:
     """Computes attention on tensors of `[batch, seq, heads, dim]`. k and v may have fewer heads."""
     scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    return _attend(q, k, v, dropout_p, return_attn_probs, deterministic=deterministic, **scores)
+    return _attend(q, k, v, dropout_p, return_attn_probs, deterministic, **scores)
 
 
 def flash_attn_kvpacked_func(
@@ -58,8 +66,7 @@ def flash_attn_kvpacked_func(
     """Like `flash_attn_func`, with k and v in one tensor of `[batch, seq, 2, kv_heads, dim]`."""
     k, v = _unpack("kv", kv, rank=5)
     scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    backward = {"deterministic": deterministic, "stacked": kv}
-    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **backward)
+    return _attend(q, k, v, dropout_p, return_attn_probs, deterministic, kv, **scores)
 
 
 def flash_attn_qkvpacked_func(
@@ -76,8 +83,7 @@ def flash_attn_qkvpacked_func(
     """Like `flash_attn_func`, with q, k and v in one tensor of `[batch, seq, 3, heads, dim]`."""
     q, k, v = _unpack("qkv", qkv, rank=5)
     scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    backward = {"deterministic": deterministic, "stacked": qkv}
-    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **backward)
+    return _attend(q, k, v, dropout_p, return_attn_probs, deterministic, qkv, **scores)
 
 
 def flash_attn_varlen_func(
@@ -104,8 +110,7 @@ def flash_attn_varlen_func(
     """
     layout = _varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
     scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    backward = {"deterministic": deterministic}
-    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **layout, **backward)
+    return _attend(q, k, v, dropout_p, return_attn_probs, deterministic, **scores, **layout)
 
 
 def flash_attn_varlen_kvpacked_func(
@@ -128,8 +133,7 @@ def flash_attn_varlen_kvpacked_func(
     k, v = _unpack("kv", kv, rank=4)
     layout = _varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
     scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    backward = {"deterministic": deterministic, "stacked": kv}
-    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **layout, **backward)
+    return _attend(q, k, v, dropout_p, return_attn_probs, deterministic, kv, **scores, **layout)
 
 
 def flash_attn_varlen_qkvpacked_func(
@@ -149,8 +153,7 @@ def flash_attn_varlen_qkvpacked_func(
     q, k, v = _unpack("qkv", qkv, rank=4)
     layout = _varlen(cu_seqlens, cu_seqlens, max_seqlen, max_seqlen)
     scores = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    backward = {"deterministic": deterministic, "stacked": qkv}
-    return _attend(q, k, v, dropout_p, return_attn_probs, **scores, **layout, **backward)
+    return _attend(q, k, v, dropout_p, return_attn_probs, deterministic, qkv, **scores, **layout)
 
 
 def flash_attn_with_kvcache(
@@ -187,21 +190,21 @@ def flash_attn_with_kvcache(
     _require_with("rotary_cos", rotary_cos, rotary_sin=rotary_sin, k=k)
     _require_with("rotary_sin", rotary_sin, rotary_cos=rotary_cos)
     for name, tensor in (("q", q), ("k_cache", k_cache), ("v_cache", v_cache), ("k", k)):
-        _require_rank(name, tensor, 4)
+        require_rank(name, tensor, 4)
     batch = q.shape[0]
-    cache = _cache(k_cache, v_cache, batch, cache_batch_idx, block_table)
+    cache = cache_of(k_cache, v_cache, batch, cache_batch_idx, block_table)
     if cache_seqlens is None and cache_leftpad is not None:
         cache_seqlens = cache.capacity
-    ends = None if cache_seqlens is None else _lengths(cache_seqlens, batch, q.device)
+    ends = None if cache_seqlens is None else cache_lengths(cache_seqlens, batch, q.device)
     if cache_leftpad is not None:
-        _per_sequence("cache_leftpad", cache_leftpad, batch)
+        require_per_sequence("cache_leftpad", cache_leftpad, batch)
         require_below("cache_leftpad", cache_leftpad, cache.capacity + 1)
 
     if k is not None and ends is not None:
         positions = positions_from(ends, k.shape[1])
         if rotary_cos is not None:
-            in_turn = causal or max(window_size) >= 0
-            positions_q = positions_from(ends, q.shape[1] if in_turn else 1)
+            is_ordered = causal or max(window_size) >= 0
+            positions_q = positions_from(ends, q.shape[1] if is_ordered else 1)
             q = rotate(q, rotary_cos, rotary_sin, positions_q, rotary_interleaved)
             k = rotate(k, rotary_cos, rotary_sin, positions, rotary_interleaved)
         cache.append(k, v, positions)
@@ -218,8 +221,8 @@ def flash_attn_with_kvcache(
     return lenient.attention(q, cache.k, cache.v, **keywords)
 
 
-# Despite their underscores, projects import the forms from here to `_scores`, as ring
-# attention does.
+# The next four functions are private in flash-attn too, but projects such as ring attention import
+# them, with or without the prefix `_wrapped`.
 
 
 def _flash_attn_forward(
@@ -350,8 +353,17 @@ def _scores(
 
 
 def _attend(
-    q: Tensor, k: Tensor, v: Tensor, dropout_p: float, return_attn_probs: bool, **keywords: Any
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float,
+    return_attn_probs: bool,
+    deterministic: bool,
+    stacked: Tensor | None = None,
+    **keywords: Any,
 ) -> Any:
+    """`stacked` is the tensor that k and v, and perhaps q, were unpacked from."""
+    keywords.update(deterministic=deterministic, stacked=stacked)
     if return_attn_probs:
         return _forward(q, k, v, dropout_p, True, **keywords)[:3]
     return lenient.attention(q, k, v, **keywords, **_dropout(dropout_p, None))
@@ -406,56 +418,19 @@ def _varlen(
 
 
 def _splits(num_splits: int, queries: int) -> int | None:
-    """None leaves them to the planner. Only decode takes a count, which changes only rounding."""
+    """Only decode takes a number above 1. Otherwise None lets the planner choose."""
     is_decode = queries <= _MAX_DECODE_QUERIES
     return num_splits if num_splits == 1 or (num_splits > 1 and is_decode) else None
 
 
-def _cache(
-    k: Tensor, v: Tensor, batch: int, rows: Tensor | None, block_table: Tensor | None
-) -> KvCache:
-    if k.shape[:3] != v.shape[:3]:
-        raise InputError(f"k_cache is {list(k.shape)} but v_cache is {list(v.shape)}")
-    if rows is not None and block_table is not None:
-        raise InputError("cache_batch_idx and block_table cannot both be given")
-    if rows is not None:
-        require_below("cache_batch_idx", _per_sequence("cache_batch_idx", rows, batch), len(k))
-        return KvCache(k, v, rows[:, None].int())
-    if block_table is not None:
-        return KvCache(k, v, _per_sequence("block_table", block_table, batch, rank=2).int())
-    if k.shape[0] < batch:
-        raise InputError(f"q has a batch of {batch} but k_cache has {k.shape[0]}")
-    return KvCache(k[:batch], v[:batch], None)
-
-
-def _lengths(lengths: int | Tensor, batch: int, device: Any) -> Tensor:
-    if isinstance(lengths, Tensor):
-        return _per_sequence("cache_seqlens", lengths, batch)
-    return torch.full((batch,), lengths, dtype=torch.int32, device=device)
-
-
-def _per_sequence(name: str, tensor: Tensor, batch: int, rank: int = 1) -> Tensor:
-    _require_rank(name, tensor, rank)
-    if tensor.dtype not in (torch.int32, torch.int64) or tensor.shape[0] != batch:
-        raise InputError(
-            f"{name} is {tensor.dtype} {list(tensor.shape)}; "
-            f"it must be int32 or int64, with an entry for each of the {batch} sequences"
-        )
-    return tensor
-
-
 def _unpack(name: str, packed: Tensor, rank: int) -> Any:
-    _require_rank(name, packed, rank)
+    """Returns one tensor for each letter of `name`, which is "kv" or "qkv"."""
+    require_rank(name, packed, rank)
     if packed.shape[-3] != len(name):
         raise InputError(
             f"{name} is {list(packed.shape)}; it must be [..., {len(name)}, heads, dim]"
         )
     return packed.unbind(-3)
-
-
-def _require_rank(name: str, tensor: Tensor | None, rank: int) -> None:
-    if tensor is not None and tensor.ndim != rank:
-        raise InputError(f"{name} has rank {tensor.ndim}; it must have rank {rank}")
 
 
 def _require_with(name: str, value: object, **others: object) -> None:

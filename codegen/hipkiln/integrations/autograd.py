@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -16,12 +17,12 @@ from hipkiln.ops.attention_backward import ATTENTION_BACKWARD
 from hipkiln.ops.merge_attention import MERGE_ATTENTION
 from hipkiln.ops.values import wrong_type
 
-_FORWARD = TorchOp(ATTENTION, rare="key_spans")
-_BACKWARD = TorchOp(ATTENTION_BACKWARD, rare="key_spans")
+_FORWARD = TorchOp(ATTENTION, first_rare="key_spans")
+_BACKWARD = TorchOp(ATTENTION_BACKWARD, first_rare="key_spans")
 _MERGE = TorchOp(MERGE_ATTENTION)
 
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks")  # In the order of their gradients.
-_STACKED = ("kv", "qkv")
+_STACKED = ("kv", "qkv")  # The names of a stacked tensor. Their letters are those of its parts.
 _NO_GRADIENT_WITH = (
     "block_table",
     "key_indices",
@@ -35,13 +36,13 @@ _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _ALIGNED_ELEMENTS = 8  # 16 bytes.
 
 
-def extras(**given: Any) -> dict[str, Any]:
-    """The masks and the variant, as the ops take them."""
-    if not isinstance(arguments := given.pop("variant_args"), (Mapping, type(None))):
-        raise wrong_type("variant_args", "a mapping of names to tensors and numbers", arguments)
-    if isinstance(variant := given["variant"], Mapping):
-        given["variant"] = _text_of(variant)
-    return given | VARIANT_ARGS.spread(arguments or {})
+def variant_arguments(variant: Any, variant_args: Any) -> dict[str, Any]:
+    """An op takes no mapping. It takes a variant as text, and each of its arguments apart."""
+    if not isinstance(variant_args, (Mapping, type(None))):
+        raise wrong_type("variant_args", "a mapping of names to tensors and numbers", variant_args)
+    if isinstance(variant, Mapping):
+        variant = _text_of(variant)
+    return {"variant": variant} | VARIANT_ARGS.spread(variant_args or {})
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -50,7 +51,7 @@ def _text_of(variant: Mapping[str, Any]) -> Any:
 
 
 def attention(given: dict[str, Any], deterministic: bool, stacked: Tensor | None = None) -> Any:
-    """Takes the arguments of `hipkiln.torch.attention`, and changes them. Any may be left out.
+    """Takes the arguments of `hipkiln.torch.attention` by name, and may change `given`.
 
     `stacked` is `[..., 3, heads, dim]` and holds q, k and v, or `[..., 2, heads, dim]` and holds k
     and v. Its gradient is then written in place, instead of being joined from the parts'.
@@ -79,7 +80,7 @@ def attention(given: dict[str, Any], deterministic: bool, stacked: Tensor | None
 
 
 def attention_backward(given: dict[str, Any]) -> Any:
-    """Takes the arguments of `hipkiln.torch.attention_backward`, and changes them likewise."""
+    """Takes the arguments of `hipkiln.torch.attention_backward`, and may change `given`."""
     if torch.compiler.is_compiling():
         _loosen_bounds(given)
     if torch.are_deterministic_algorithms_enabled():
@@ -112,16 +113,24 @@ def autocast(tensor: Any) -> Any:
 
 
 def _loosen_bounds(given: dict[str, Any]) -> None:
-    """A graph cannot read a tensor's value, so it takes a looser bound: any bias must reach it."""
+    """Replaces each `max_seqlen` that is a tensor, whose value a compiled graph cannot read.
+
+    A bias must be as large as the bound, so its size is used if it has one. Otherwise the bound is
+    left to its default.
+    """
     bias = given.get("bias")
     for name, axis in (("max_seqlen_q", -2), ("max_seqlen_k", -1)):
         if isinstance(given.get(name), Tensor):
-            is_free = bias is None or bias.ndim < -axis or bias.shape[axis] == 1
-            given[name] = None if bias is None or is_free else bias.shape[axis]
+            size = 1 if bias is None or bias.ndim < -axis else bias.shape[axis]
+            given[name] = None if size == 1 else size
 
 
 def _is_differentiated(given: dict[str, Any]) -> bool:
-    """In forward mode, torch would drop a tangent that reached an op, but refuses a Function."""
+    """Whether the call must go through a Function.
+
+    In forward mode it must: torch then refuses the Function, but would silently drop a tangent that
+    reached the op.
+    """
     name = requiring_grad(given)
     if name is None and forward_ad._current_level < 0:
         return False
@@ -167,7 +176,7 @@ class _Attention(Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> Any:
         out, lse, *tensors = ctx.saved_tensors
-        wanted = [n for n, is_on in zip(ctx.names, ctx.needs_input_grad[3:], strict=True) if is_on]
+        wanted = list(compress(ctx.names, ctx.needs_input_grad[3:]))
         given = ctx.others | _unstacked(ctx.names, tensors)
         _refuse_what_has_no_gradient(given, wanted)
         for name in _ONLY_FORWARD:
@@ -179,9 +188,9 @@ class _Attention(Function):  # type: ignore[misc]
         with torch.no_grad():
             given |= {name: _aligned(given[name]) for name in ("dout", "q", "k", "v")}
             found = _gradients(given, ctx.names[-1], tensors[-1])
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled():  # The caller passed create_graph=True.
             sources = (dout, dlse, *tensors)
-            found = {name: _Final.apply(found[name], *sources) for name in wanted}
+            found = {name: _NotDifferentiable.apply(found[name], *sources) for name in wanted}
         return None, None, None, *(found[n] if n in wanted else None for n in ctx.names)
 
 
@@ -203,7 +212,7 @@ def _unstacked(names: Sequence[str], tensors: Sequence[Tensor]) -> dict[str, Any
 
 
 def _gradients(given: dict[str, Any], last_name: str, last: Tensor) -> dict[str, Tensor]:
-    """By the name of their inputs, of which only the last may be stacked."""
+    """Returns the gradients by the names of their inputs. Only the last input may be stacked."""
     found = {}
     if last_name in _STACKED:
         found[last_name] = last.new_empty(last.shape)
@@ -214,7 +223,7 @@ def _gradients(given: dict[str, Any], last_name: str, last: Tensor) -> dict[str,
 
 
 def _refuse_what_has_no_gradient(given: dict[str, Any], wanted: list[str]) -> None:
-    """Only now, since the forward call is of use without it."""
+    """This waits for the backward pass, because the forward call is of use without gradients."""
     for name, tensor in VARIANT_ARGS.named(given).items():
         if isinstance(tensor, Tensor) and tensor.requires_grad:
             raise UnsupportedError(f"hipkiln has no gradient for the variant's {name}; detach it")
@@ -229,7 +238,7 @@ def _refuse_what_has_no_gradient(given: dict[str, Any], wanted: list[str]) -> No
             raise UnsupportedError(f"attention has no gradients with {name}")
 
 
-class _Final(Function):  # type: ignore[misc]
+class _NotDifferentiable(Function):  # type: ignore[misc]
     """Ties a gradient to all that it depends on, so that differentiating it is an error."""
 
     @staticmethod

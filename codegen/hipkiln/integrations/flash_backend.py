@@ -21,7 +21,7 @@ def register() -> None:
 
 
 class Activation:
-    """The kernels are ours from its making until `remove`."""
+    """Creating one replaces aten's kernels, and `remove` restores them."""
 
     def __init__(self, dispatch_key: str = "CUDA") -> None:
         self._library = torch.library.Library("aten", "IMPL")
@@ -64,11 +64,13 @@ def _forward_into(
     given |= {"q": q, "k": k, "v": v, "out": out, "return_lse": True, "seqlens_k": seqused_k}
     given |= {"alibi_slopes": alibi_slopes, "dropout_p": dropout_p, "rng_state": rng_state}
     with torch.no_grad():
-        lse = autograd.attention(given, False)[1]
-    return lse.nan_to_num_(math.nan, math.inf, math.inf)  # The mark of no keys, to these ops.
+        lse = autograd.attention(given, deterministic=False)[1]
+    # These ops give a query that sees no key an LSE of +inf.
+    return lse.nan_to_num_(nan=math.nan, posinf=math.inf, neginf=math.inf)
 
 
 def _forward(q: Tensor, k: Tensor, v: Tensor, *others: Any, **keywords: Any) -> tuple[Tensor, ...]:
+    """Takes the arguments of `_forward_into`, except for `out`."""
     dropout_p = others[4]
     state = autograd.new_rng_state(q) if dropout_p else q.new_empty(2, dtype=torch.int64)
     out = torch.empty_like(q)
@@ -141,7 +143,7 @@ def _heads_first_forward(
 
 
 def _heads_first_backward(*arguments: Any, scale: float | None = None) -> tuple[Tensor, ...]:
-    ours = [x.transpose(1, 2) for x in arguments[:5]]
+    ours = [x.transpose(1, 2) for x in arguments[:5]]  # dout, q, k, v and out.
     return tuple(x.transpose(1, 2) for x in _backward(*ours, *arguments[5:], scale=scale))
 
 

@@ -1,6 +1,7 @@
-"""Right gradients for a row of a bias whose greatest value is huge, as when -1e9 hides it all.
+"""Keeps the gradients right where a bias hides a whole row with a huge number, such as -1e9.
 
-The backward pass finds the weights from the LSE, and so large an fp32 number loses the sum in it.
+The backward pass finds the weights from the LSE, which is the row's greatest score plus the log of
+a sum. In fp32, adding that log to so large a score would lose it.
 """
 
 import torch
@@ -15,7 +16,7 @@ def is_differentiated(*tensors: Tensor) -> bool:
 
 
 def levelled(q: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """A q and a bias that give the same result, with no such row. Both are copies.
+    """Returns copies of q and the bias that give the same result, but have no such row.
 
     q is `[batch, sq, heads, dim]`. The bias must be -inf wherever something else hides a key.
     """

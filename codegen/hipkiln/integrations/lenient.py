@@ -14,21 +14,28 @@ _HEAD_DIM_STEP = 8
 
 
 def refuse(**arguments: Any) -> None:
-    """Raises unless each is None."""
+    """Raises an error that names the first argument that is not None."""
     for name, value in arguments.items():
         if value is not None:
             raise UnsupportedError(f"hipkiln does not support {name}")
 
 
 def flash_scores(causal: bool, window_size: tuple[int, int], softcap: float) -> dict[str, Any]:
-    """To flash-attn, any negative number means none."""
+    """Translates flash-attn's options, in which any negative number means none."""
     window = tuple(max(side, -1) for side in window_size)
     return {"causal": causal, "window": window, "softcap": max(softcap, 0.0)}
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None, **keywords: Any) -> Any:
-    """`hipkiln.torch.attention`, at any head dim and any last stride. It also takes `stacked`."""
-    deterministic, stacked = keywords.pop("deterministic", False), keywords.pop("stacked", None)
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: float | None,
+    deterministic: bool = False,
+    stacked: Tensor | None = None,
+    **keywords: Any,
+) -> Any:
+    """`autograd.attention`, at any head dim and any last stride."""
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         if not isinstance(tensor, Tensor):
             raise InputError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
@@ -62,7 +69,7 @@ def flash_backward(
     if keywords.get("scale") is None:
         keywords["scale"] = q.shape[-1] ** -0.5
     with torch.no_grad():
-        keywords["lse"] = lse.nan_to_num(math.nan, -math.inf, -math.inf)
+        keywords["lse"] = lse.nan_to_num(nan=math.nan, posinf=-math.inf, neginf=-math.inf)
         for name, tensor in (("dout", dout), ("q", q), ("k", k), ("v", v), ("out", out)):
             keywords[name] = _readable(tensor)
         if all(each is not None and is_readable(each) for each in gradients):
@@ -76,7 +83,7 @@ def flash_backward(
 
 
 def is_readable(tensor: Tensor) -> bool:
-    """Whether it is read in place."""
+    """Whether the kernels can read it in place."""
     return bool(tensor.shape[-1] % _HEAD_DIM_STEP == 0 and tensor.stride(-1) == 1)
 
 

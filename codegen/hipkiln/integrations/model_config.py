@@ -1,4 +1,4 @@
-"""From a Hugging Face `config.json` to the calls that its model makes."""
+"""Reads a Hugging Face `config.json`, and lists the calls that its model makes."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -46,7 +46,7 @@ _KV_HEADS = ("num_key_value_heads", "num_kv_heads")
 _HEAD_DIM = ("head_dim", "attention_head_dim", "d_kv", "kv_channels")
 _WIDTH = ("embed_dim", "hidden_size", "n_embd", "n_embed", "d_model", "dim")
 _EXPERTS = ("num_local_experts", "n_routed_experts", "num_experts", "moe_num_experts")
-_CHOSEN = ("num_experts_per_tok", "top_k_experts", "moe_topk", "moe_k")
+_EXPERTS_PER_TOKEN = ("num_experts_per_tok", "top_k_experts", "moe_topk", "moe_k")
 _DECODERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel", "WithLMHead")
 _SPARSE = ("index_topk", "index_topk_blocks", "index_head_dim", "sparse_attention_config")
 
@@ -106,7 +106,11 @@ def _read(file: Path) -> dict[str, Any]:
 def _calls(
     config: Config, dtype: str, decodes: bool | None, needs: set[Need]
 ) -> Iterator[Call | str]:
-    """Of a model and its parts, which inherit what they do not say. A str is an unserved part."""
+    """Yields the calls of a model and its parts, and a description of each part that has no kernel.
+
+    A part inherits `dtype`, `decodes` and `needs` unless its own config says otherwise. `decodes`
+    is None if no config has said.
+    """
     if stated := config.get("dtype") or config.get("torch_dtype"):
         dtype = "fp16" if stated == "float16" else "bf16"
     if classes := config.get("architectures"):
@@ -126,7 +130,7 @@ def _calls(
                 yield call
                 if Need.FP8_CACHE in needs and decodes is not False:
                     yield _with_fp8_cache(call)
-        yield from _products(config, dtype, needs)
+        yield from _gemms(config, dtype, needs)
     for key, part in _parts(config):
         if key in ("vision_config", "audio_config"):
             yield from _calls(part | {"architectures": None}, dtype, False, set())
@@ -157,13 +161,13 @@ def _attention(config: Config, heads: int, dtype: str, decodes: bool) -> Calls:
             softcap=50.0 if config.get("attn_logit_softcapping") else None,
             alibi=bool(config.get("alibi")) or config.get("model_type") == "bloom",
         )
-        masked = replace(prefill, bias="bf16")
+        biased = replace(prefill, bias="bf16")
         yield Call("prefill", prefill)
-        yield Call("prefill with a bias", masked)
+        yield Call("prefill with a bias", biased)
         yield Call("prefill with right padding or images", replace(prefill, key_spans="causal"))
         if not decodes:
             continue
-        decode = replace(masked, seqlen_q=Numbers([1] * _DECODE_BATCH), seqlen_k=prefill.seqlen_q)
+        decode = replace(biased, seqlen_q=Numbers([1] * _DECODE_BATCH), seqlen_k=prefill.seqlen_q)
         yield Call("decode", decode)
         if latent := _number(config, "kv_lora_rank"):
             width = latent + _number(config, "qk_rope_head_dim")
@@ -177,7 +181,7 @@ def _attention(config: Config, heads: int, dtype: str, decodes: bool) -> Calls:
 
 
 def _head_dims(config: Config, heads: int) -> list[tuple[int, int]]:
-    """Of Q and K, and of V. Some models give their global layers larger ones."""
+    """Returns pairs of `head_dim` and `head_dim_v`. Global layers may have larger ones."""
     head_dim = _number(config, "qk_nope_head_dim")
     if head_dim:
         head_dim += _number(config, "qk_rope_head_dim")
@@ -196,12 +200,12 @@ def _with_fp8_cache(call: Call) -> Call:
     return call._replace(purpose=f"{call.purpose}, on an FP8 cache", problem=problem)
 
 
-def _products(config: Config, dtype: str, needs: set[Need]) -> Calls:
+def _gemms(config: Config, dtype: str, needs: set[Need]) -> Calls:
     """Every GEMM instance serves every shape, so one projection stands for all."""
     width = round_up(_number(config, *_WIDTH), 128) or 4096
     scales = [need.value for need in (Need.ROW_SCALES, Need.BLOCK_SCALES) if need in needs]
     mx = [need.value for need in (Need.MXFP4, Need.MXFP8) if need in needs]
-    experts, chosen = _largest(config, *_EXPERTS), _largest(config, *_CHOSEN) or 1
+    experts, chosen = _largest(config, *_EXPERTS), _largest(config, *_EXPERTS_PER_TOKEN) or 1
     in_experts = ([], ["fp4"]) if Need.MXFP4_EXPERTS in needs else (scales, mx)
     for phase, rows in (("prefill", _PROMPT_TOKENS), ("decode", _DECODE_BATCH)):
         dense: dict[str, Any] = {"m": rows, "n": width, "k": width}

@@ -40,7 +40,7 @@ _BACKWARD_DIMS = (64, 128, 256)  # Those of the shipped set, which every arch bu
 
 
 def warnings_for(model: Model, arches: Sequence[str]) -> Iterator[str]:
-    """One for each part of the model that its matrix does not serve."""
+    """Yields a warning for each part of the model that its matrix does not serve."""
     for part in model.unserved:
         yield f"the model has {part}; hipkiln has no kernel for that"
     for part in model.guessed:
@@ -86,7 +86,7 @@ def _indented(lines: Sequence[str]) -> str:
 
 
 def _training(calls: Sequence[Call]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """For the layers that have gradients: those in 16 bits, at head dims that are not too large."""
+    """Yields the entries for the backward pass and for dropout, up to the head dims that train."""
     problems = [call.problem for call in calls if isinstance(call.problem, AttentionProblem)]
     for dtype in dict.fromkeys(problem.dtype for problem in problems):
         dims = [max(p.head_dim, p.head_dim_v or 0) for p in problems if p.dtype == dtype]
@@ -101,7 +101,7 @@ def _training(calls: Sequence[Call]) -> Iterator[tuple[str, dict[str, Any]]]:
 def _covering(
     calls: Sequence[Call], arches: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, Any], Sequence[str]]]:
-    """Entries, as an op, its axes and its arches: one for each kind of attention and of GEMM."""
+    """Yields an op, its axes and its arches for each kind of attention and of GEMM."""
     with_fp8 = [name for name in arches if find_arch(name).fp8]
     kinds: dict[tuple[str, str | None, bool, bool], list[AttentionProblem]] = {}
     for _, problem, latent in calls:
@@ -146,6 +146,7 @@ def _entry(op: str, axes: dict[str, Any], where: Sequence[str], arches: Sequence
 
 
 def _fastest(calls: Sequence[Call], arch: str) -> Iterator[tuple[str, Instance]]:
+    """Yields each call's purpose with each instance of the `default` set that it would launch."""
     instances = default_instances(arch)
     with TemporaryDirectory() as folder:
         dispatcher = dispatcher_for(list(instances.values()), Path(folder))

@@ -9,6 +9,8 @@ Settings = Mapping[str, Any]
 
 
 class Need(Enum):
+    """A kind of kernel that a checkpoint needs. The first four are values of a GEMM's axes."""
+
     ROW_SCALES = "row"  # Per tensor, too.
     BLOCK_SCALES = "block"
     MXFP4 = "fp4"
@@ -31,6 +33,7 @@ _LONGEST_QUOTE = 60
 
 
 def findings(settings: object) -> Findings:
+    """Reads a `quantization_config`, or the contents of ModelOpt's `hf_quant_config.json`."""
     if not isinstance(settings, dict) or not settings:
         return
     settings = _mapping(settings.get("quantization")) or settings  # As in hf_quant_config.json.
@@ -60,7 +63,7 @@ def _plain_fp8(settings: Settings) -> Findings:
 
 
 def of_experts(dtype: object) -> Findings:
-    """For an FP8 model's `expert_dtype`."""
+    """Reads an FP8 model's `expert_dtype`."""
     if dtype not in (None, "fp8"):
         yield Need.MXFP4_EXPERTS if dtype == "fp4" else f"experts' weights of {_quoted(dtype)}"
 
@@ -92,6 +95,11 @@ def _compressed_tensors(settings: Settings) -> Findings:
 
 
 def _weights(spec: Any, scheme: str, by_rows: tuple[str | None, ...], block: str) -> Need | str:
+    """Reads one description of weights, in which each tool has its own names.
+
+    `scheme` is the key that says how the scales are shared, and `by_rows` are its values that mean
+    per tensor or per row. `block` is the key of the size of a block.
+    """
     if format := _mx_format(_mapping(spec)):
         return format
     if not _is_fp8(spec):

@@ -1,4 +1,4 @@
-"""The meaning of torch's `scaled_dot_product_attention`, as a call of ours."""
+"""Translates a call of torch's `scaled_dot_product_attention` into a call of our attention."""
 
 import math
 from typing import Any
@@ -38,17 +38,22 @@ def attend(
                 f"attn_mask is a CausalBias for {sizes[0]} queries and {sizes[1]} keys, "
                 f"but there are {queries} and {keys}"
             )
-        reach, mask = keys - queries if mask.variant.name == "LOWER_RIGHT" else 0, None
+        reach = keys - queries if mask.variant.name == "LOWER_RIGHT" else 0
+        mask = None
     mask = None if mask is None else _mask(mask, (*rows, keys), batch)
     operands = (q, k, v) if mask is None else (q, k, v, mask)
     if 0 in rows:  # The kernels need a head. The sum gives each operand a gradient of zeros.
         return q.new_empty(*rows, v.shape[-1]) + sum(each.sum() for each in operands)
-    if reach is not None and queries + reach < keys:
+    if reach is not None and queries + reach < keys:  # No query sees the last keys.
         keys = queries + reach
         k, v, mask = k[..., :keys, :], v[..., :keys, :], None if mask is None else mask[..., :keys]
     window = None if reach is None else (-1, queries + reach - keys)
 
-    q, k, v = _ours(q, batch, heads), _ours(k, batch, kv_heads), _ours(v, batch, kv_heads)
+    q, k, v = (
+        _heads_last(q, batch, heads),
+        _heads_last(k, batch, kv_heads),
+        _heads_last(v, batch, kv_heads),
+    )
     bias, mask = (None, mask) if mask is None or mask.dtype == torch.bool else (mask, None)
     if bias is not None and huge_bias.is_differentiated(*operands):
         if is_causal:
@@ -97,7 +102,7 @@ def _batch(q: Tensor, k: Tensor, v: Tensor) -> Shape:
 
 
 def _heads(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[int, int]:
-    """Those of our q, and of our k and v. One head that is broadcast is a group like any other."""
+    """Returns `heads` and `kv_heads`. A single KV head that broadcasts is treated as a group."""
     of_q, of_k, of_v = (x.shape[-3] if x.ndim > 2 else 1 for x in (q, k, v))
     if enable_gqa:
         if not of_k or not of_v or of_q % of_k or of_q % of_v:
@@ -113,7 +118,7 @@ def _shapes(q: Tensor, k: Tensor, v: Tensor) -> str:
 
 
 def _broadcast(first: Shape, *others: Shape) -> Shape | None:
-    """None if they do not. torch's own function takes longer than a small call of attention."""
+    """Returns None if they do not broadcast. torch's function is too slow for a small call."""
     sizes = [*first]
     for shape in others:
         sizes = [*shape[: max(len(shape) - len(sizes), 0)], *sizes]
@@ -125,8 +130,11 @@ def _broadcast(first: Shape, *others: Shape) -> Shape | None:
     return (*sizes,)
 
 
-def _ours(tensor: Tensor, batch: Shape, heads: int) -> Tensor:
-    """As `[batch, length, heads, dim]`. Only several axes of batch, or odd heads, need a copy."""
+def _heads_last(tensor: Tensor, batch: Shape, heads: int) -> Tensor:
+    """Returns it as `[batch, length, heads, dim]`.
+
+    It is copied only to join several batch axes, or if k and v differ in their number of heads.
+    """
     if tensor.ndim > 2 and tensor.shape[-3] != 1 and tensor.shape[-3] != heads:
         tensor = tensor.repeat_interleave(heads // tensor.shape[-3], -3)
     if tensor.shape[:-2] != (*batch, heads):
@@ -137,7 +145,7 @@ def _ours(tensor: Tensor, batch: Shape, heads: int) -> Tensor:
 
 
 def _mask(mask: Any, scores: Shape, batch: Shape) -> Tensor:
-    """Its broadcast axes stay of size 1, so that neither it nor its gradient grows."""
+    """Gives it rank 4. Broadcast axes keep size 1, so that neither it nor its gradient grows."""
     _require_plain("attn_mask", mask)
     if _broadcast(scores, mask.shape) != scores:
         raise InputError(

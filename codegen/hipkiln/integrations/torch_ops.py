@@ -1,6 +1,6 @@
 """Makes the ops of `torch.ops.hipkiln` from their signatures, for `hipkiln.torch`.
 
-Each op has a twin, NAME_into, which writes to the results that the caller passes and returns the
+Beside each op NAME is NAME_into, which writes to the results that the caller passes and returns the
 others. A schema's argument has one type, so a scale that may be a tensor or a number takes two.
 A schema's results are fixed too, so one that does not exist is an empty tensor.
 """
@@ -47,21 +47,21 @@ def refuse_gradients(function: str, arguments: dict[str, Any]) -> None:
 
 
 class TorchOp:
-    """Making one registers the op and its twin.
+    """Creating one registers the torch ops NAME and NAME_into.
 
-    Each argument costs time, so those from `rare` on are passed only in a call that has one.
+    Each argument costs time, so those from `first_rare` on are passed only in a call that has one.
     """
 
-    def __init__(self, op: Op, rare: str = "") -> None:
+    def __init__(self, op: Op, first_rare: str = "") -> None:
         self._name = op.name
         self._signature = signature = op.signature
         self._passable = [each.name for each in signature.results if each.keyword]
         self._scales = [
             (p.name, p.number_name) for p in signature.parameters if isinstance(p, Scale)
         ]
-        self._allocating = _Overload(op, op.name, [], rare)
+        self._allocating = _Overload(op, op.name, [], first_rare)
         self._into = (
-            _Overload(op, f"{op.name}_into", self._passable, rare) if self._passable else None
+            _Overload(op, f"{op.name}_into", self._passable, first_rare) if self._passable else None
         )
 
     def call(self, given: dict[str, Any]) -> Any:
@@ -70,7 +70,7 @@ class TorchOp:
         return self.run(given)
 
     def run(self, given: dict[str, Any]) -> Any:
-        """`call`, for a caller that has seen to gradients. It changes `given`.
+        """`call`, for a caller that handles gradients itself. It changes `given`.
 
         torch.compile traces this. An eager call pays for it each time, hence the plain loops.
         """
@@ -83,7 +83,7 @@ class TorchOp:
             if given.get(name) is None:
                 raise InputError(f"pass all of {', '.join(self._passable)}, or none of them")
 
-        names = overload.usual_names if overload.rare.isdisjoint(given) else overload.names
+        names = overload.usual_names if overload.rare_names.isdisjoint(given) else overload.names
         returned = overload.function(*map(given.get, names, overload.defaults))
         if isinstance(returned, Tensor):
             returned = (returned,)
@@ -115,6 +115,7 @@ class TorchOp:
         return call
 
     def _move_numbers(self, given: dict[str, Any]) -> None:
+        """Moves each scale that is a number to the schema's argument for a number."""
         for name, number_name in self._scales:
             if (scale := given.get(name)) is not None and not isinstance(scale, Tensor):
                 if not (is_number(scale) or isinstance(scale, (torch.SymFloat, torch.SymInt))):
@@ -125,16 +126,17 @@ class TorchOp:
 class _Overload:
     """One op of `torch.ops.hipkiln`. It writes to the results that `passed` names."""
 
-    def __init__(self, op: Op, name: str, passed: list[str], rare: str) -> None:
+    def __init__(self, op: Op, name: str, passed: list[str], first_rare: str) -> None:
         self._op, self.passed = op, passed
         self._first = op.signature.operands[0].name
         self._returned = [each for each in op.signature.results if each.name not in passed]
         places = {each.name: place for place, each in enumerate(self._returned)}
+        # Each result, with its place among those that are returned, or None if it is passed.
         self.places = [(each, places.get(each.name)) for each in op.signature.results]
         arguments = _arguments(op.signature, passed)
         self.names, self._parameters, declarations = zip(*arguments, strict=True)
-        self.usual_names = self.names[: self.names.index(rare)] if rare else self.names
-        self.rare = {*self.names} - {*self.usual_names}
+        self.usual_names = self.names[: self.names.index(first_rare)] if first_rare else self.names
+        self.rare_names = {*self.names} - {*self.usual_names}
         self.defaults = [False if each.endswith("=False") else None for each in declarations]
 
         # `torch.library.custom_op` would do, but wraps each call in more layers of Python.
@@ -147,7 +149,7 @@ class _Overload:
         self.function = getattr(torch.ops.hipkiln, name).default
 
     def given(self, values: Sequence[Any]) -> dict[str, Any]:
-        """torch leaves out trailing arguments that have their defaults."""
+        """Names the values that a kernel gets. torch leaves out trailing defaults."""
         given = {}
         for name, value in zip(self._parameters, values):  # noqa: B905  A keyword slows each call.
             if value is not None:
@@ -160,9 +162,8 @@ class _Overload:
         returned = run_op(library_for(self._first, first), self._op, given)
         rest, results = iter(returned if isinstance(returned, tuple) else (returned,)), []
         for each, place in self.places:
-            result = (
-                next(rest) if signature.returns or not each.when or each.exists(given) else None
-            )
+            is_there = signature.returns or not each.when or each.exists(given)
+            result = next(rest) if is_there else None
             if place is not None:
                 results.append(_nothing(first) if result is None else result)
         return _one_or_tuple(results)
@@ -200,6 +201,7 @@ def _one_or_tuple(results: list[Tensor]) -> Any:
 
 
 def library_for(name: str, tensor: Tensor) -> Library:
+    """Returns the library for the tensor's device. `name` is the tensor's, for an error."""
     device = os.environ.get("HIPKILN_DEVICE")
     if not device and not tensor.is_cuda:
         raise InputError(

@@ -15,7 +15,7 @@ _16_BIT = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 class Declarations:
-    """Those that hold for latent attention too."""
+    """The declarations that the plain, latent and sparse back ends share."""
 
     supported_dtypes: ClassVar[list[torch.dtype]] = [*_16_BIT.values()]
     supported_kv_cache_dtypes: ClassVar[list[str]] = ["auto", *_16_BIT, *FP8_CACHES]

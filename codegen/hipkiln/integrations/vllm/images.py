@@ -9,7 +9,7 @@ from vllm.v1.attention.backends.utils import fill_mm_prefix_query_ranges
 
 
 class Images:
-    """Those of one step's queries."""
+    """For each query of one step: its position, and the first and last keys of its image."""
 
     def __init__(self, ranges: Tensor, positions: Tensor) -> None:
         self._ranges, self._positions = ranges, positions

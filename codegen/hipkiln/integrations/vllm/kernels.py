@@ -13,6 +13,7 @@ from vllm.platforms import current_platform
 
 from hipkiln.integrations.torch_ops import dtype_name
 from hipkiln.ops.attention import ATTENTION
+from hipkiln.ops.layout import ceil_div
 from hipkiln.runtime.library import Library
 from hipkiln.runtime.loading import load
 from hipkiln.runtime.preloaded import Preloaded
@@ -29,7 +30,8 @@ _workspace_sizes = {0}  # In bytes: the largest that each kind of layer has plan
 class Calls:
     """What a layer's calls have in common, as far as the choice of kernels depends on it."""
 
-    # A page's row holds a key and then its value, or a latent key that starts with its value.
+    # A row of a paged cache holds a key and then its value. A latent cache's row is a key whose
+    # first columns are its value. Packed keys are the step's own, with no cache.
     keys: Literal["paged", "latent", "packed"]
     heads: int
     kv_heads: int
@@ -45,7 +47,10 @@ class Calls:
 
 
 def kernels_for(calls: Calls) -> Preloaded:
-    """Call it while a model is being built: vLLM has then set its config, device and dtype."""
+    """Returns the attention function for these calls, with all its kernels loaded.
+
+    Call it while a model is being built: vLLM has then set its config, device and dtype.
+    """
     config = get_current_vllm_config()
     scheduler = config.scheduler_config
     limits = _Limits(
@@ -60,7 +65,10 @@ def kernels_for(calls: Calls) -> Preloaded:
 
 
 def can_store_fp8(calls: Calls) -> bool:
-    """In vLLM's encoding. An arch may have another or none, and a library may be too old."""
+    """Whether the result can be stored in vLLM's FP8 encoding.
+
+    An arch may have another encoding or none, and a library may be too old.
+    """
     sample = _sample(calls, torch.get_default_dtype(), batch=1, longest=1, tokens=1, keys=1)
     shape, fp8 = (1, calls.heads, calls.head_dim_v), dtype_name(current_platform.fp8_dtype())
     out = Tensor(unbacked_address(1), fp8, shape, contiguous_strides(shape))
@@ -68,8 +76,10 @@ def can_store_fp8(calls: Calls) -> bool:
 
 
 def touch_workspace(device: torch.device) -> None:
-    """vLLM measures the peak of memory in a step without attention. A call's workspace is freed
-    when the call returns, and so is this."""
+    """Allocates the largest workspace and frees it, as a call would.
+
+    vLLM measures its peak memory in a step that skips attention, so it would not count it.
+    """
     torch.empty(max(_workspace_sizes), dtype=torch.uint8, device=device)
 
 
@@ -96,7 +106,7 @@ def _preloaded(library: Library, calls: Calls, dtype: torch.dtype, limits: _Limi
 
 
 def _steps(limits: _Limits) -> Iterator[tuple[int, int, int, int]]:
-    """Sequences, the longest's queries, all their queries, and keys. The last is a long prompt."""
+    """Yields the sizes that `_sample` takes, for steps of every kind. The last is a long prompt."""
     for batch, longest in product(_up_to(limits.sequences)[::-1], _up_to(limits.tokens)):
         for tokens in (longest + batch - 1, longest * batch):
             for keys in (max(limits.keys, longest), longest):
@@ -104,12 +114,18 @@ def _steps(limits: _Limits) -> Iterator[tuple[int, int, int, int]]:
 
 
 def _up_to(limit: int) -> list[int]:
+    """The powers of two below `limit`, and `limit` itself."""
     return [*(1 << bits for bits in range((limit - 1).bit_length())), limit]
 
 
 def _sample(
     calls: Calls, dtype: torch.dtype, batch: int, longest: int, tokens: int, keys: int
 ) -> dict[str, Any]:
+    """Returns the arguments of a call to plan, whose tensors have no memory.
+
+    The step has `batch` sequences and `tokens` queries in all. A sequence has up to `longest`
+    queries and `keys` keys.
+    """
     addresses = count(1 << 48, 1 << 48)
 
     def tensor(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -139,7 +155,7 @@ def _sample(
         rows = tensor(kv_dtype, max(tokens, keys), *row)
         sample |= {"cu_seqlens_k": tensor(torch.int32, batch + 1), "max_seqlen_k": keys}
     else:
-        pages = -(-keys // _PAGE_SIZE)
+        pages = ceil_div(keys, _PAGE_SIZE)
         rows = tensor(kv_dtype, pages, _PAGE_SIZE, *row)
         sample["block_table"] = tensor(torch.int32, batch, pages)
         sample["seqlens_k"] = tensor(torch.int32, batch)

@@ -37,7 +37,7 @@ class LatentStepBuilder(common.MLACommonMetadataBuilder):
     def __init__(
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
     ) -> None:
-        # Prefill expands the keys, and so rounds otherwise. For invariance, everything decodes.
+        # Prefill expands the keys, and so rounds differently. For invariance, every query decodes.
         every_query = vllm_config.scheduler_config.max_num_batched_tokens
         decodes_up_to = every_query if envs.VLLM_BATCH_INVARIANT else _MAX_DECODE_QUERIES
         self.reorder_batch_threshold = decodes_up_to
@@ -61,6 +61,20 @@ class LatentStepBuilder(common.MLACommonMetadataBuilder):
             query_start_loc=query_start_loc_device,
             max_query_len=max_query_len,
         )
+
+
+def latent_operands(
+    calls: Calls, q: Tensor | tuple[Tensor, Tensor], cache: Tensor, layer: Any
+) -> dict[str, Any]:
+    """Returns q, k, v and their descales, for a call that reads the compressed cache."""
+    k, descale = cache.unsqueeze(2), layer._k_scale if calls.fp8_cache else None
+    return {
+        "q": torch.cat(q, dim=-1) if isinstance(q, tuple) else q,
+        "k": k,
+        "v": k[..., : calls.head_dim_v],
+        "k_descale": descale,
+        "v_descale": descale,
+    }
 
 
 class LatentAttention(common.MLACommonImpl):
@@ -87,7 +101,7 @@ class LatentAttention(common.MLACommonImpl):
         self._attend = kernels_for(self._calls)
         self._device = get_current_vllm_config().device_config.device
 
-        # The layer chooses its prefill next. So one flag serves, unless the user has chosen too.
+        # The layer chooses its back end for prefill next. It gets ours, unless the user chose one.
         options = get_current_vllm_config().attention_config
         options.mla_prefill_backend = options.mla_prefill_backend or prefill_member()
 
@@ -101,20 +115,15 @@ class LatentAttention(common.MLACommonImpl):
         attn_metadata: Any,
         layer: Any,
     ) -> tuple[Tensor, Tensor | None]:
-        decode, k = attn_metadata.decode, kv_c_and_k_pe_cache.unsqueeze(2)
-        descale = layer._k_scale if self._calls.fp8_cache else None
+        decode = attn_metadata.decode
         result = self._attend(
-            q=torch.cat(q, dim=-1) if isinstance(q, tuple) else q,
-            k=k,
-            v=k[..., : self.kv_lora_rank],
+            **latent_operands(self._calls, q, kv_c_and_k_pe_cache, layer),
             cu_seqlens_q=decode.query_start_loc,
             max_seqlen_q=decode.max_query_len,
             block_table=decode.block_table,
             seqlens_k=decode.seq_lens,
             scale=self.scale,
             causal=True,
-            k_descale=descale,
-            v_descale=descale,
             batch_invariant=self._calls.batch_invariant,
             return_lse=self.need_to_return_lse_for_decode,
         )

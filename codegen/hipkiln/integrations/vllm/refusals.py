@@ -1,4 +1,4 @@
-"""For what a model asks of a layer, but vLLM does not check against the declarations."""
+"""Refuses a layer's options that vLLM does not check against the back end's declarations."""
 
 from typing import Any
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from vllm import envs
 from vllm.config import get_current_vllm_config
@@ -12,9 +11,10 @@ from vllm.v1.attention.backend import AttentionCGSupport, MLAAttentionImpl
 
 from hipkiln.integrations.vllm.backend import Declarations
 from hipkiln.integrations.vllm.kernels import FP8_CACHES, Calls, kernels_for, touch_workspace
+from hipkiln.integrations.vllm.latent import latent_operands
 from hipkiln.integrations.vllm.refusals import refuse
 
-# What a layer is told, but changes nothing in attention over the compressed cache.
+# vLLM passes these to a layer, but they change nothing in attention over the compressed cache.
 _ONLY_FOR_VLLM = (
     *("num_kv_heads", "attn_type", "kv_sharing_target_layer_name", "index_group_builder"),
     *("q_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "qk_head_dim", "v_head_dim"),
@@ -80,21 +80,15 @@ class SparseAttention(MLAAttentionImpl, common.SharedTopkIndicesBuffer):
         attn_metadata: Any,
         layer: Any,
     ) -> tuple[Tensor, None]:
-        step, k = attn_metadata, kv_c_and_k_pe_cache.unsqueeze(2)
-        q = torch.cat(q, dim=-1) if isinstance(q, tuple) else q
-        descale = layer._k_scale if self._calls.fp8_cache else None
+        step, operands = attn_metadata, latent_operands(self._calls, q, kv_c_and_k_pe_cache, layer)
         out = self._attend(
-            q=q,
-            k=k,
-            v=k[..., : self.kv_lora_rank],
+            **operands,
             cu_seqlens_q=step.query_start_loc[: step.num_reqs + 1],
             max_seqlen_q=step.max_query_len,
             block_table=step.block_table[: step.num_reqs],
             seqlens_k=step.seq_lens[: step.num_reqs],
-            key_indices=self.topk_indices_buffer[: len(q)],
+            key_indices=self.topk_indices_buffer[: len(operands["q"])],
             scale=self.scale,
-            k_descale=descale,
-            v_descale=descale,
         )
         return out, None
 
