@@ -43,7 +43,7 @@ def assert_logprobs_match(folder, answers, cache=DynamicCache):
 
 
 def assert_as_close(ours, eager, exact):
-    """To the result in fp32, as eager attention in bf16 is."""
+    """Ours must be about as close to the result in fp32 as eager attention in bf16 is."""
     our_error, eager_error = ((x.float() - exact).square().mean().sqrt() for x in (ours, eager))
     print(f"\nRMS error of {len(exact)} values: {our_error:.4f}, and eager's {eager_error:.4f}")
     assert our_error <= ALLOWED_RATIO * eager_error

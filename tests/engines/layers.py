@@ -1,4 +1,7 @@
-"""vLLM's layers without an engine. test_vllm_layers.py runs each function in a fresh process."""
+"""vLLM's layers without an engine.
+
+Each function without arguments is a test, which test_vllm_layers.py runs in a fresh process.
+"""
 
 import copy
 import os
@@ -190,11 +193,7 @@ def images_attend_both_ways():
         causal = layer_of(prefix="causal", use_mm_prefix=False)
         with raises(UnsupportedError, match="images that attend both ways with alibi_slopes"):
             layer_of(prefix="alibi", alibi_slopes=[1.0] * HEADS)
-    images = {
-        0: [(2, 9)],
-        1: [(5, 11), (14, 20), (27, 33)],
-        2: [(0, 1)],
-    }  # Both ends count.
+    images = {0: [(2, 9)], 1: [(5, 11), (14, 20), (27, 33)], 2: [(0, 1)]}  # Both ends count.
     common = common_step([0, 1, 23, 26], [48, 30, 3], mm_req_doc_ranges=images)
     common.seq_lens_cpu_upper_bound = ints("cpu", [50, 30, 3])  # As if drafts had been rejected.
     builder = builder_of(causal, config)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 
@@ -77,7 +78,8 @@ def _main(job):
     rounds, scales, options = pickle.loads(job.read_bytes())
     llm = LLM(disable_log_stats=False, **options)
     print("vLLM has started", flush=True)
-    Target._load = None  # From here on, a call that needs another kernel fails.
+    # From here on, a call that needs another kernel fails.
+    patch.object(Target, "_load", None).start()
     if scales:
         llm.apply_model(lambda model: _set_scales(model, scales))
     serve = _encode if options.get("runner") == "pooling" else _generate

@@ -8,6 +8,7 @@ import pytest
 from hipkiln.arches import ARCHES
 from hipkiln.matrix.shipped import default_instances
 from hipkiln.runtime.drivers import gpus
+from hipkiln.runtime.repeats import Repeats
 from support.built import build
 
 
@@ -66,3 +67,31 @@ def gpu(environment, gpu_library):
 def device(request):
     """As torch names it."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def library_calls(monkeypatch):
+    """The op's name and the keywords of each call that reaches the library."""
+    calls, run = [], Repeats.run
+
+    def recorded(self, op, operands, keywords):
+        calls.append((op.name, keywords))
+        return run(self, op, operands, keywords)
+
+    monkeypatch.setattr(Repeats, "run", recorded)
+    return calls
+
+
+@pytest.fixture
+def attention_calls(monkeypatch):
+    """The keywords that are not None, of each call that an adapter makes of `lenient.attention`."""
+    from hipkiln.integrations import lenient
+
+    calls, attention = [], lenient.attention
+
+    def recorded(*operands, **keywords):
+        calls.append({name: value for name, value in keywords.items() if value is not None})
+        return attention(*operands, **keywords)
+
+    monkeypatch.setattr(lenient, "attention", recorded)
+    return calls

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 
 from hipkiln.ops.attention import dropout
 
@@ -30,6 +32,17 @@ def textbook(q, k, v, scale=None, causal=False, window=(-1, -1), softcap=None, *
     assert not more
     lse = scores.logsumexp(-1).masked_fill(is_blind[..., 0], -math.inf)
     return torch.einsum("bhij,bjhd->bihd", weights.to(v.dtype), v), lse
+
+
+def torchs_sdpa(*operands, **keywords):
+    """torch's definition, with its roundings in the operands' dtype."""
+    was_allowed = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            return scaled_dot_product_attention(*operands, **keywords)
+    finally:
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(was_allowed)
 
 
 def one_by_one(q, k, v, starts_q, starts_k, kept=None, **keywords):

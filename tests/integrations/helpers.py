@@ -1,3 +1,6 @@
+"""What the tests of frameworks share. It imports torch late, so that tests can skip without it."""
+
+import inspect
 import os
 import runpy
 from importlib import import_module
@@ -15,7 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def framework(name):
-    """For the top of a module, where `needs` may not skip."""
+    """Imports it, or skips the whole module. `needs` alone may not skip at a module's top."""
     try:
         needs(find_spec(name), f"needs {name}")
     except pytest.skip.Exception as skip:
@@ -36,10 +39,28 @@ def normal(device, *shapes, seed=0):
     return [torch.randn(shape, generator=generator).bfloat16().to(device) for shape in shapes]
 
 
+def qkv(device, queries=20, keys=33):
+    return normal(device, (2, queries, 4, 64), (2, keys, 2, 64), (2, keys, 2, 64))
+
+
 def ints(device, values):
     import torch
 
     return torch.tensor(values, dtype=torch.int32, device=device)
+
+
+def compiled(function, device, **options):
+    """Compiles it as one graph. Inductor takes too long on the CPU."""
+    import torch
+
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+def parameters_of(function):
+    """Their names and defaults, as in `q k causal=False`."""
+    parameters = inspect.signature(function).parameters.values()
+    return " ".join(str(each.replace(annotation=each.empty)) for each in parameters)
 
 
 def as_numpy(value):

@@ -4,36 +4,12 @@ from importlib import import_module
 import pytest
 
 from hipkiln import InputError, UnsupportedError
-from hipkiln.runtime.repeats import Repeats
-from integrations.helpers import assert_right, framework, ints, normal
+from integrations.helpers import assert_right, compiled, framework, ints, normal, qkv
 
 torch = framework("torch")
 ops = import_module("hipkiln.torch")
 plain = import_module("integrations.gradients")
 checkpoint = import_module("torch.utils.checkpoint").checkpoint
-
-
-def qkv(device, queries=20, keys=33):
-    return normal(device, (2, queries, 4, 64), (2, keys, 2, 64), (2, keys, 2, 64))
-
-
-def compiled(function, device, **options):
-    """Inductor takes too long on the CPU."""
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    return torch.compile(function, fullgraph=True, backend=backend, **options)
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """The keywords of each call that reaches the library, by its op."""
-    seen, run = {}, Repeats.run
-
-    def listed(self, op, operands, keywords):
-        seen[op.name] = keywords
-        return run(self, op, operands, keywords)
-
-    monkeypatch.setattr(Repeats, "run", listed)
-    return seen
 
 
 @pytest.fixture
@@ -140,10 +116,11 @@ def test_autocast(device):
         ops.attention(q.float(), k.float(), v.float())
 
 
-def test_what_reaches_the_backward_op(emulator, calls, request):
+def test_what_reaches_the_backward_op(emulator, library_calls, request):
     def keywords_of_backward(**keywords):
         plain.results_and_gradients(partial(ops.attention, **keywords), qkv(emulator))
-        return {name for name, value in calls["attention_backward"].items() if value is not False}
+        given = dict(library_calls)["attention_backward"]
+        return {name for name, value in given.items() if value is not False}
 
     assert keywords_of_backward(num_splits=1) == set()
     assert keywords_of_backward(deterministic=True) == {"deterministic"}
@@ -152,11 +129,11 @@ def test_what_reaches_the_backward_op(emulator, calls, request):
     assert keywords_of_backward() == {"deterministic"}
 
 
-def test_a_call_that_needs_no_gradient_keeps_nothing(emulator, calls):
+def test_a_call_that_needs_no_gradient_keeps_nothing(emulator, library_calls):
     q, k, v = qkv(emulator)
     with torch.no_grad():
         assert_right(ops.attention(q, k.requires_grad_(), v), q, k.detach(), v)
-    assert not calls["attention"].get("return_lse")
+    assert not dict(library_calls)["attention"].get("return_lse")
 
 
 def test_dropout_has_one_mask_in_both_passes(device):

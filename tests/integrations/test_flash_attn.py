@@ -1,11 +1,10 @@
-import inspect
 import math
 from importlib import import_module
 
 import pytest
 
 from hipkiln import InputError
-from integrations.helpers import assert_right, framework, ints, normal, run_example
+from integrations.helpers import assert_right, framework, ints, normal, parameters_of, run_example
 
 torch = framework("torch")
 flash = import_module("hipkiln.flash_attn")
@@ -32,11 +31,7 @@ SIGNATURES = {
 
 
 def test_signatures():
-    def signature(name):
-        parameters = inspect.signature(getattr(flash, name)).parameters.values()
-        return " ".join(str(each.replace(annotation=each.empty)) for each in parameters)
-
-    assert {name: signature(name) for name in flash.__all__} == SIGNATURES
+    assert {name: parameters_of(getattr(flash, name)) for name in flash.__all__} == SIGNATURES
 
 
 def every_option(device):

@@ -1,6 +1,5 @@
 """What projects import from flash-attn besides its public functions, and under its own name."""
 
-import inspect
 import math
 import os
 import subprocess
@@ -10,7 +9,7 @@ from importlib import import_module
 import pytest
 
 from hipkiln import InputError, UnsupportedError
-from integrations.helpers import assert_right, framework, ints, normal
+from integrations.helpers import assert_right, framework, ints, normal, parameters_of
 
 torch = framework("torch")
 flash = import_module("hipkiln.flash_attn")
@@ -58,8 +57,7 @@ SIGNATURES = {
 
 def test_signatures():
     for function, expected in SIGNATURES.items():
-        parameters = inspect.signature(function).parameters.values()
-        assert " ".join(str(each.replace(annotation=each.empty)) for each in parameters) == expected
+        assert parameters_of(function) == expected
 
 
 def test_the_forward_form(device):

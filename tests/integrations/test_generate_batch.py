@@ -7,22 +7,8 @@ import pytest
 from integrations.helpers import assert_right, framework, ints, normal
 
 torch, transformers = framework("torch"), framework("transformers")
-import_module("hipkiln.transformers")
-lenient = import_module("hipkiln.integrations.lenient")
+models = import_module("integrations.small_models")
 
-SMALL = {
-    "vocab_size": 96,
-    "hidden_size": 128,
-    "intermediate_size": 64,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-    "head_dim": 64,
-    "initializer_range": 0.1,  # At the usual 0.02, attention hardly moves the logits.
-    "pad_token_id": 0,
-    "bos_token_id": None,
-    "eos_token_id": None,
-}
 WINDOWS = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
 LATENT = {"num_key_value_heads": 2, "first_k_dense_replace": 2, "head_dim": 16}
 LATENT |= {"kv_lora_rank": 32, "qk_nope_head_dim": 48, "qk_rope_head_dim": 16, "v_head_dim": 32}
@@ -37,20 +23,10 @@ NEW_TOKENS = 8
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_generate_batch(kind, device, monkeypatch):
+def test_generate_batch(kind, device, attention_calls):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **SMALL | MODELS[kind])
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="hipkiln")
-    model = model.to(device, torch.bfloat16).eval()
-    prompts = [torch.randint(1, 96, (length,)).tolist() for length in (45, 3, 14)]
-
-    paged, attention = set(), lenient.attention
-
-    def watched(*arguments, **keywords):
-        paged.add("block_table" in keywords)
-        return attention(*arguments, **keywords)
-
-    monkeypatch.setattr(lenient, "attention", watched)
+    model = models.small(kind, device, intermediate_size=64, **MODELS[kind])
+    prompts = [torch.randint(1, models.VOCABULARY, (length,)).tolist() for length in (45, 3, 14)]
     results = model.generate_batch(
         prompts,
         transformers.GenerationConfig(max_new_tokens=NEW_TOKENS, do_sample=False, eos_token_id=-1),
@@ -60,6 +36,7 @@ def test_generate_batch(kind, device, monkeypatch):
         progress_bar=False,
     ).values()
     assert [len(each.generated_tokens) for each in results] == [NEW_TOKENS] * 3
+    paged = {"block_table" in call for call in attention_calls}
     assert paged == ({False, True} if kind == "llama" else {False})
 
     @torch.no_grad()

@@ -13,6 +13,7 @@ from hipkiln.matrix.shipped import default_instances
 from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention_backward.problem import BackwardProblem
 from hipkiln.tools.explain import dispatcher_for, explain
+from integrations.helpers import framework
 
 LLAMA = {
     "architectures": ["LlamaForCausalLM"],
@@ -162,12 +163,6 @@ def test_uncommented_it_also_has_what_default_would_pick(file):
         assert kinds == {(False, "plain"), (False, "general"), (True, "general")}
 
 
-def fp8_entries():
-    instances = select(None).instances
-    caches = {"cache" for each in instances if each.axes.get("kv_dtype") == "fp8"}
-    return caches | {each.axes["scales"] for each in instances if each.op == "gemm_fp8"}
-
-
 @pytest.mark.parametrize(
     ("quantization", "entries", "warning"),
     [
@@ -257,7 +252,9 @@ def test_modelopt_s_own_file_and_the_warnings(file):
     settings = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
     file.with_name("hf_quant_config.json").write_text(json.dumps(settings))
     warnings = init("--model", ".", "--arch=gfx942", "--arch=gfx1100").stderr
-    assert fp8_entries() == {"row", "cache"}
+    instances = select(None).instances
+    assert any(each.axes.get("kv_dtype") == "fp8" for each in instances)
+    assert {each.axes["scales"] for each in instances if each.op == "gemm_fp8"} == {"row"}
     assert "sparse attention" in warnings and "index_topk" in warnings
     for part in ("an FP8 KV cache", "FP8 weights"):
         assert f"{part}, and there is no FP8 on gfx1100" in warnings
@@ -297,7 +294,7 @@ LLAVA = {
 
 @pytest.mark.parametrize(("config", "head_dims"), [(GEMMA_3_12B, {256, 72}), (LLAVA, {128, 64})])
 def test_a_part_has_the_defaults_of_its_type(file, monkeypatch, config, head_dims):
-    pytest.importorskip("transformers")
+    framework("transformers")
     file.write_text(json.dumps(config))
     assert {call.problem.head_dim for call in read_model(file).calls} == head_dims
     assert "warning" not in init("--model", str(file), "--arch=gfx942").output

@@ -1,3 +1,5 @@
+"""The stand-in for torch's `scaled_dot_product_attention`."""
+
 import math
 from functools import partial
 from importlib import import_module
@@ -5,37 +7,16 @@ from importlib import import_module
 import pytest
 
 from hipkiln import InputError
-from hipkiln.runtime.repeats import Repeats
-from integrations.helpers import framework, ints, normal
+from integrations.helpers import compiled, framework, normal
 
 torch = framework("torch")
 ours = import_module("hipkiln.torch").scaled_dot_product_attention
-backend = import_module("hipkiln.integrations.flash_backend")
 plain = import_module("integrations.gradients")
-attention, stock = torch.nn.attention, torch.nn.functional.scaled_dot_product_attention
-
-
-def theirs(*operands, **keywords):
-    """torch's definition, with its roundings in the operands' dtype."""
-    was_allowed = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
-    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
-    try:
-        with attention.sdpa_kernel(attention.SDPBackend.MATH):
-            return stock(*operands, **keywords)
-    finally:
-        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(was_allowed)
+theirs = plain.torchs_sdpa
 
 
 def assert_as_torch(*inputs, **keywords):
     plain.assert_gradients(partial(ours, **keywords), partial(theirs, **keywords), *inputs)
-
-
-@pytest.fixture
-def ran(monkeypatch):
-    """The names of the ops that reach the library."""
-    names, run = [], Repeats.run
-    monkeypatch.setattr(Repeats, "run", lambda s, op, *a: names.append(op.name) or run(s, op, *a))
-    return names
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(20, 20), (20, 33), (33, 20), (1, 20)])
@@ -160,10 +141,9 @@ def test_it_compiles_whole_under_autocast(device):
         with torch.autocast(device, torch.bfloat16, enabled=q.dtype == torch.float32):
             return function(q, k, v, bias, enable_gqa=True) + function(q, q, q, is_causal=True)
 
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    compiled = torch.compile(partial(attend, ours), fullgraph=True, backend=backend, dynamic=True)
+    function = compiled(partial(attend, ours), device, dynamic=True)
     inputs = [x.float() for x in normal(device, (2, 4, 20, 64), *[(2, 2, 24, 64)] * 2, (20, 24))]
-    plain.assert_gradients(compiled, partial(attend, theirs), *inputs)
+    plain.assert_gradients(function, partial(attend, theirs), *inputs)
 
 
 X = normal("cpu", (2, 4, 5, 64))[0]
@@ -190,7 +170,7 @@ def test_refusals(emulator, changes, message):
         ours(**{"query": X, "key": X, "value": X} | changes)
 
 
-def test_a_diffusers_model(emulator, monkeypatch, ran):
+def test_a_diffusers_model(emulator, monkeypatch, library_calls):
     """It attends to itself, and through a mask to a text, at a head dim that is not ours."""
     torch.manual_seed(0)
     model = framework("diffusers").PixArtTransformer2DModel(
@@ -211,84 +191,4 @@ def test_a_diffusers_model(emulator, monkeypatch, ran):
     model.bfloat16().requires_grad_(False)
     inputs = normal(emulator, (2, 4, 12, 12), (2, 20, 16))
     plain.assert_gradients(partial(denoise, ours), partial(denoise, theirs), *inputs)
-    assert ran == ["attention"] * 4 + ["attention_backward"] * 4
-
-
-needs_the_registry = pytest.mark.skipif(
-    not hasattr(attention, "register_flash_attention_impl"), reason="needs a newer torch"
-)
-
-
-@pytest.fixture
-def activated(device):
-    """On the CPU, torch gives no calls to these ops, but they can be called directly."""
-    if device == "cuda":
-        attention.activate_flash_attention_impl("hipkiln")
-        yield device
-        attention.restore_flash_attention_impl()
-    else:
-        activation = backend.Activation("CPU")
-        yield device
-        activation.remove()
-
-
-@needs_the_registry
-def test_importing_registers_but_does_not_activate():
-    assert "hipkiln" in attention.list_flash_attention_impls()
-    assert attention.current_flash_attention_impl() is None
-
-
-@needs_the_registry
-def test_atens_flash_op_and_its_autograd_run_our_kernels(activated, ran):
-    def flash(q, k, v):
-        op = torch.ops.aten._scaled_dot_product_flash_attention
-        out = op(q, k, v, 0.5, True)[0]
-        assert out.stride() == q.stride()
-        return out
-
-    q, k = normal(activated, (1, 2, 40, 64), (1, 2, 64, 64))
-    inputs = q, k, torch.eye(64).repeat(1, 2, 1, 1).to(q)
-    found = plain.results_and_gradients(flash, inputs)
-    assert ran == ["attention", "attention_backward"]
-    kept = found[0] != 0  # The result is the weights.
-    assert 0.45 < kept[..., :24].float().mean() < 0.55
-
-    def expected(*inputs):
-        heads_last = (x.transpose(1, 2) for x in inputs)
-        return plain.textbook(*heads_last, causal=True, kept=2 * kept)[0].transpose(1, 2)
-
-    plain.assert_close_to(expected, inputs, found)
-
-
-@needs_the_registry
-def test_atens_op_for_packed_sequences(activated, ran):
-    starts = ints(activated, [0, 7, 30])
-
-    def flash(q, k, v):
-        arguments = starts, starts, 23, 23, 0.0, False, False
-        window = {"window_size_left": 5, "window_size_right": 1}
-        return torch.ops.aten._flash_attention_forward(q, k, v, *arguments, **window)[0]
-
-    expected = partial(plain.one_by_one, starts_q=starts, starts_k=starts, window=(5, 1))
-    plain.assert_gradients(flash, expected, *normal(activated, *[(30, 2, 64)] * 3))
-    assert ran == ["attention", "attention_backward"]
-
-
-@needs_the_registry
-@pytest.mark.gpu
-@pytest.mark.parametrize("is_compiled", [False, True])
-def test_torchs_own_function_runs_ours_only_while_it_is_active(gpu, ran, is_compiled):
-    def flash(*inputs):
-        with attention.sdpa_kernel(attention.SDPBackend.FLASH_ATTENTION):
-            return stock(*inputs, is_causal=True, enable_gqa=True)
-
-    inputs = normal(gpu, (2, 4, 100, 59), *[(2, 2, 100, 59)] * 2)
-    expected = partial(theirs, is_causal=True, enable_gqa=True)
-    attention.activate_flash_attention_impl("hipkiln")
-    try:
-        function = torch.compile(flash, fullgraph=True) if is_compiled else flash
-        plain.assert_gradients(function, expected, *inputs)
-    finally:
-        attention.restore_flash_attention_impl()
-    plain.assert_gradients(flash, expected, *inputs)
-    assert ran == ["attention", "attention_backward"]
+    assert [op for op, _ in library_calls] == ["attention"] * 4 + ["attention_backward"] * 4

@@ -11,14 +11,10 @@ from hipkiln import InputError
 from hipkiln.ops import OPS
 from hipkiln.ops.signature import Scale
 from hipkiln.runtime.repeats import Repeats
-from integrations.helpers import assert_right, framework, ints, normal, run_example
+from integrations.helpers import assert_right, framework, ints, normal, qkv, run_example
 
 torch = framework("torch")
 ops = import_module("hipkiln.torch")
-
-
-def qkv(device, queries=20, keys=33):
-    return normal(device, (2, queries, 4, 64), (2, keys, 2, 64), (2, keys, 2, 64))
 
 
 def fp8(device, *shapes):

@@ -9,8 +9,6 @@ from hipkiln import InputError, Plan
 from integrations.helpers import assert_right, framework, ints, normal, run_example
 
 torch, transformers = framework("torch"), framework("transformers")
-lenient = import_module("hipkiln.integrations.lenient")
-masks = import_module("hipkiln.integrations.transformers.visibility")
 models = import_module("integrations.small_models")
 SMALL, VOCABULARY, batch, small = models.SMALL, models.VOCABULARY, models.batch, models.small
 TorchDispatchMode = import_module("torch.utils._python_dispatch").TorchDispatchMode
@@ -145,18 +143,12 @@ def test_with_a_cache_positions_do_not_pack_as_they_do_not_for_eager(emulator):
     ],
 )
 def test_ordinary_decoders_take_the_fast_kernels_and_compute_no_mask(
-    emulator, monkeypatch, kind, changes, padding, side
+    emulator, monkeypatch, attention_calls, kind, changes, padding, side
 ):
     """Only planned, since the prompt is as long as a real one."""
-    kernels, biases, attention = [], [], lenient.attention
-
-    def listed(*operands, bias=None, **keywords):
-        biases.append(bias)
-        return attention(*operands, bias=bias, **keywords)
-
     model = small(kind, emulator, num_hidden_layers=1, num_attention_heads=32, **changes)
     inputs = batch(emulator, padding, side, tokens=2048)
-    monkeypatch.setattr(lenient, "attention", listed)
+    kernels = []
     monkeypatch.setattr(
         Plan, "run", lambda plan: kernels.append(plan.launches[0].kernel) or plan.out
     )
@@ -164,11 +156,10 @@ def test_ordinary_decoders_take_the_fast_kernels_and_compute_no_mask(
     cache = {cache_name(model): transformers.DynamicCache(config=model.config)}
     model(**inputs, **cache)
     assert len(kernels) == 1 and "general" not in kernels[0] and "split_kv" not in kernels[0]
-    assert all(bias is None for bias in biases)
 
     mask = torch.nn.functional.pad(inputs["attention_mask"], (0, 1), value=1)
     model(inputs["input_ids"][:, :1], attention_mask=mask, **cache)
-    assert biases[-1] is None
+    assert attention_calls and not any("bias" in call for call in attention_calls)
 
 
 def test_a_padded_prompt_takes_linear_memory(emulator):
@@ -318,22 +309,6 @@ def test_sinks_and_an_additive_mask(device):
     heads_first = (x.transpose(1, 2) for x in (q, k, v))
     out, _ = ATTENTION(None, *heads_first, bias, s_aux=sinks)
     assert_right(out, q, k, v, bias=bias, sinks=sinks.float())
-
-
-@pytest.mark.parametrize(("queries", "keys"), [(9, 9), (4, 11), (11, 4)])
-@pytest.mark.parametrize(("left", "right"), [(0, 0), (3, 0), (2, 2), (20, 0), (20, 20)])
-def test_a_mask_that_is_a_window_is_left_out(queries, keys, left, right):
-    def band(left, right):
-        everything = torch.ones(2, 1, queries, keys, dtype=torch.bool)
-        return everything.tril(keys - queries + right).triu(keys - queries - left)
-
-    visibility = masks.visibility_of_values(band(left, right))
-    assert visibility.is_window and torch.equal(band(*visibility.window), band(left, right))
-    padded = band(left, right)
-    padded[1, :, :, -1] = False
-    with_padding = masks.visibility_of_values(padded)
-    assert with_padding.window == visibility.window
-    assert torch.equal(with_padding.mask, padded)
 
 
 def test_refusals(emulator):

@@ -15,6 +15,9 @@ stock = import_module("transformers.masking_utils")
 masking = import_module("hipkiln.integrations.masking")
 lenient = import_module("hipkiln.integrations.lenient")
 packing = import_module("hipkiln.integrations.transformers.packing")
+visibility_of_values = import_module(
+    "hipkiln.integrations.transformers.visibility"
+).visibility_of_values
 sdpa = import_module("hipkiln.torch").scaled_dot_product_attention
 
 ATTENTION = transformers.AttentionInterface()["hipkiln"]
@@ -24,17 +27,8 @@ TOKENS = 24
 PLACES = torch.arange(TOKENS)
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    """For each, the names of the tensors among its keywords."""
-    found = []
-
-    def listed(*operands, **keywords):
-        found.append({name for name, x in keywords.items() if isinstance(x, torch.Tensor)})
-        return ORDINARY(*operands, **keywords)
-
-    monkeypatch.setattr(lenient, "attention", listed)
-    return found
+def tensor_keywords(calls):
+    return [{name for name, x in call.items() if isinstance(x, torch.Tensor)} for call in calls]
 
 
 def runs(draw):
@@ -101,6 +95,22 @@ def test_known_parts_show_what_their_function_does_in_linear_memory():
     assert with_spans > 100
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(9, 9), (4, 11), (11, 4)])
+@pytest.mark.parametrize(("left", "right"), [(0, 0), (3, 0), (2, 2), (20, 0), (20, 20)])
+def test_a_mask_that_is_a_window_is_left_out(queries, keys, left, right):
+    def band(left, right):
+        everything = torch.ones(2, 1, queries, keys, dtype=torch.bool)
+        return everything.tril(keys - queries + right).triu(keys - queries - left)
+
+    visibility = visibility_of_values(band(left, right))
+    assert visibility.is_window and torch.equal(band(*visibility.window), band(left, right))
+    padded = band(left, right)
+    padded[1, :, :, -1] = False
+    with_padding = visibility_of_values(padded)
+    assert with_padding.window == visibility.window
+    assert torch.equal(with_padding.mask, padded)
+
+
 IMAGES = stock.blockwise_overlay(torch.where((PLACES > 4) & (PLACES < 15), 0, -1).expand(2, -1))
 CAUSAL, RIGHT = stock.causal_mask_function, torch.tensor([[TOKENS], [13]]) > PLACES
 CASES = {
@@ -120,27 +130,29 @@ def assert_as_eager(device, function, padding, attend=ATTENTION):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_mask_is_one_call_and_no_bias(emulator, calls, case):
+def test_a_mask_is_one_call_and_no_bias(emulator, attention_calls, case):
     assert_as_eager(emulator, *CASES[case][:2])
-    assert calls == [CASES[case][2]]
+    assert tensor_keywords(attention_calls) == [CASES[case][2]]
 
 
 @pytest.mark.parametrize("shape", [(2, 1, TOKENS, TOKENS), (1, 2, 1, TOKENS), (TOKENS, 1)])
-def test_a_callers_own_bool_mask(emulator, calls, shape):
+def test_a_callers_own_bool_mask(emulator, attention_calls, shape):
     q, k, v, values = normal(emulator, *[(2, 2, TOKENS, 64)] * 3, shape)
     expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, values > 0).float()
     for out in (ATTENTION(None, q, k, v, values > 0)[0].transpose(1, 2), sdpa(q, k, v, values > 0)):
         assert (out - expected).abs().max() < 0.03
-    assert calls == [{"mask"}] * 2
+    assert tensor_keywords(attention_calls) == [{"mask"}] * 2
 
 
-def test_a_library_without_masks_gets_bounds_or_a_bias(emulator, calls, monkeypatch, tmp_path):
+def test_a_library_without_masks_gets_bounds_or_a_bias(
+    emulator, attention_calls, monkeypatch, tmp_path
+):
     axes = {"dtype": "bf16", "head_dim": 64, "kv_layout": "paged", "scores": "general"}
     toolchain.build([make_instance("attention", "gfx942", **axes)], tmp_path / "lib")
     monkeypatch.setenv("HIPKILN_LIBRARY", str(tmp_path / "lib"))
     for function, padding, _ in CASES.values():
         assert_as_eager(emulator, function, padding)
-    assert ["bias" in call for call in calls] == [False, False, True, True, True]
+    assert ["bias" in call for call in attention_calls] == [False, False, True, True, True]
 
     monkeypatch.setattr(lenient, "attention", ORDINARY)
     compiled = torch.compile(ATTENTION, fullgraph=True, backend="eager")

@@ -6,7 +6,6 @@ import pytest
 from integrations.helpers import EXAMPLES, framework, ints, normal
 
 torch, transformers = framework("torch"), framework("transformers")
-lenient = import_module("hipkiln.integrations.lenient")
 plain = import_module("integrations.gradients")
 models = import_module("integrations.small_models")
 batch, small = models.batch, models.small
@@ -85,10 +84,8 @@ def test_a_position_bias_learns(emulator):
 
 
 @pytest.mark.parametrize("bounds", [None, [0, 9, 24, 48], [0, 9, 24, 30, 48]])
-def test_packed_sequences_need_no_bias(device, monkeypatch, bounds):
+def test_packed_sequences_need_no_bias(device, attention_calls, bounds):
     """They need spans if their bounds cut them at other places than their positions do."""
-    calls, attention = [], lenient.attention
-    monkeypatch.setattr(lenient, "attention", lambda *a, **k: calls.append(k) or attention(*a, **k))
     positions = torch.tensor([[*range(9), *range(15)], [*range(24)]], device=device)
     inputs = {"input_ids": batch(device)["input_ids"], "position_ids": positions}
     peers_inputs = inputs | {"position_ids": positions.clone()}
@@ -97,8 +94,8 @@ def test_packed_sequences_need_no_bias(device, monkeypatch, bounds):
     if is_cut_elsewhere := bool(bounds and 30 in bounds):
         peers_inputs["position_ids"][1, 6:] -= 6  # Only differences of positions matter.
     assert_trains_as("eager", small("mistral", device, sliding_window=12), inputs, peers_inputs)
-    assert [call.get("key_spans") is not None for call in calls] == [is_cut_elsewhere] * 2
-    assert all(call.get("bias") is None for call in calls)
+    assert ["key_spans" in call for call in attention_calls] == [is_cut_elsewhere] * 2
+    assert not any("bias" in call for call in attention_calls)
 
 
 @pytest.mark.parametrize("use_reentrant", [False, True])

@@ -44,7 +44,7 @@ def around_attention(wrapper):
     look_up, item = AttentionInterface.get_interface, AttentionInterface.__getitem__
 
     def subscripted(interface, name):
-        """A layer that looks its function up so has no eager one. sdpa is then the reference."""
+        """A layer that subscripts the interface has no eager function, so sdpa stands in."""
         return wrapped(interface, name, item(interface, "sdpa"))
 
     def wrapped(interface, name, default):
