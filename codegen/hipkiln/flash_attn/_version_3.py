@@ -164,7 +164,7 @@ def flash_attn_with_kvcache(
         "cache_batch_idx": cache_batch_idx,
         "cache_leftpad": cache_leftpad,
     }
-    descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
+    descales: dict[str, Any] = dict(q_descale=q_descale, k_descale=k_descale, v_descale=v_descale)
     if cu_seqlens_q is None and all(each is None for each in descales.values()):
         result = version_2.flash_attn_with_kvcache(
             q,

@@ -19,6 +19,7 @@ from hipkiln.flash_attn._kv_cache import (
 )
 from hipkiln.integrations import autograd, lenient
 from hipkiln.integrations.torch_ops import refuse_gradients
+from hipkiln.ops.attention.problem import MOST_DECODE_QUERIES
 
 __all__ = [
     "flash_attn_func",
@@ -29,8 +30,6 @@ __all__ = [
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
 ]
-
-_MAX_DECODE_QUERIES = 16
 
 
 def flash_attn_func(
@@ -419,7 +418,7 @@ def _varlen(
 
 def _splits(num_splits: int, queries: int) -> int | None:
     """Only decode takes a number above 1. Otherwise None lets the planner choose."""
-    is_decode = queries <= _MAX_DECODE_QUERIES
+    is_decode = queries <= MOST_DECODE_QUERIES
     return num_splits if num_splits == 1 or (num_splits > 1 and is_decode) else None
 
 

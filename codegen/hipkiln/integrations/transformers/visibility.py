@@ -108,7 +108,7 @@ class Visibility:
     def _attend_to_runs(
         self, runs: Runs, q: Tensor, k: Tensor, v: Tensor, scores: dict[str, Any]
     ) -> Tensor:
-        common = runs.packed(k, v) | scores | {"max_seqlen_k": self.keys}
+        common: dict[str, Any] = runs.packed(k, v) | scores | {"max_seqlen_k": self.keys}
         if self.window == NO_WINDOW:
             return lenient.attention(q, seqlens_k=runs.ends - runs.begins, **common)
         out = lenient.attention(q, window=self.window, seqlens_k=self.keys - runs.begins, **common)

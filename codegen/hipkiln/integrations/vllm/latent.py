@@ -14,8 +14,7 @@ from hipkiln.integrations.vllm.backend import Declarations
 from hipkiln.integrations.vllm.kernels import FP8_CACHES, Calls, kernels_for, touch_workspace
 from hipkiln.integrations.vllm.plugin import prefill_member
 from hipkiln.integrations.vllm.refusals import refuse
-
-_MAX_DECODE_QUERIES = 16
+from hipkiln.ops.attention.problem import MOST_DECODE_QUERIES
 
 
 @dataclass
@@ -39,7 +38,7 @@ class LatentStepBuilder(common.MLACommonMetadataBuilder):
     ) -> None:
         # Prefill expands the keys, and so rounds differently. For invariance, every query decodes.
         every_query = vllm_config.scheduler_config.max_num_batched_tokens
-        decodes_up_to = every_query if envs.VLLM_BATCH_INVARIANT else _MAX_DECODE_QUERIES
+        decodes_up_to = every_query if envs.VLLM_BATCH_INVARIANT else MOST_DECODE_QUERIES
         self.reorder_batch_threshold = decodes_up_to
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         refuse("latent attention", non_causal_drafts=self.non_causal_multi_token_decode)
