@@ -217,13 +217,17 @@ sets:
     - {<<: *amd_decode, arches: gfx950, tile: {m: 16, n: 128, k: 128}, waves: 4, buffers: 3}
     - {<<: *amd_mx, arches: cdna, dtype: bf16, b_dtype: fp4, tile: {m: 32, n: 128, k: 128},
        waves: 4, buffers: 3, instruction: smallest}
-    - {<<: *amd_mx, dtype: bf16, tile: {m: 64, n: 128}, reduction: none}
+    - {<<: *amd_mx, dtype: bf16, tile: {m: 64, n: 128}, reduction: none, exclude: {arch: gfx950}}
+    - &converting {<<: *amd_mx, arches: gfx950, dtype: [bf16, fp16], tile: {m: 64, n: 128, k: 128},
+                   buffers: 2, reduction: none}
+    - {<<: *converting, tile: {m: 128, n: 256, k: 128}, waves: 8, exclude: {dtype: fp16, b_dtype: fp8}}
     - &scaled {<<: *amd_mx, arches: [gfx950, cdna5], dtype: [fp8, fp4], tile: {m: 32, n: 64}}
     - {<<: *scaled, arches: cdna5, tile: {m: 128, n: 128}, reduction: none}
     - {<<: *scaled, arches: gfx950, pipeline: staggered, tile: {m: 256, n: 256}, reduction: none}
     - &widening {<<: *hopper_mx, tile: {m: 16, n: 128, k: 256}, buffers: 2, waves: 4}
     - {<<: *widening, dtype: bf16, tile: {m: 32, n: 128, k: 256}}
-    - &folding {<<: *widening, dtype: bf16, b_dtype: fp4, tile: {m: 128, n: 128, k: 256}, waves: 8}
+    - {<<: *widening, tile: {m: 128, n: 128, k: 256}, waves: 8, exclude: {dtype: fp16, b_dtype: fp8}}
+    - {<<: *widening, dtype: fp16, b_dtype: fp8, tile: {m: 64, n: 128, k: 256}, waves: 8}
     - {<<: *hopper_mx, pipeline: baseline, tile: {m: 16, n: 64, k: 256}, buffers: 3, waves: 4}
 
   # The backward pass and dropout. The forward pass without dropout is in `default`.
@@ -327,4 +331,4 @@ sets:
     - {<<: *hopper_gemm, tile: {m: 16, n: 32, k: 512}, waves: 4, reduction: [separate, last_arriver]}
     - {<<: *hopper_gemm, tile: [{m: 16, n: 64, k: 256}, {m: 64, n: 64}], buffers: 3, waves: 4}
     - {<<: *hopper_gemm, tile: [{m: 128, n: 64}, {m: 128, n: 256}]}
-    - {<<: *folding, tile: [{m: 32, n: 64, k: 256}, {m: 64, n: 128, k: 256}], waves: 4, reduction: none}
+    - {<<: *widening, dtype: bf16, b_dtype: fp4, tile: [{m: 32, n: 64, k: 256}, {m: 64, n: 128, k: 256}], reduction: none}

@@ -20,6 +20,7 @@ FEATURES = [
     ("kv_dtype", "fp8", ["prefill-paged"]),
     ("out_scale", 0.01, ["prefill-paged", "decode-ragged"]),
     ("batch_invariant", True, ["decode-b64-paged", "decode-one-long", "prefill-paged"]),
+    ("batch_invariant", True, ["latent-fp8-cache"]),
 ]
 
 

@@ -25,4 +25,23 @@ inline u32 permute_bytes(u32 high, u32 low, u32 selectors) {
          pick(selectors >> 24) << 24;
 }
 
+// The magnitudes of FP4 (e2m1) are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
+inline float from_fp4(u8 code) {
+  const u32 exponent = code >> 1 & 3, mantissa = code & 1;
+  const float magnitude = exponent ? ((2 + mantissa) << exponent) / 4.0f : mantissa / 2.0f;
+  return code & 8 ? -magnitude : magnitude;
+}
+
+// gfx950's conversion of the two elements in the lowest bits. Of `scale`, only the exponent counts,
+// as an e8m0 byte.
+template <class Wide, Format Narrow>
+Vec<Wide, 2> widen_scaled(u32 bits, float scale) {
+  const u8 byte = __builtin_bit_cast(u32, scale) >> 23;
+  const auto widened = [&](int i) {
+    const float x = Narrow == Format::kFp4 ? from_fp4(bits >> 4 * i) : from_fp8(bits >> 8 * i, Narrow);
+    return Wide(byte == 255 ? __builtin_nanf("") : __builtin_ldexpf(x, byte - 127));
+  };
+  return {widened(0), widened(1)};
+}
+
 }  // namespace hipkiln::emulator

@@ -122,6 +122,8 @@ inline i32 to_i32(f32 x) {
 inline Format fp8() { return program->fp8_is_fnuz ? Format::kFp8Fnuz : Format::kFp8Ocp; }
 inline Floats<2> from_fp8_pair(u16 x) { return {from_fp8(x, fp8()), from_fp8(x >> 8, fp8())}; }
 inline Half<0> to_fp8_pair(f32 a, f32 b) { return {u16(to_fp8(a, fp8()) | to_fp8(b, fp8()) << 8)}; }
+template <class Wide, Format Narrow>
+u32 to_scaled_pair(u16 x, f32 scale) { return bit_cast<u32>(widen_scaled<Wide, Narrow>(x, scale)); }
 inline u16 to_fp16(f32 x) { return to_bits(f16(x)); }
 inline u32 to_fp16_pair_toward_zero(f32 a, f32 b) {
   return pair(to_fp16_toward_zero(a), to_fp16_toward_zero(b));

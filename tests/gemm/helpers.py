@@ -1,5 +1,6 @@
 """What the tests on the emulator and those on a GPU share."""
 
+import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
 
@@ -15,6 +16,10 @@ from support.arches import AMD_ARCHES
 EMULATED = [name for name in AMD_ARCHES if ARCHES[name].fp8]
 COUNTER_BYTES = 16384
 SPLITTING = ["separate", "last_arriver"]
+E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+NUMPY = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp8": ml_dtypes.float8_e4m3fn}
+# The ends of e8m0, and both sides of each limit of gemm/folded.h.
+EXPONENTS = (0, 1, 2, 9, 10, 113, 114, 127, 128, 129, 150, 245)
 
 
 def small_instances(arch):
@@ -102,3 +107,32 @@ def check_cancelling_partials(lib, instance, scales):
     for split_k in (1, 2, 3):
         options = {"instance": instance, "split_k": split_k, "out_dtype": "fp32"}
         assert lib.gemm_fp8(fp8(lib, a), fp8(lib, b), one, one, **options).item() == 1
+
+
+def check_every_mx_code(lib, dtype, b_dtype, **options):
+    """Each row of b has one byte that is not zero, so that a NaN spoils no other."""
+    codes = np.arange(256, dtype=np.uint8)
+    b = np.zeros((256, 16 if b_dtype == "fp4" else 32), np.uint8)
+    b[codes, codes % b.shape[1]] = codes
+    if b_dtype == "fp4":
+        values = np.stack([E2M1[b & 15], E2M1[b >> 4]], -1).reshape(256, 32)
+    else:
+        values = (b := b.view(NUMPY["fp8"])).astype(float)
+    a = np.eye(32, dtype=NUMPY[dtype])
+    a_scale = np.full((32, 1), 127, np.uint8) if dtype == "fp8" else None
+    for exponent in (*EXPONENTS, 255):
+        factor = np.nan if exponent == 255 else 2.0 ** (exponent - 127)
+        b_scale = np.full((256, 1), exponent, np.uint8)
+        out = lib.gemm_mx(a, b, a_scale, b_scale, out_dtype="fp32", **options)
+        np.testing.assert_array_equal(out, np.eye(32) @ values.T * factor, f"{exponent} {options}")
+
+
+def check_one_scale_past_fp16(lib, n, **options):
+    """Whichever thread loads it, and in whichever window, no wave may fold it into its weights."""
+    blocks, ones = 70, 0x22
+    a, b = np.ones((1, 32 * blocks), np.float16), np.full((n, 16 * blocks), ones, np.uint8)
+    for row, block in [(0, 0), (n - 1, 5), (n // 2 + 1, 33), (3, blocks - 1)]:
+        b_scale = np.full((n, blocks), 127, np.uint8)
+        b_scale[row, block] += 17
+        out = lib.gemm_mx(a, b, None, b_scale, out_dtype="fp32", **options)
+        np.testing.assert_array_equal(out[0], 32 * (2.0 ** (b_scale - 127)).sum(1), str(options))

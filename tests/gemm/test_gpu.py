@@ -1,6 +1,5 @@
 """The kernels on the GPU at hand."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,6 +11,8 @@ from gemm.helpers import (
     SPLITTING,
     assert_right,
     check_cancelling_partials,
+    check_every_mx_code,
+    check_one_scale_past_fp16,
     fp8,
     named,
     problems,
@@ -21,7 +22,6 @@ from hipkiln import toolchain
 from hipkiln.arches import ARCHES
 from hipkiln.library.manifest import Manifest
 from hipkiln.matrix import make_instance, select
-from hipkiln.ops.gemm_mx.reference import decoded
 from hipkiln.runtime.drivers import gpus
 
 pytestmark = pytest.mark.gpu
@@ -121,19 +121,15 @@ def test_a_call_with_its_own_workspace_can_be_captured(on_gpu, reduction):
     assert torch.equal(out, expected)
 
 
-@pytest.mark.parametrize("exponent", [0, 1, 2, 127, 128, 129, 245, 255])
-def test_every_code_of_mx_weights_is_exact_under_any_scale(on_gpu, exponent):
-    codes, b_scale = np.arange(256, dtype=np.uint8), np.full((256, 1), exponent, np.uint8)
-    pairs, singles = np.zeros((256, 16), np.uint8), np.zeros((256, 32), np.uint8)
-    pairs[codes, codes % 16] = singles[codes, codes % 32] = codes
-    weights = {"fp4": pairs, "fp8": singles.view(ml_dtypes.float8_e4m3fn)}
-    wide = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
-    tried = [each for each in Manifest.read(on_gpu.folder).instances if each.axes["dtype"] in wide]
+def test_mx_weights_are_exact_under_any_scale(on_gpu):
+    instances = Manifest.read(on_gpu.folder).instances
+    tried = [each for each in instances if each.axes["dtype"] in ("fp16", "bf16")]
     assert tried
     for each in tried:
-        a, b = np.eye(32, dtype=wide[each.axes["dtype"]]), weights[each.axes["b_dtype"]]
-        out = on_gpu.gemm_mx(a, b, None, b_scale, out_dtype="fp32", instance=each.name)
-        np.testing.assert_array_equal(out, np.eye(32) @ decoded(b, b_scale).T, each.name)
+        types = each.axes["dtype"], each.axes["b_dtype"]
+        check_every_mx_code(on_gpu, *types, instance=each.name)
+        if types == ("fp16", "fp4"):
+            check_one_scale_past_fp16(on_gpu, each.axes["tile"]["n"], instance=each.name)
 
 
 def test_a_captured_call_replays_with_any_routing(on_gpu):

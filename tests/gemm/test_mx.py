@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import hipkiln
+from gemm.helpers import NUMPY, check_every_mx_code, check_one_scale_past_fp16
 from hipkiln import InputError, UnsupportedError
 from hipkiln.arches import ARCHES
 from hipkiln.matrix import make_instance, select
@@ -14,24 +15,22 @@ from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.ops.gemm_mx.trial import judge
 from hipkiln.runtime import log
 from hipkiln.tools import trial
-from hipkiln.tools.explain import fields_of
 from hipkiln.tools.inspect import inspect
 from support.arches import AMD_ARCHES
 from support.built import build
-from support.planning import dispatcher_of
+from support.dispatched import dispatched
 
-E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 SMALL = {"tile": {"m": 16, "n": 32, "k": 128}, "waves": 2, "buffers": 2, "reduction": "none"}
-# Each way to widen: gfx90a has no FP8 and flushes denormals, and gfx950 converts FP8 itself.
+# Each way to widen: gfx90a has no FP8 and flushes denormals, and gfx950 has conversions.
 KINDS = [
     ("gfx90a", "fp16", "fp8"),
     ("gfx90a", "bf16", "fp8"),
     ("gfx90a", "fp16", "fp4"),
     ("gfx950", "bf16", "fp4"),
+    ("gfx950", "fp16", "fp4"),
     ("gfx950", "bf16", "fp8"),
     ("gfx950", "fp8", "fp4"),
 ]
-NUMPY = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp8": ml_dtypes.float8_e4m3fn}
 
 
 @pytest.fixture(scope="module")
@@ -46,26 +45,13 @@ def arguments(**fields):
     return trial.arguments(MxProblem(**fields), ARCHES["gfx950"])
 
 
-def identity(dtype):
-    scale = np.full((32, 1), 127, np.uint8) if dtype == "fp8" else None
-    return np.eye(32, dtype=NUMPY[dtype]), scale
-
-
 @pytest.mark.parametrize(("arch", "dtype", "b_dtype"), KINDS)
-def test_every_code_is_exact_under_scales_that_no_16_bit_type_holds(load, arch, dtype, b_dtype):
-    """Each row has one byte that is not zero, so that a NaN spoils no other."""
-    codes = np.arange(256, dtype=np.uint8)
-    b = np.zeros((256, 16 if b_dtype == "fp4" else 32), np.uint8)
-    b[codes, codes % b.shape[1]] = codes
-    if b_dtype == "fp4":
-        values = np.stack([E2M1[b & 15], E2M1[b >> 4]], -1).reshape(256, 32)
-    else:
-        values = (b := b.view(ml_dtypes.float8_e4m3fn)).astype(float)
-    a, a_scale = identity(dtype)
-    for exponent in (0, 1, 100, 127, 150, 245):
-        b_scale = np.full((256, 1), exponent, np.uint8)
-        out = load(arch).gemm_mx(a, b, a_scale, b_scale, out_dtype="fp32")
-        np.testing.assert_array_equal(out, np.eye(32) @ values.T * 2.0 ** (exponent - 127))
+def test_every_code_is_exact_under_any_scale(load, arch, dtype, b_dtype):
+    check_every_mx_code(load(arch), dtype, b_dtype)
+
+
+def test_one_scale_that_cannot_be_folded_among_many_that_can(load):
+    check_one_scale_past_fp16(load(), n=32)
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp8"])
@@ -140,7 +126,10 @@ def test_torchs_own_dtypes_directly_and_through_dlpack(load):
         (lambda c: {"b_scale": 1.0}, "b_scale must be a NumPy array"),
         (lambda c: {"b_scale": np.ones((5, 2), "f4")}, "it must be uint8 or float8_e8m0fnu"),
         (lambda c: {"b_scale": c["b_scale"].T}, r"it must be \[N, K/32\] = \[5, 2\]"),
-        (lambda c: {"a": c["a"].astype("f2")}, "dtype: fp16, b_dtype: fp4}"),
+        (
+            lambda c: {"a": c["a"].astype("f2"), "b": np.zeros((5, 64), NUMPY["fp8"])},
+            "dtype: fp16, b_dtype: fp8}",
+        ),
     ],
 )
 def test_refusals_name_their_cause(load, change, message):
@@ -185,18 +174,31 @@ def test_tiles_for_decode_have_enough_weights_in_flight_for_the_memory(arch):
         assert each.workgroups_per_cu * (each.buffers - 1) * step_bytes >= needed, each.name
 
 
-def test_the_large_mxfp8_loop_of_gfx950_keeps_its_floor_as_modelled(tmp_path):
-    instances = select(None, ["default"], ["gfx950"], ["gemm_mx_fp8_fp8_staggered_*"]).instances
+@pytest.mark.parametrize(
+    ("pattern", "floor"), [("fp8_fp8_staggered_*", 0.75), ("bf16_fp4_*_m128_n256_*", 0.58)]
+)
+def test_the_large_loops_of_gfx950_keep_their_floors_as_modelled(tmp_path, pattern, floor):
+    instances = select(None, ["default"], ["gfx950"], [f"gemm_mx_{pattern}"]).instances
     manifest = build(instances, tmp_path, toolchain="bundled").manifest
     (built,) = manifest.instances
     report = inspect(tmp_path, manifest, built, paths=True)
-    assert report.spills == 0 and report.busy_by_call["with scales"] >= 0.75
+    assert report.spills == 0 and report.busy_by_call["with scales"] >= floor
 
 
-@pytest.mark.parametrize(("rows", "tile_m"), [(16, 32), (32, 32), (64, 128), (512, 128)])
-def test_hopper_gives_large_groups_the_tile_that_has_wgmma(rows, tile_m):
-    instances = select(None, ["default"], ["sm_90"], ["gemm_mx_bf16_fp4_*"]).instances
-    fields = fields_of(MxProblem(groups=32, m=32 * rows, n=2880, k=4096), ARCHES["sm_90"])
-    launch = dispatcher_of(instances).plan("gemm_mx", "sm_90", 132, fields).launches[0]
-    (chosen,) = [each for each in instances if each.name == launch.instance]
-    assert (chosen.tile.m, chosen.products == "folded_warpgroup") == (tile_m, tile_m == 128)
+@pytest.mark.parametrize(
+    ("arch", "dtype", "b_dtype", "tiles"),
+    [
+        ("sm_90", "bf16", "fp4", [32, 32, 128, 128]),
+        ("sm_90", "bf16", "fp8", [32, 32, 128, 128]),
+        ("sm_90", "fp16", "fp4", [16, 128, 128, 128]),
+        ("sm_90", "fp16", "fp8", [16, 64, 64, 64]),
+        ("gfx950", "bf16", "fp8", [16, 64, 64, 128]),
+    ],
+)
+def test_larger_groups_get_taller_tiles(arch, dtype, b_dtype, tiles):
+    chosen = []
+    for rows in (16, 32, 64, 512):
+        problem = MxProblem(groups=32, m=32 * rows, n=2880, k=2880, dtype=dtype, b_dtype=b_dtype)
+        (instance,) = dispatched(arch, problem)
+        chosen.append(instance.tile.m)
+    assert chosen == tiles

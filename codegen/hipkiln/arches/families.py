@@ -87,6 +87,7 @@ _CDNA4 = replace(
     instructions=_b16((32, 16), (16, 32)) + _mx((32, 64), (16, 128)) + _f8((32, 16), (16, 32)),
     fp8="ocp",
     has_bf16_convert=True,
+    has_scaled_convert=True,
     transposed_read_bytes=8,
     direct_to_lds_bytes=16,
     rates=rates.CDNA4,

@@ -59,6 +59,7 @@ class Family:
     matrix_flushes_denormals: bool = False  # It takes fp16 and bf16 denormals for zeros.
     buffer_flags: int = 0  # The last word of a buffer descriptor.
     has_bf16_convert: bool = False
+    has_scaled_convert: bool = False  # It widens FP4 and FP8, and applies an MX scale as it does.
     transposed_read_bytes: int = 0  # Per lane, of a transposing LDS read of 16-bit elements.
     direct_to_lds_bytes: int = 0  # Per lane, of the widest load from global memory into LDS.
     has_warpgroup_multiply: bool = False  # With it come tensor copies and mbarriers.

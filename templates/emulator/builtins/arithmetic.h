@@ -45,6 +45,20 @@ inline float __builtin_amdgcn_cvt_f32_fp8(int word, Constant byte) {
 }
 #endif
 
+#if HIPKILN_FAMILY_CDNA >= 4
+inline auto __builtin_amdgcn_cvt_scalef32_pk_f16_fp4(u32 word, float scale, Constant byte) {
+  return widen_scaled<_Float16, Format::kFp4>(word >> 8 * byte.value, scale);
+}
+
+inline auto __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(u32 word, float scale, Constant byte) {
+  return widen_scaled<__bf16, Format::kFp4>(word >> 8 * byte.value, scale);
+}
+
+inline auto __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(u32 word, float scale, Constant upper_half) {
+  return widen_scaled<__bf16, kFp8>(word >> 16 * upper_half.value, scale);
+}
+#endif
+
 }  // namespace builtins
 }  // namespace hipkiln::emulator
 

@@ -247,6 +247,9 @@ inline constexpr Meaning kVectorInstructions[] = {
   {"v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32", each<to_fp16_pair_toward_zero>},
   {"v_cvt_pk_bf16_f32", each<[](f32 a, f32 b) { return pair(to_bf16(a), to_bf16(b)); }>},
   {"v_cvt_pk_fp8_f32", each<to_fp8_pair>},
+  {"v_cvt_scalef32_pk_f16_fp4", each<to_scaled_pair<f16, Format::kFp4>>},
+  {"v_cvt_scalef32_pk_bf16_fp4", each<to_scaled_pair<__bf16, Format::kFp4>>},
+  {"v_cvt_scalef32_pk_bf16_fp8", each<to_scaled_pair<__bf16, Format::kFp8Ocp>>},
 };
 
 #undef COMPARE_AS

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 from hipkiln.arches import Arch, MatrixInstruction
-from hipkiln.arches.elements import Element
+from hipkiln.arches.elements import FP8, FP16, Element
 from hipkiln.ops.base import Instance
 from hipkiln.ops.gemm.sides import Side, best_swizzle
 from hipkiln.ops.layout import CHUNK_BYTES, ceil_div, operand_groups, round_up
@@ -24,7 +24,7 @@ _MOST_UNSCALED_REGISTERS = 32
 # for the two loops of `baseline`.
 _MODELLED_BUSY = {
     "prefetched": {"row": 0.74, "block": 0.48},
-    "copied": {"row": 0.44, "block": 0.29},
+    "copied": {"row": 0.44, "block": 0.29, "folded": 0.6},
     "staggered": {"row": 0.96, "block": 0.93},
 }
 
@@ -43,6 +43,11 @@ class Variant(NamedTuple):
     # "row" or "block" for FP8. For MX: "weight" if only b has scales, or else "operand".
     scales: str
     grouped: bool
+
+    @property
+    def can_fold(self) -> bool:
+        """For gemm/folded.h. fp16 has too little range for the usual scales of MXFP8."""
+        return self.scales == "weight" and (self.a, self.b) != (FP16, FP8)
 
     def can_use(self, instruction: MatrixInstruction) -> bool:
         return self.a in instruction.elements and (instruction.scaled or self.scales != "operand")
@@ -112,7 +117,9 @@ class GemmInstance(Instance):
 
     @property
     def products(self) -> str:
-        return "widened" if self.scales == "weight" else "wave"
+        if self.scales != "weight":
+            return "wave"
+        return "folded" if self.arch.has_scaled_convert and self.variant.can_fold else "widened"
 
     @property
     def is_folded(self) -> bool:
@@ -172,7 +179,7 @@ class GemmInstance(Instance):
 
     @property
     def lds_reads_per_product(self) -> float:
-        """In bytes."""
+        """In bytes. Widening a weight counts as a read."""
         a_bytes, b_bytes = self.variant.a.bits / 8, self.variant.b.bits / 8
         if self.scales == "weight":
             b_bytes = WIDENING_BYTES
@@ -194,7 +201,7 @@ class GemmInstance(Instance):
         if self.arch.wave_size == 64:
             # The cost of widening weights is among their reads.
             like = "row" if self.scales in ("row", "weight") else "block"
-            peak *= _MODELLED_BUSY[self.loop][like]
+            peak *= _MODELLED_BUSY[self.loop]["folded" if self.is_folded else like]
         return int(
             min(6.5 * banks / self.lds_reads_per_product, peak) / self.arch.cus_per_four_simds
         )
@@ -235,7 +242,7 @@ class GemmInstance(Instance):
 
     @property
     def window_loads(self) -> int:
-        """Of each thread."""
+        """How many scales each thread loads for a window."""
         return sum(ceil_div(rows * self.window_scales, self.threads) for rows in self._window_rows)
 
     @property
@@ -244,6 +251,7 @@ class GemmInstance(Instance):
         padding = 4 if self.is_folded else 1
         size = rows * (columns | 4 if self.scales == "operand" else 4 * (columns + padding))
         size += self.scales == "weight"  # The empty table of a.
+        size += 4 * self.waves * (self.is_folded and self.pipeline == "baseline")  # The votes.
         return round_up(size, self.tile_alignment_bytes) if columns else 0
 
     @property

@@ -31,12 +31,14 @@ class WarpSpecializedInstance(GemmInstance):
 
     @property
     def products(self) -> str:
-        if (self.variant.a, self.variant.b) == (BF16, FP4):
-            side_by_side = self.wave_grid.n == self.waves >= _WARPGROUP_WAVES
-            is_tall = side_by_side and self.tile.m >= _WARPGROUP_ROWS
-            return "folded_warpgroup" if is_tall else "folded"
-        fits = self.op == "gemm_fp8" and self.tile.m >= _WARPGROUP_ROWS
-        return "warpgroup" if fits else super().products
+        is_tall = self.tile.m >= _WARPGROUP_ROWS
+        if self.op == "gemm_fp8":
+            return "warpgroup" if is_tall else "wave"
+        side_by_side = self.wave_grid.n == self.waves >= _WARPGROUP_WAVES
+        if is_tall and side_by_side and self.variant.can_fold:
+            return "folded_warpgroup"
+        # For the other pairs, folding would take as many instructions as it saves in a low tile.
+        return "folded" if (self.variant.a, self.variant.b) == (BF16, FP4) else "widened"
 
     @property
     def most_workgroups_per_cu(self) -> int:

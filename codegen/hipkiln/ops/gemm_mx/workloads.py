@@ -7,16 +7,25 @@ from hipkiln.ops.gemm.workloads import even, routed, skewed
 from hipkiln.ops.gemm_mx.problem import MxProblem
 from hipkiln.ops.parts import Workloads
 
+_DECODE, _PREFILL = even(32, 16, 2880, 2880), even(32, 128, 2880, 2880)
+_DENSE = ("4096x4096x4096", {"m": 4096, "n": 4096, "k": 4096})
 _SHAPES = (
     even(32, 16, 4096, 7168),
-    even(32, 16, 2880, 2880),
+    _DECODE,
     skewed(4096, 7168),
     routed(2880, 2880),
-    even(32, 128, 2880, 2880),
-    ("4096x4096x4096", {"m": 4096, "n": 4096, "k": 4096}),
+    _PREFILL,
+    _DENSE,
 )
 
-SUITES = {"gemm-mx": {f"{name}-mxfp4": MxProblem(**fields) for name, fields in _SHAPES}}
+SUITES = {
+    "gemm-mx": {f"{name}-mxfp4": MxProblem(**fields) for name, fields in _SHAPES},
+    "gemm-mx-types": {
+        f"{name}-mx{b_dtype}-{dtype}": MxProblem(dtype=dtype, b_dtype=b_dtype, **fields)
+        for dtype, b_dtype in (("fp16", "fp4"), ("bf16", "fp8"), ("fp16", "fp8"))
+        for name, fields in (_DECODE, _PREFILL, _DENSE)
+    },
+}
 
 
 def bytes_moved(p: MxProblem) -> int:

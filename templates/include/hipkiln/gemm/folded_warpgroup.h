@@ -1,9 +1,9 @@
 // folded.h for tall tiles. The widened weights are the register operand of a warpgroup multiply.
 // That reads the activations from LDS by itself, so further rows cost a wave no instructions. It
-// also dictates which k a lane holds: one byte of each word of a row.
+// also dictates which k a lane holds: two neighbours in every eight.
 #pragma once
 
-#include "hipkiln/gemm/folded.h"
+#include "hipkiln/gemm/self_loaded.h"
 #include "hipkiln/nvidia/wgmma.h"
 
 namespace hipkiln::gemm {
@@ -12,7 +12,7 @@ template <class Config>
 struct FoldedWarpgroupProducts : WidenedProducts<Config, true> {
   using Widened = WidenedProducts<Config, true>;
   using Mma = typename Config::Mma;
-  using Scales = FoldedScales<Config, true>;
+  using Scales = SelfLoadedFactors<Config, true>;
   static constexpr Proxy kReads = Proxy::kEither;
   static_assert(Config::kWavesM * Config::kWavesK == 1 && Config::kWavesN % kWarpgroupWaves == 0);
 
@@ -28,18 +28,23 @@ struct FoldedWarpgroupProducts : WidenedProducts<Config, true> {
 
  private:
   static constexpr int kColumns = Widened::Sums::kColumns, kBlocks = kPanel / kMxBlock;
-  using Activations = SwizzledTile<Config::kTileM, Config::kTileK, Bf16>;
+  static constexpr int kBlockBytes = bytes_of<typename Config::B::Element>(kMxBlock);
+  using Element = typename Config::A::Element;
+  using Activations = SwizzledTile<Config::kTileM, Config::kTileK, Element>;
   using OfColumns = Words<4>[kColumns];
 
   // Each block is widened during the multiplies of the one before.
   template <int RowBlocks>
   HIPKILN_INLINE void add_panel(const Stage<Config>& stage, const Scales& scales, int panel) {
     const auto& a = reinterpret_cast<const Activations&>(stage.a);
-    OfColumns factors, stored, pairs;
+    OfColumns factors, pairs;
+    Words<kBlockBytes / 4> stored[kColumns];
     for_each_column([&](int j, u32 n) { factors[j] = scales.factors(n + Mma::line(), panel); });
     const auto read = [&](int block) {
       for_each_column([&](int j, u32 n) {
-        stored[j] = stage.b.template read<Chunk>(n, Mma::line(), block * kChunkBytes, 0);
+        stored[j] = gather<kBlockBytes / 4>(0, [&](int c) {
+          return stage.b.template read<Chunk>(n, Mma::line(), block * kBlockBytes, c * kChunkBytes);
+        });
       });
     };
     read(panel * kBlocks);
@@ -47,8 +52,8 @@ struct FoldedWarpgroupProducts : WidenedProducts<Config, true> {
     for (int i = 0; i < kBlocks; ++i) {
       const int block = panel * kBlocks + i;
       for_each_column([&](int j, u32) {
-        pairs[j] = gather<4>(0, [&](int word) {
-          return opaque(widen_scaled_fp4(stored[j][word], Mma::group(), factors[j][i]));
+        pairs[j] = gather<4>(0, [&](int eight) {
+          return opaque(Factors<Config>::pair(stored[j], eight, Mma::group(), factors[j][i]));
         });
       });
       if (i + 1 < kBlocks) read(block + 1);
@@ -75,7 +80,7 @@ struct FoldedWarpgroupProducts : WidenedProducts<Config, true> {
       Floats<2> d[RowBlocks][2];
       HIPKILN_UNROLL
       for (int i = 0; i < 2 * RowBlocks; ++i) d[i / 2][i % 2] = this->sums.block[i / 2][j + i % 2];
-      wgmma<Bf16, false>(d, weights, activations, true);
+      wgmma<Element, false>(d, weights, activations, true);
       HIPKILN_UNROLL
       for (int i = 0; i < 2 * RowBlocks; ++i) this->sums.block[i / 2][j + i % 2] = d[i / 2][i % 2];
     }

@@ -22,7 +22,7 @@ struct Group {
   }
 };
 
-// Of the lanes before this one, and of all.
+// The sum of a value over the lanes before this one, and over all the lanes.
 struct LaneSums {
   u32 before, total;
 };

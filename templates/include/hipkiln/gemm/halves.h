@@ -36,7 +36,7 @@ class HalvedProducts : public WavePart<Config> {
 
   HIPKILN_INLINE void read_b(const Stage<Config>& stage) { read(b_, stage.b, this->first_n); }
 
-  // Of both halves: the next step's replace them while the lower is read.
+  // It reads those of both halves, since the next step's replace them while the lower is read.
   HIPKILN_INLINE void read_scales(const Scales& scales) {
     HIPKILN_UNROLL
     for (int i = 0; i < Sums::kColumns; ++i) {
@@ -92,8 +92,8 @@ class HalvedProducts : public WavePart<Config> {
     end_phase();
   }
 
-  // One step's share of them. `opaque` keeps the compiler from packing the arithmetic, which could
-  // then not run beside a matrix instruction.
+  // Adds one step's share of a half's terms. `opaque` keeps the compiler from packing the
+  // arithmetic, which could then not run beside a matrix instruction.
   HIPKILN_INLINE void add_terms(Half half, int step) {
     if constexpr (kScaled) {
       end_phase();

@@ -2,8 +2,8 @@
 // waves load those themselves.
 #pragma once
 
+#include "hipkiln/gemm/folded.h"
 #include "hipkiln/gemm/stage_scales.h"
-#include "hipkiln/gemm/widened.h"
 
 namespace hipkiln::gemm {
 
@@ -33,6 +33,23 @@ struct SelfLoadedScales : WeightScales<Config, Table, kOwnScales<Config>> {
     if constexpr (!kOwnScales<Config>) return sync_threads_and<Config::kThreads>(vote);
     __syncwarp();
     return !any_lane(!vote);
+  }
+};
+
+// With Together, all the waves take the same way.
+template <class Config, bool Together = false>
+struct SelfLoadedFactors
+    : FoldableScales<Config, SelfLoadedScales<Config, Factors<Config>::template Table>> {
+  using SelfLoadedFactors::FoldableScales::FoldableScales;
+
+  HIPKILN_INLINE const SelfLoadedFactors& at(int step, const NothingInStage&) {
+    if (this->starts_window(step)) {
+      const bool vote = this->vote();
+      this->fold =
+          Together ? sync_threads_and<Config::kThreads>(vote) : this->sync_readers_and(vote);
+    }
+    if (this->publish(step)) this->sync_readers();
+    return *this;
   }
 };
 

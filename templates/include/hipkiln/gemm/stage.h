@@ -51,7 +51,7 @@ struct OperandTile {
     });
   }
 
-  // Its own inverse.
+  // Where an offset of that row's line lies in LDS. It is its own inverse.
   HIPKILN_INLINE static u32 swizzled(u32 row, u32 offset) {
     return offset ^ row * Side::kSwizzleStep / 2 % Side::kSwizzleChunks * kChunkBytes;
   }

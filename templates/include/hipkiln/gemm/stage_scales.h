@@ -12,7 +12,7 @@ struct NothingInStage : NoPanelScales {
   HIPKILN_INLINE void copy(const Args&, const Work&, const RowsOfA&, int) {}
 };
 
-// The lanes of one wave share out the copies.
+// The block scales of one stage. The lanes of one wave share out their copies.
 template <class Config>
 class BlocksInStage : public PlainOperands {
   static constexpr int kPanels = Config::kTileK / kPanel;

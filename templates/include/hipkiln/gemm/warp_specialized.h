@@ -47,7 +47,7 @@ class WarpSpecialized {
   };
   static_assert(sizeof(Lds) == Config::kLdsBytes);
   static constexpr int kConsumers = Config::kThreads / arch::kWaveSize;
-  // The paths are those of the stage. Its scales are both written and read by the generic one.
+  // The proxies through which a stage is written and read. Its scales use the generic one for both.
   static constexpr Proxy kWrites = kGrouped ? Proxy::kEither : Proxy::kAsync;
   static constexpr Proxy kReads = kReadsOf<Products>;
   // Looking ahead delays the release of a stage, so it is not for tiles that wait for memory.

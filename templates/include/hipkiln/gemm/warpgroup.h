@@ -1,6 +1,6 @@
-// The face of WaveProducts, on Hopper's warpgroup multiply. That reads its operands from LDS and is
-// several times as fast as mma.sync, which widens FP8 to fp16 first. Its sums are short of bits,
-// so each panel's is added to the wave's in fp32, whatever the scales.
+// Takes the place of WaveProducts, with Hopper's warpgroup multiply. That reads its operands from
+// LDS and is several times as fast as mma.sync, which widens FP8 to fp16 first. Its sums keep only
+// 14 bits, so each panel's sum is added to the wave's in fp32, whatever the scales.
 #pragma once
 
 #include "hipkiln/gemm/products.h"

@@ -33,6 +33,18 @@ struct WeightScales
   }
 };
 
+// A choice that all the lanes share, between two ways to add to the sums.
+template <class First, class Second>
+HIPKILN_INLINE void either(bool takes_first, First first, Second second) {
+#if HIPKILN_FAMILY_CDNA >= 4
+  // Around an `else`, clang 22 would copy all the sums twice in each step of folded.h.
+  if (takes_first) first();
+  if (!opaque_uniform(uniform(takes_first))) second();
+#else
+  takes_first ? first() : second();
+#endif
+}
+
 template <class Config, bool RowsInOrder = Config::A::kGroupSpacing == 1>
 struct WidenedProducts : WaveRows<Config, false> {
   using Part = WavePart<Config, false>;
@@ -56,15 +68,22 @@ struct WidenedProducts : WaveRows<Config, false> {
   }
 
  protected:
+  static constexpr int kLength = kMxBlock / Mma::kOperandGroups;  // A lane's share of a block.
+  using Wide = Words<kLength / 2>;
+
   // Tells `visit` how many blocks of rows to multiply: all, half, a quarter and so on. A tall tile
   // so widens a large group's weights once, and yet costs a small group little more than a low one.
   template <int RowBlocks = Part::Sums::kRowBlocks, class Scales, class Visit>
   HIPKILN_INLINE void with_row_blocks(const Scales& scales, Visit visit) const {
     if constexpr (RowBlocks > 1 && RowBlocks * Mma::kLines > kFewestRows) {
       constexpr int kHalf = RowBlocks / 2;
-      if (scales.rows <= this->first_m(kHalf)) return with_row_blocks<kHalf>(scales, visit);
+      either(
+          scales.rows <= this->first_m(kHalf),
+          [&]() HIPKILN_INLINE_LAMBDA { with_row_blocks<kHalf>(scales, visit); },
+          [&]() HIPKILN_INLINE_LAMBDA { visit.template operator()<RowBlocks>(); });
+    } else {
+      visit.template operator()<RowBlocks>();
     }
-    visit.template operator()<RowBlocks>();
   }
 
   // The same for each of the wave's panels of the step, but for those that lie wholly outside b.
@@ -96,7 +115,6 @@ struct WidenedProducts : WaveRows<Config, false> {
   }
 
  private:
-  static constexpr int kLength = kMxBlock / Mma::kOperandGroups;  // A lane's share of a block.
   static constexpr int kFewestRows = 16;
   static constexpr int kAtOnce = kBlocksPerInstruction;
   // Left alone, the compilers read a whole step ahead, and spill. Only a loop stops ptxas 13.0.
@@ -105,7 +123,6 @@ struct WidenedProducts : WaveRows<Config, false> {
 #else
   static constexpr int kUnrolled = kPanel / kMxBlock;
 #endif
-  using Wide = Words<kLength / 2>;
 
   template <int RowBlocks, class Scales>
   HIPKILN_INLINE void add_block(const Stage<Config>& stage, const Scales& scales, u32 panel,

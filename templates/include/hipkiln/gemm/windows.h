@@ -6,7 +6,7 @@
 
 namespace hipkiln::gemm {
 
-// One operand's. A Table is kRows by kColumns scales in LDS, and has `store`.
+// The window of one operand. A Table is kRows by kColumns scales in LDS, and has `store`.
 //
 // KeepsRows spends registers on the rows' numbers, for those that are gathered or often used. With
 // InRuns, each wave takes one run of rows.
@@ -75,8 +75,8 @@ struct NoWindow {
   HIPKILN_INLINE void store(Table&) const {}
 };
 
-// Those of both operands, where a scale covers Length of K. Every wave must be done with a step
-// before any begins the next.
+// The windows of both operands, where a scale covers Length of K. Every wave must be done with a
+// step before any begins the next.
 template <class Config, u32 Length, class WindowA, class WindowB>
 class Windows {
  public:

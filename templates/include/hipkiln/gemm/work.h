@@ -10,7 +10,7 @@ namespace hipkiln::gemm {
 // Waves take K, and block scales apply, a panel at a time.
 inline constexpr int kPanel = HIPKILN_SCALE_BLOCK;
 
-// In tiles of rows. It is a multiple of the eight XCDs that take workgroups in turn.
+// The height of a band, in tiles. It is a multiple of the eight XCDs that take workgroups in turn.
 inline constexpr u32 kBand = 32;
 
 // The rows of a tensor that a tile takes. Past the end, the last one repeats.

@@ -157,6 +157,7 @@ HIPKILN_INLINE Words<2> widen_fp8(Element, u32 word) {
   return pairs;
 }
 
+// Here the arch's own e4m3 is OCP's.
 template <class Element>
 HIPKILN_INLINE Words<2> widen_ocp_fp8(Element element, u32 word) {
   return widen_fp8(element, word);

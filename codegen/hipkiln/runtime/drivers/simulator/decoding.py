@@ -169,6 +169,9 @@ def _take_selections(
                 _select_half(source, upper)
     elif name == "v_cvt_f32_fp8":
         sources[0].shift, sources[0].width = _PARTS[f"BYTE_{modifiers.pop('byte_sel', 0)}"]
+    elif name.startswith("v_cvt_scalef32_pk") and name.endswith("_fp4"):
+        low, high, *_ = flags("op_sel")
+        sources[0].shift, sources[0].width = _PARTS[f"BYTE_{low + 2 * high}"]
     elif name.startswith("v_mfma_scale"):
         _take_formats(name, modifiers, ("cbsz", "blgp"), sources)
         for scale, low, high in zip(sources[3:], flags("op_sel"), flags("op_sel_hi"), strict=False):
