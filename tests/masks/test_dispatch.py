@@ -8,7 +8,7 @@ import pytest
 
 from hipkiln import UnsupportedError
 from hipkiln.arches import ARCHES
-from hipkiln.matrix import select
+from hipkiln.matrix import SHIPPED, select
 from hipkiln.matrix.shipped import with_variant
 from hipkiln.ops.attention.extras import variants_among
 from hipkiln.ops.attention.masked_shapes import SHAPES
@@ -22,7 +22,6 @@ from support.built import build
 from support.planning import (
     ALL_FP8,
     FP8_CACHE,
-    SHIPPED,
     SIXTEEN_BIT,
     default_instances,
     dispatcher_of,

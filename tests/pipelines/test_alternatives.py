@@ -5,13 +5,13 @@ import re
 import pytest
 
 from hipkiln.arches import ARCHES
-from hipkiln.matrix import make_instance, select
+from hipkiln.matrix import SHIPPED, make_instance, select
 from hipkiln.ops.attention.traffic import traffic
 from hipkiln.ops.base import Unworkable
 from hipkiln.tools.explain import explain
 from support.built import build
 from support.dispatched import SHAPES
-from support.planning import SHIPPED, dispatcher_of
+from support.planning import dispatcher_of
 
 PERSISTENT = {"dtype": "bf16", "head_dim": 64, "pipeline": "persistent"}
 DECODE = {"dtype": "bf16", "head_dim": 64, "pipeline": "split_kv", "kv_layout": "paged"}

@@ -1,18 +1,15 @@
 """Plans attention from bare descriptions of tensors, with no memory and no compiled kernel."""
 
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hipkiln.arches import ARCHES
-from hipkiln.matrix import select
+from hipkiln.matrix import SHIPPED, select
 from hipkiln.ops.attention import ATTENTION
 from hipkiln.runtime.binding import unbacked_fields
 from hipkiln.runtime.tensors import Tensor, contiguous_strides
 from hipkiln.tools.explain import dispatcher_for
-
-SHIPPED = Path(str(files("hipkiln") / "instances.yaml"))
 
 
 def attention_fields(q, k, v, **keywords):
