@@ -1,6 +1,7 @@
 """`hipkiln bench`, with a `measure` of the test's own in place of the GPU."""
 
 import json
+import re
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -92,6 +93,11 @@ def test_what_cannot_be_timed_is_refused_by_name(command, monkeypatch):
 def test_a_chart_with_nowhere_to_go_is_refused_before_any_timing(gpu):
     assert "--chart" in hipkiln("bench --chart missing/c.svg", 2).stderr
     assert not gpu.problems
+
+
+def test_the_list_names_the_suites_that_make_up_the_standard_one():
+    listed = re.search(r"(?s)\nstandard:(.*?)\n\S", hipkiln("bench --list").stdout)[1]
+    assert named(listed.replace(",", " ").split()) == named(["standard"])
 
 
 def test_the_random_suite_is_fixed_and_held_out():

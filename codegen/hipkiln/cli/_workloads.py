@@ -12,6 +12,7 @@ from hipkiln.cli._problems import per_op
 from hipkiln.errors import InputError
 from hipkiln.ops import OPS
 from hipkiln.ops.problem import Problem
+from hipkiln.tools.tables import flowed
 
 LOG_OPTION = click.Option(
     ["--log", "logs"],
@@ -92,13 +93,13 @@ def logged(logs: Sequence[Path]) -> dict[str, Problem]:
 
 
 def _list_suites(context: click.Context, _: click.Parameter, wanted: bool) -> None:
-    from hipkiln.tools.bench.suites import suites
+    from hipkiln.tools.bench.suites import parts_of_standard, suites
 
     if not wanted:
         return
     for name, suite in suites().items():
         if name == "standard":
-            click.echo("standard: all of the above")
+            click.echo("\n".join(flowed("standard: ", parts_of_standard())))
             continue
         click.echo(f"{name}:")
         for shape, problem in suite.items():

@@ -13,32 +13,38 @@ from hipkiln.ops.problem import Numbers, Problem
 
 Suite = dict[str, Problem]
 
-HELD_OUT = "random"
-_HELD_OUT_COUNT = 10
+_RANDOM_COUNT = 10
 
 
-def standard_suites(of_all_ops: bool = True) -> dict[str, Suite]:
+def suites_of_ops() -> dict[str, Suite]:
+    """The suites that the ops declare in their workloads."""
     return {
         name: dict(suite)
         for op in OPS.values()
-        if op.workloads and (of_all_ops or op.workloads.are_standard)
+        if op.workloads
         for name, suite in op.workloads.suites.items()
-        if of_all_ops or name not in op.workloads.except_for
     }
+
+
+def parts_of_standard() -> list[str]:
+    """The names of the suites that `standard` combines."""
+    return [
+        name
+        for op in OPS.values()
+        if op.workloads and op.workloads.are_standard
+        for name in op.workloads.suites
+        if name not in op.workloads.except_for
+    ]
 
 
 def suites() -> dict[str, Suite]:
-    """No table was tuned on the last three."""
-    standard = {
-        n: p for suite in standard_suites(of_all_ops=False).values() for n, p in suite.items()
-    }
-    others: dict[str, Suite] = {
-        "standard": standard,
-        HELD_OUT: _held_out(),
-        "traffic": {**traffic(0)},
-        "masks": {**masked_shapes.SHAPES},
-    }
-    return standard_suites() | others
+    found = suites_of_ops()
+    found["standard"] = {n: p for part in parts_of_standard() for n, p in found[part].items()}
+    # No table was tuned on these.
+    found["random"] = _random_suite()
+    found["traffic"] = dict(traffic(0))
+    found["masks"] = dict(masked_shapes.SHAPES)
+    return found
 
 
 def named(names: Sequence[str]) -> Suite:
@@ -53,9 +59,9 @@ def named(names: Sequence[str]) -> Suite:
     return {key: problem for name in names for key, problem in known[name].items()}
 
 
-def _held_out() -> Suite:
+def _random_suite() -> Suite:
     random, suite = Random(0), Suite()
-    for i in range(_HELD_OUT_COUNT):
+    for i in range(_RANDOM_COUNT):
         batch, heads = random.choice((1, 2, 3, 4)), random.choice((8, 12, 16, 24, 32))
         kv_heads, head_dim = heads // random.choice((1, 2, 4)), (64, 80, 128)[i % 3]
         length = random.randrange(1001, 6000, 2)  # Odd, and so no multiple of a tile.

@@ -10,7 +10,7 @@ from hipkiln.errors import InputError
 from hipkiln.ops.problem import Problem
 from hipkiln.ops.replacements import replacements
 from hipkiln.runtime.dispatcher import Dispatcher
-from hipkiln.tools.bench.suites import standard_suites
+from hipkiln.tools.bench.suites import suites_of_ops
 from hipkiln.tools.diff.sides import Figures, Side, open_side
 from hipkiln.tools.explain import explain
 
@@ -165,7 +165,7 @@ def _renames(old: Side, new: Side, removed: set[str], added: set[str]) -> dict[s
 def _reroutes(old: Side, new: Side) -> Iterator[Reroute]:
     for arch in map(find_arch, sorted(old.arches & new.arches)):
         dispatchers = [side.dispatcher(arch.name) for side in (old, new)]
-        for suite in standard_suites().values():
+        for suite in suites_of_ops().values():
             for shape, problem in suite.items():
                 before, after = (_route(each, problem, arch) for each in dispatchers)
                 if before != after:
