@@ -10,7 +10,7 @@ from hipkiln.generate.tree import LEDGER_NAME
 from hipkiln.library.manifest import Manifest
 from hipkiln.ops.attention.instance import AttentionInstance
 from hipkiln.ops.replacements import replacements
-from hipkiln.tools import tables
+from hipkiln.tools import formatting
 
 PREFILL = "op: attention, dtype: bf16, head_dim: 128, waves: 4, tile: {q: 128, kv: 32}"
 DECODE = "op: attention, dtype: bf16, head_dim: 128, pipeline: split_kv"
@@ -161,5 +161,5 @@ def test_bad_input(hipkiln, make, old, tmp_path):
 
 
 def test_markdown_cells_stay_text():
-    *_, row = tables.markdown(["name"], [["a|b\n<i>*c*_d_ e_f"]])
+    *_, row = formatting.markdown(["name"], [["a|b\n<i>*c*_d_ e_f"]])
     assert row == r"| a\|b \<i>\*c\*\_d\_ e_f |"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from hipkiln.cli import _options, main
+from hipkiln.cli import _selection, main
 from hipkiln.errors import InputError
 from hipkiln.generate.render import render
 from hipkiln.matrix import make_instance
@@ -70,7 +70,7 @@ def test_init_takes_the_known_gpus_and_overwrites_only_when_forced(gpus):
 
 def test_building_the_shipped_matrix_takes_the_gpus_present(gpus):
     def arches_built():
-        selection = _options.select(None, ["quickstart"], [], [], building=True)
+        selection = _selection.select(None, ["quickstart"], [], [], building=True)
         return {instance.arch.name for instance in selection.instances}
 
     with pytest.raises(InputError, match="--arch"):
@@ -92,7 +92,7 @@ def test_native_passes_over_a_gpu_that_the_matrix_is_not_for(gpus):
 
 def test_building_a_local_matrix_needs_no_gpu():
     hipkiln("init")
-    assert len(_options.select(None, [], [], [], building=True).instances) == 4
+    assert len(_selection.select(None, [], [], [], building=True).instances) == 4
 
 
 def test_list_gives_pruned_combinations_with_reasons():

@@ -22,7 +22,7 @@ from hipkiln.ops.base import Instance
 from hipkiln.runtime.drivers.simulator import Simulator
 from hipkiln.runtime.library import Library
 from hipkiln.runtime.target import Target
-from hipkiln.tools.tables import aligned
+from hipkiln.tools.formatting import aligned
 from mutation.listing_mutants import KINDS, Mutant, mutants
 from mutation.run import failure, representatives
 from support.arches import AMD_ARCHES

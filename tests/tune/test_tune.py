@@ -57,7 +57,7 @@ def gpu(tmp_path, monkeypatch, dispatchers):
             timings.append(Timing(label, False, [], [] if wrong else [float(rank)], wrong=wrong))
         return Measurement(name, problem.flags, 0, 0, timings)
 
-    def built(instances, _device, _origins, tuning, *_):
+    def built(instances, _device, tuning, **_):
         state.unforced = [each for each in instances if each.name not in tuning.unranked]
         state.built = [instance.name for instance in instances]
         return nullcontext(timer.Built(time, "clang 22"))

@@ -5,10 +5,6 @@ from collections.abc import Sequence
 from hipkiln.arches import ARCHES
 from hipkiln.errors import InputError
 
-DEVICE_HELP = (
-    "Where to run: hip:0, cuda:0, emulator:ARCH or simulator:ARCH. The default is a GPU that the "
-    "library was built for, or else the emulator."
-)
 # By kind of device: what a pass there is evidence of.
 ON_CPU = {"emulator": "emulated", "simulator": "simulated"}
 

@@ -1,31 +1,120 @@
-"""The selectors that every command which reads a matrix shares."""
+"""The options that several commands share, as decorators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from hipkiln.arches import ARCHES, without_kernels
-from hipkiln.errors import InputError
-
 if TYPE_CHECKING:
     from hipkiln.generate.overlay import Overlay
-    from hipkiln.matrix import Selection
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SELECTORS = (
-    click.argument("matrix", required=False, type=click.Path(path_type=Path)),
-    click.option(
-        "--set",
-        "sets",
-        multiple=True,
-        metavar="NAME",
-        help="Use this set of the matrix. The default is the set `default`, or the only one. "
-        "Repeatable.",
-    ),
-    click.option(
+
+class _LibraryType(click.Path):
+    """A library's folder, a folder of libraries, or an installed wheel's name."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        from hipkiln.library.installed import locate
+
+        given, found = Path(value), locate(value)
+        return given if found == given.absolute() else found
+
+
+LIBRARY = _LibraryType()
+JOBS = click.IntRange(1, 4096)
+SOAK_RUNS = click.IntRange(0, 10_000_000)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+library_option = click.option(
+    "-l",
+    "--library",
+    "folder",
+    type=LIBRARY,
+    default="lib",
+    envvar="HIPKILN_LIBRARY",
+    metavar="DIR",
+    help="The library to use. It may also be a folder of libraries, or an installed wheel's name. "
+    "The default is $HIPKILN_LIBRARY, or else ./lib.",
+)
+
+matrix_option = click.option(
+    "--matrix",
+    "matrix_path",
+    type=click.Path(path_type=Path),
+    help="The matrix to read. The default is ./instances.yaml, or else the shipped one.",
+)
+
+arch_option = click.option(
+    "--arch",
+    "arches",
+    multiple=True,
+    metavar="ARCH",
+    help="Use only the instances for this arch. Repeatable.",
+)
+
+filter_option = click.option(
+    "--filter",
+    "filters",
+    multiple=True,
+    metavar="GLOB",
+    help="Use only the instances whose names match a pattern, such as '*bf16*'. Repeatable.",
+)
+
+jobs_option = click.option(
+    "-j",
+    "--jobs",
+    type=JOBS,
+    metavar="N",
+    help="Run this many compilers at once. The default is one for each core.",
+)
+
+soak_option = click.option(
+    "--soak",
+    "soak_runs",
+    type=SOAK_RUNS,
+    default=500,
+    metavar="N",
+    help="On a GPU, repeat each large case this many times, and require the same bits. "
+    "0 skips this check.  [default: 500]",
+)
+
+timeout_option = click.option(
+    "--timeout",
+    "timeout_s",
+    type=click.IntRange(1, 1_000_000),
+    default=60,
+    metavar="SECONDS",
+    help="On a GPU, treat a case as hung after this many seconds.  [default: 60]",
+)
+
+templates_option = click.option(
+    "--templates",
+    "overlay",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    callback=lambda context, option, folder: _read_overlay(folder),
+    metavar="DIR",
+    help="Use the files in this folder in place of the shipped ones with the same paths.",
+)
+
+
+def device_option(text: str) -> Callable[[Function], Function]:
+    return click.option("--device", "device_name", envvar="HIPKILN_DEVICE", help=text)
+
+
+def sets_option(text: str) -> Callable[[Function], Function]:
+    return click.option("--set", "sets", multiple=True, metavar="NAME", help=f"{text} Repeatable.")
+
+
+def selectors(command: Function) -> Function:
+    """Adds the parameters `matrix`, `sets`, `arches` and `filters`, which `select` takes."""
+    matrix = click.argument("matrix", required=False, type=click.Path(path_type=Path))
+    sets = sets_option(
+        "Use this set of the matrix. The default is the set `default`, or the only one."
+    )
+    arches = click.option(
         "--arch",
         "arches",
         multiple=True,
@@ -33,38 +122,8 @@ _SELECTORS = (
         help="Use only this GPU architecture, such as gfx942, or this family, such as rdna3. "
         "`native` means the GPUs in this machine, and `all` every arch of the matrix. "
         "Repeatable.",
-    ),
-    click.option(
-        "--filter",
-        "filters",
-        multiple=True,
-        metavar="GLOB",
-        help="Use only the instances whose names match a pattern, such as '*bf16*'. Repeatable.",
-    ),
-)
-
-
-def selectors(command: Command) -> Command:
-    """Adds the parameters `matrix`, `sets`, `arches` and `filters`, for `select`."""
-    for parameter in reversed(_SELECTORS):
-        command = parameter(command)
-    return command
-
-
-class TemplatesOption(click.Option):
-    """Gives the parameter `overlay`."""
-
-    def __init__(self, declarations: Sequence[str] = ()) -> None:
-        super().__init__(
-            ["--templates", "overlay"],
-            type=click.Path(exists=True, file_okay=False, path_type=Path),
-            callback=lambda context, option, folder: _read_overlay(folder),
-            metavar="DIR",
-            help="Use the files in this folder in place of the shipped ones with the same paths.",
-        )
-
-
-templates_option = click.option(cls=TemplatesOption)
+    )
+    return matrix(sets(arches(filter_option(command))))
 
 
 def _read_overlay(folder: Path | None) -> "Overlay":
@@ -77,67 +136,3 @@ def _read_overlay(folder: Path | None) -> "Overlay":
     for path, twin in overlay.unemulated(files, shipped).items():
         click.echo(f"warning: the emulator cannot check {path},\n  since it uses {twin}", err=True)
     return files
-
-
-def select(
-    matrix: Path | None,
-    sets: Sequence[str],
-    arches: Sequence[str],
-    filters: Sequence[str],
-    *,
-    building: bool = False,
-) -> "Selection":
-    """With `building`, the shipped matrix is narrowed to the GPUs present: it is large."""
-    import hipkiln.matrix
-
-    if building and not arches and hipkiln.matrix.is_shipped(matrix):
-        arches = ["native"]
-    names = [name for name in arches if name.lower() != "native"]
-    if len(names) < len(arches):
-        names += _native_arches_of(matrix)
-    selection = hipkiln.matrix.select(matrix, sets, names, filters)
-    for warning in selection.warnings:
-        click.echo(f"warning: {warning}", err=True)
-    return selection
-
-
-def _native_arches_of(matrix: Path | None) -> list[str]:
-    """A GPU that the matrix is not for, such as a CPU's graphics, does not stop the others."""
-    from hipkiln.matrix import open_matrix
-
-    present = native_arches(required=True)
-    listed = {arch.name for arch in open_matrix(matrix).arches}
-    if listed.isdisjoint(present):
-        return present  # To be refused by name.
-    for name in sorted(set(present) - listed):
-        click.echo(f"warning: the matrix is not for {name}, which is also here", err=True)
-    return [name for name in present if name in listed]
-
-
-def say_what_was_pruned(selection: "Selection", filters: Sequence[str]) -> None:
-    if count := len(selection.pruned):
-        were = "combination was" if count == 1 else "combinations were"
-        when = " before filtering" if filters else ""
-        click.echo(f"{count} requested {were} pruned{when}; `hipkiln list --pruned` says why")
-
-
-def native_arches(required: bool = False, default: Sequence[str] = ()) -> list[str]:
-    """The arches of the GPUs present, less any unknown to hipkiln. Cards come first.
-
-    `default` is for a machine with no sign of a GPU. One that hipkiln cannot use must not get it.
-    """
-    from hipkiln.runtime.drivers import gpus
-    from hipkiln.tools.machine import start_failures
-
-    present = {device.arch for device in gpus()}
-    usable = sorted(present & ARCHES.keys(), key=lambda n: (ARCHES[n].is_small_graphics, n))
-    obstacles = [without_kernels(name) for name in sorted(present - ARCHES.keys())]
-    obstacles += map(str, start_failures().values())
-    if not usable and not obstacles:
-        usable = list(default)
-    if not usable and required:
-        remedy = "name an arch, as in `--arch gfx942`"
-        raise InputError("\n".join([*obstacles, f"no GPU found to build for; {remedy}"]))
-    for obstacle in obstacles:
-        click.echo(f"warning: {obstacle}", err=True)
-    return usable

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -11,19 +11,21 @@ from hipkiln.ops import OPS
 from hipkiln.ops.problem import Numbers, Problem, flag_of
 
 
-def per_op(
-    name: str, action: Callable[..., None], options: Sequence[click.Parameter]
-) -> click.Group:
-    """A group that calls `action(problem, **options)`, and takes its help from it."""
-    group = click.Group(name, help=action.__doc__)
-    for op in OPS.values():
-        group.add_command(_command(op.problem, action, options))
-    return group
+def per_op(name: str) -> Callable[[Callable[..., None]], click.Group]:
+    """Like `click.command`, for a function whose first parameter is a problem."""
+    return lambda action: group_of_ops(click.command(name)(action), action)
+
+
+def group_of_ops(template: click.Command, action: Callable[..., None]) -> click.Group:
+    """Each subcommand has the template's options and help, and calls `action(problem, ...)`."""
+    commands = [_command(op.problem, template, action) for op in OPS.values()]
+    return click.Group(template.name, commands, help=template.help)
 
 
 def _command(
-    kind: type[Problem], action: Callable[..., None], options: Sequence[click.Parameter]
+    kind: type[Problem], template: click.Command, action: Callable[..., None]
 ) -> click.Command:
+    # The op's own fields come before those that every problem has.
     fields = sorted(dataclasses.fields(kind), key=lambda f: f.name in Problem.__dataclass_fields__)
 
     def callback(**values: Any) -> None:
@@ -35,8 +37,8 @@ def _command(
     return click.Command(
         kind.command,
         callback=callback,
-        params=[*options, *map(_option, fields)],
-        help=_help_of_one(kind.command, inspect.getdoc(action) or ""),
+        params=[*template.params, *map(_option, fields)],
+        help=_help_of_one(kind.command, inspect.cleandoc(template.help or "")),
         short_help=f"Describe one {kind.op} call by its sizes and options.",
     )
 
@@ -45,8 +47,9 @@ def _help_of_one(op: str, text: str) -> str:
     """Without the paragraph on NAMES, and the examples, that are for other forms of the command."""
     text, title, examples = text.partition("\b\nExample:\n")
     paragraphs = [each for each in text.split("\n\n") if each and "NAMES" not in each]
-    own = [line for line in examples.splitlines() if op in line.split()]
-    return "\n\n".join(paragraphs + [title + "\n".join(own)] * bool(own))
+    if own := [line for line in examples.splitlines() if op in line.split()]:
+        paragraphs.append(title + "\n".join(own))
+    return "\n\n".join(paragraphs)
 
 
 def _option(field: "dataclasses.Field[Any]") -> click.Option:

@@ -1,4 +1,4 @@
-"""What `verify` and `report` share: the options of a check, and its words."""
+"""How `verify` and `report` print verdicts and sum them up."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,34 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hipkiln.cli._devices import evidence, is_gpu
-from hipkiln.cli._options import Command
 
 if TYPE_CHECKING:
     from hipkiln.tools.verify import Verdict
-
-RUNS = click.IntRange(0, 10_000_000)
-
-
-def gpu_options(command: Command) -> Command:
-    """Adds the parameters `soak_runs` and `timeout_s`."""
-    soak = click.option(
-        "--soak",
-        "soak_runs",
-        type=RUNS,
-        default=500,
-        metavar="N",
-        help="On a GPU, repeat each large case this many times, and require the same bits. "
-        "0 skips this check.  [default: 500]",
-    )
-    timeout = click.option(
-        "--timeout",
-        "timeout_s",
-        type=click.IntRange(1, 1_000_000),
-        default=60,
-        metavar="SECONDS",
-        help="On a GPU, treat a case as hung after this many seconds.  [default: 60]",
-    )
-    return soak(timeout(command))
 
 
 def print_failures(verdict: "Verdict") -> None:

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hipkiln.cli._problems import per_op
+from hipkiln.cli._problems import group_of_ops
 from hipkiln.errors import InputError
 from hipkiln.ops import OPS
 from hipkiln.ops.problem import Problem
-from hipkiln.tools.tables import flowed
+from hipkiln.tools.formatting import flowed
 
-LOG_OPTION = click.Option(
+_LOG_OPTION = click.Option(
     ["--log", "logs"],
     multiple=True,
     type=click.Path(path_type=Path),
@@ -23,8 +22,8 @@ LOG_OPTION = click.Option(
 )
 
 
-class OrOneProblem(click.Command):
-    """Hands over to `one`, a group made by `per_op`, if its first word is an op."""
+class _ManyOrOne(click.Command):
+    """A command for many problems. If an argument names an op, the group `one` takes over."""
 
     def __init__(self, one: click.Group, **attributes: Any) -> None:
         super().__init__(one.name, **attributes)
@@ -40,26 +39,27 @@ class OrOneProblem(click.Command):
         options = [each for each in self.params if isinstance(each, click.Option)]
         valued = {flag for option in options if not option.is_flag for flag in option.opts}
         for i, word in enumerate(args):
-            is_op = word in self._one.commands or word in OPS  # It suggests `gemm` for `gemm_fp8`.
+            # `gemm_fp8` is no subcommand, but the group answers it by suggesting `gemm`.
+            is_op = word in self._one.commands or word in OPS
             if is_op and not (i and args[i - 1] in valued):
                 reordered = [word, *args[:i], *args[i + 1 :]]
                 return self._one.make_context(info_name, reordered, parent, **extra)
         return super().make_context(info_name, args, parent, **extra)
 
 
-def over_workloads(
-    name: str, action: Callable[..., None], options: Sequence[click.Parameter]
-) -> click.Command:
-    """A command that calls `action(problems by name, **options)`, and takes its help from it."""
+def over_workloads(name: str) -> Callable[[Callable[..., None]], click.Command]:
+    """Like `click.command`, for a function whose first parameter is the problems, by name."""
+    return lambda action: _command(click.command(name)(action), action)
 
-    @wraps(action)
+
+def _command(template: click.Command, action: Callable[..., None]) -> click.Command:
     def of_one(problem: Problem, **values: Any) -> None:
         action({" ".join(problem.flags): problem}, **values)
 
     def of_many(names: Sequence[str], logs: Sequence[Path], **values: Any) -> None:
         from hipkiln.tools.bench.suites import named
 
-        action(named(names or ([] if logs else ["standard"])) | logged(logs), **values)
+        action(named(names or ([] if logs else ["standard"])) | _logged(logs), **values)
 
     listing = click.Option(
         ["--list"],
@@ -69,11 +69,11 @@ def over_workloads(
         callback=_list_suites,
         help="List the suites and their shapes.",
     )
-    return OrOneProblem(
-        per_op(name, of_one, options),
+    return _ManyOrOne(
+        group_of_ops(template, of_one),
         callback=of_many,
-        params=[click.Argument(["names"], nargs=-1), LOG_OPTION, listing, *options],
-        help=action.__doc__,
+        params=[click.Argument(["names"], nargs=-1), _LOG_OPTION, listing, *template.params],
+        help=template.help,
     )
 
 
@@ -86,7 +86,7 @@ def naming(name: str) -> Iterator[None]:
         raise type(error)(f"{name}: {error}") from None
 
 
-def logged(logs: Sequence[Path]) -> dict[str, Problem]:
+def _logged(logs: Sequence[Path]) -> dict[str, Problem]:
     from hipkiln.runtime import log
 
     return {name: problem for path in logs for name, problem in log.read(path).items()}

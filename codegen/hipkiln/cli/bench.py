@@ -5,17 +5,35 @@ from pathlib import Path
 
 import click
 
-from hipkiln.cli._libraries import LIBRARY_OPTION
+from hipkiln.cli._options import device_option, json_option, library_option
 from hipkiln.cli._workloads import naming, over_workloads
 from hipkiln.errors import InputError
 from hipkiln.ops import OPS
 from hipkiln.ops.problem import Problem
 
 
-def _bench(
+@over_workloads("bench")
+@library_option
+@device_option("The GPU to use, such as hip:0 or cuda:0.")
+@click.option("--no-peers", is_flag=True, help="Time only hipkiln, and no other library.")
+@click.option(
+    "--rounds",
+    type=click.IntRange(1, 10_000),
+    default=9,
+    metavar="N",
+    help="Time each library this many times.  [default: 9]",
+)
+@click.option(
+    "--chart",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.svg",
+    help="Draw a chart of hipkiln's speed relative to the fastest other library.",
+)
+@json_option
+def command(
     problems: Mapping[str, Problem],
     folder: Path,
-    device: str | None,
+    device_name: str | None,
     no_peers: bool,
     rounds: int,
     chart: Path | None,
@@ -41,10 +59,10 @@ def _bench(
         raise InputError(f"--chart needs an .svg file in a folder that exists, not {chart}")
     for problem in problems.values():
         OPS[problem.op].need_workloads()
-    check_timeable(device)
-    library = load(folder, device)
+    check_timeable(device_name)
+    library = load(folder, device_name)
     check_torch_can_use(library.device)
-    from hipkiln.tools.bench.measure import measure
+    from hipkiln.tools.bench.measure import measure  # Only now: it imports torch.
 
     # With --json, the table goes to stderr, and shows the progress.
     click.echo(f"{library.device}: {library.device.product} (ran on hardware)", err=as_json)
@@ -63,30 +81,3 @@ def _bench(
     ours = [timing for each in measurements for timing in each.timings if not timing.is_peer]
     if any(timing.wrong for timing in ours) or not any(timing.samples_us for timing in ours):
         raise click.exceptions.Exit(1)
-
-
-command = over_workloads(
-    "bench",
-    _bench,
-    [
-        LIBRARY_OPTION,
-        click.Option(
-            ["--device"], envvar="HIPKILN_DEVICE", help="The GPU to use, such as hip:0 or cuda:0."
-        ),
-        click.Option(["--no-peers"], is_flag=True, help="Time only hipkiln, and no other library."),
-        click.Option(
-            ["--rounds"],
-            type=click.IntRange(1, 10_000),
-            default=9,
-            metavar="N",
-            help="Time each library this many times.  [default: 9]",
-        ),
-        click.Option(
-            ["--chart"],
-            type=click.Path(dir_okay=False, path_type=Path),
-            metavar="FILE.svg",
-            help="Draw a chart of hipkiln's speed relative to the fastest other library.",
-        ),
-        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
-    ],
-)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from hipkiln.arches import ARCHES
-from hipkiln.cli._options import say_what_was_pruned, select, selectors, templates_option
+from hipkiln.cli._options import jobs_option, selectors, templates_option
 from hipkiln.cli._progress import progress_bar
+from hipkiln.cli._selection import say_what_was_pruned, select
 from hipkiln.errors import InputError
-from hipkiln.tools.tables import wrapped
+from hipkiln.tools.formatting import counted, wrapped
 
 if TYPE_CHECKING:
     from hipkiln.generate.overlay import Overlay
@@ -32,13 +33,7 @@ if TYPE_CHECKING:
     metavar="DIR",
     help="Write the library to this folder.",
 )
-@click.option(
-    "-j",
-    "--jobs",
-    type=click.IntRange(1, 4096),
-    metavar="N",
-    help="Run this many compilers at once. The default is one for each core.",
-)
+@jobs_option
 @click.option(
     "--toolchain",
     type=click.Choice(["auto", "hipcc", "bundled"]),
@@ -113,6 +108,7 @@ def _launcher(text: str) -> list[str]:
 
 
 def _warn(result: "BuildResult", origins: Mapping[str, str], toolchain: str) -> None:
+    # Instances often share a warning, which is then shown once.
     first_with_text = {text: name for name, text in reversed(result.warnings.items())}
     for text, name in reversed(first_with_text.items()):
         click.echo(f"warning: compiling {name}:\n{text.strip()}", err=True)
@@ -125,14 +121,13 @@ def _warn(result: "BuildResult", origins: Mapping[str, str], toolchain: str) -> 
         )
     for instance in result.manifest.instances:
         if instance.spills:
+            advice = "a smaller tile needs fewer"
             # Under `auto`, the bundled clang has had its try.
-            untried = toolchain == "hipcc" and instance.compiler.startswith("hipcc")
+            if toolchain == "hipcc" and instance.compiler.startswith("hipcc"):
+                advice += ", and so may the bundled clang (`--toolchain auto`)"
             click.echo(
-                f"warning: {instance.name} ({origins[instance.name]}) spills {instance.spills} "
-                f"register{'s' * (instance.spills != 1)} to memory, which is slow; "
-                "a smaller tile needs fewer"
-                + ", and so may the bundled clang (`--toolchain auto`)"
-                * untried,
+                f"warning: {instance.name} ({origins[instance.name]}) spills "
+                f"{counted(instance.spills, 'register')} to memory, which is slow; {advice}",
                 err=True,
             )
 
@@ -141,8 +136,7 @@ def _summarise(result: "BuildResult", folder: Path, compilers: "Compilers") -> N
     instances = result.manifest.instances
     for arch, choice in result.choices.items():
         own = [instance for instance in instances if instance.arch == arch]
-        count = len(own)
-        click.echo(f"{arch}: {count} instance{'s' * (count != 1)}, by {choice.compiler.name}")
+        click.echo(f"{arch}: {counted(len(own), 'instance')}, by {choice.compiler.name}")
         for instance in own:
             if fault := result.taken_over.get(instance.name):
                 click.echo(f"  but {instance.name} by {instance.compiler}: hipcc's code {fault}")
@@ -152,7 +146,7 @@ def _summarise(result: "BuildResult", folder: Path, compilers: "Compilers") -> N
     if passed_over:
         click.echo("\n".join(wrapped(compilers.why_not_hipcc(passed_over), "not by hipcc: ")))
     if count := len(result.manifest.overlay):
-        click.echo(f"with {count} file{'s' * (count != 1)} of your own, from --templates")
+        click.echo(f"with {counted(count, 'file')} of your own, from --templates")
     compiled = len(result.compiled)
     click.echo(
         f"{click.format_filename(folder)}: {compiled} compiled, "

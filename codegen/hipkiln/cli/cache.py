@@ -4,10 +4,12 @@ import json
 
 import click
 
+from hipkiln.cli._options import json_option
+
 
 @click.command("cache")
 @click.option("--clear", is_flag=True, help="Remove every entry that no running process uses.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(clear: bool, as_json: bool) -> None:
     """Show or clear the cache of compiled kernels.
 
@@ -19,7 +21,7 @@ def command(clear: bool, as_json: bool) -> None:
       hipkiln cache --clear
     """
     from hipkiln.library import cache
-    from hipkiln.tools.tables import aligned
+    from hipkiln.tools.formatting import aligned
 
     limit_bytes = cache.limit_bytes()
     if clear:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import click
 
-from hipkiln.cli._libraries import LIBRARY
+from hipkiln.cli._options import LIBRARY, json_option
 from hipkiln.errors import InputError
 
 
 @click.command("diff")
 @click.argument("old", type=LIBRARY)
 @click.argument("new", type=LIBRARY)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
 def command(old: Path, new: Path, as_json: bool, markdown: bool) -> None:
     """Compare two libraries, or two generated folders.

@@ -4,11 +4,12 @@ import json
 
 import click
 
-from hipkiln.tools.tables import aligned, wrapped
+from hipkiln.cli._options import json_option
+from hipkiln.tools.formatting import aligned, wrapped
 
 
 @click.command("doctor")
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@json_option
 def command(as_json: bool) -> None:
     """Show this machine's compilers and GPUs.
 

@@ -7,28 +7,56 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from hipkiln.arches import Arch, find_arch
-from hipkiln.cli._libraries import LIBRARY
-from hipkiln.cli._options import native_arches, select
+from hipkiln.cli._options import LIBRARY, json_option, matrix_option, sets_option
+from hipkiln.cli._selection import native_arches, select
 from hipkiln.cli._workloads import naming, over_workloads
 from hipkiln.errors import InputError
+from hipkiln.ops.attention.extras import variants_among
 from hipkiln.ops.problem import Problem
-from hipkiln.tools.tables import wrapped
+from hipkiln.tools.formatting import wrapped
 
 if TYPE_CHECKING:
-    from hipkiln.runtime.dispatcher import Explanation
+    from hipkiln.ops.attention.variants import Definition
+    from hipkiln.runtime.dispatcher import Dispatcher, Explanation
 
-_DRIVERS_OWN = ("kernarg", "tensor_maps")  # They hold made-up addresses.
+_UNREPORTED = ("kernarg", "tensor_maps")  # These fields of a launch hold made-up addresses.
 
 
-def _explain(
+@over_workloads("explain")
+@click.option(
+    "-l",
+    "--library",
+    "folder",
+    type=LIBRARY,
+    metavar="DIR",
+    help="Choose among the kernels of this library, folder of libraries or installed wheel, "
+    "instead of those of a matrix.",
+)
+@matrix_option
+@sets_option("Use this set of the matrix.")
+@click.option(
+    "--arch",
+    "arch_name",
+    help="The arch to plan for. The default is the only one, or else your GPU's.",
+)
+@click.option(
+    "--compute-units",
+    type=click.IntRange(1, 1 << 20),
+    metavar="N",
+    help="Plan for this many CUs. The default is your GPU's, or else the number in the arch's "
+    "main product.",
+)
+@click.option("--all", "list_all", is_flag=True, help="Name every instance that was passed over.")
+@json_option
+def command(
     problems: Mapping[str, Problem],
     folder: Path | None,
-    matrix: Path | None,
+    matrix_path: Path | None,
     sets: tuple[str, ...],
     arch_name: str | None,
     compute_units: int | None,
@@ -49,32 +77,16 @@ def _explain(
       hipkiln explain gemm --arch gfx942 --m 16 --n 7168 --k 2048
       hipkiln explain --library lib --log calls.log
     """
-    from hipkiln.library import installed
-    from hipkiln.ops.attention.extras import variants_among
     from hipkiln.runtime.drivers import gpus
-    from hipkiln.runtime.target import open_dispatcher
-    from hipkiln.tools.explain import dispatcher_for, explain
+    from hipkiln.tools.explain import explain
     from hipkiln.tools.trial import defined
 
-    notes: dict[str, tuple[str, ...]] = {}
-    if folder and (matrix or sets):
+    if folder and (matrix_path or sets):
         raise InputError("--library does not go with --matrix or --set")
     if folder:
-        libraries = installed.by_arch(folder)
-        arch = _choose_arch(arch_name, list(libraries))
-        # For an arch that none was built for, any of them says so.
-        library = libraries.get(arch.name) or next(iter(libraries.values()))
-        dispatcher = open_dispatcher(*library)
-        variants = variants_among(each.axes for each in library[1].instances)
+        arch, dispatcher, variants, notes = _offer_of_library(folder, arch_name)
     else:
-        selection = select(matrix, sets, [arch_name] if arch_name else [], [])
-        instances = selection.instances
-        arch = _choose_arch(arch_name, list(dict.fromkeys(i.arch.name for i in instances)))
-        variants = variants_among(each.axes for each in instances)
-        notes = {instance.name: instance.notes for instance in instances}
-        with TemporaryDirectory() as temporary:
-            of_arch = [instance for instance in instances if instance.arch == arch]
-            dispatcher = dispatcher_for(of_arch, Path(temporary), selection.tuning)
+        arch, dispatcher, variants, notes = _offer_of_matrix(matrix_path, sets, arch_name)
 
     gpu = next((gpu for gpu in gpus() if gpu.arch == arch.name), None)
     compute_units = compute_units or (gpu or arch).compute_units
@@ -86,8 +98,9 @@ def _explain(
     if as_json:
         reports = [_report(each, arch, compute_units) for each in explanations.values()]
         named = [{"name": name, **each} for name, each in zip(problems, reports, strict=True)]
-        by_options = click.get_current_context().command.name != "explain"
-        click.echo(json.dumps(reports[0] if by_options else named, indent=2))
+        # An op's subcommand describes one problem, and prints an object instead of a list.
+        is_subcommand = click.get_current_context().command.name != "explain"
+        click.echo(json.dumps(reports[0] if is_subcommand else named, indent=2))
     else:
         for name, explanation in explanations.items():
             if len(problems) > 1:
@@ -99,6 +112,40 @@ def _explain(
         click.echo(f"planned for {arch} with {compute_units} compute units")
     if any(explanation.planned is None for explanation in explanations.values()):
         raise click.exceptions.Exit(1)
+
+
+class _Offer(NamedTuple):
+    """The instances to choose among."""
+
+    arch: Arch
+    dispatcher: "Dispatcher"
+    variants: Mapping[str, "Definition"]
+    notes: dict[str, tuple[str, ...]]  # By instance, what it gave up. Only a matrix knows that.
+
+
+def _offer_of_library(folder: Path, arch_name: str | None) -> _Offer:
+    from hipkiln.library import installed
+    from hipkiln.runtime.target import open_dispatcher
+
+    libraries = installed.by_arch(folder)
+    arch = _choose_arch(arch_name, list(libraries))
+    # For an arch that none was built for, any of them says so.
+    library = libraries.get(arch.name) or next(iter(libraries.values()))
+    variants = variants_among(each.axes for each in library.manifest.instances)
+    return _Offer(arch, open_dispatcher(*library), variants, {})
+
+
+def _offer_of_matrix(path: Path | None, sets: tuple[str, ...], arch_name: str | None) -> _Offer:
+    from hipkiln.tools.explain import dispatcher_for
+
+    selection = select(path, sets, [arch_name] if arch_name else [], [])
+    instances = selection.instances
+    arch = _choose_arch(arch_name, list(dict.fromkeys(each.arch.name for each in instances)))
+    with TemporaryDirectory() as temporary:
+        of_arch = [each for each in instances if each.arch == arch]
+        dispatcher = dispatcher_for(of_arch, Path(temporary), selection.tuning)
+    variants = variants_among(each.axes for each in instances)
+    return _Offer(arch, dispatcher, variants, {each.name: each.notes for each in instances})
 
 
 def _choose_arch(name: str | None, offered: list[str]) -> Arch:
@@ -138,7 +185,7 @@ def _print_others(explanation: "Explanation", list_all: bool) -> None:
         if not verdict.chosen:
             by_reason.setdefault(verdict.reason, []).append(verdict.instance)
     if by_reason:
-        click.echo("\nThe other instances" + " (--all names every one)" * (not list_all))
+        click.echo("\nThe other instances" + ("" if list_all else " (--all names every one)"))
     for reason in sorted(by_reason, key=_rank):
         names = by_reason[reason]
         if len(names) > 1 and not list_all:
@@ -148,6 +195,7 @@ def _print_others(explanation: "Explanation", list_all: bool) -> None:
 
 
 def _rank(reason: str) -> float:
+    """Reads the relative cost from the dispatcher's words."""
     if cost := re.match(r"would serve, at (?:([\d.]+) times)?", reason):
         return float(cost[1] or 1)
     return sys.float_info.max if reason.startswith("would") else math.inf
@@ -161,50 +209,9 @@ def _report(explanation: "Explanation", arch: Arch, compute_units: int) -> dict[
         "served": planned is not None,
         "message": explanation.message,
         "launches": [
-            {key: value for key, value in launch._asdict().items() if key not in _DRIVERS_OWN}
+            {key: value for key, value in launch._asdict().items() if key not in _UNREPORTED}
             for launch in (planned.launches if planned else [])
         ],
         "workspace_bytes": planned.workspace_bytes if planned else 0,
         "instances": [verdict._asdict() for verdict in explanation.verdicts],
     }
-
-
-command = over_workloads(
-    "explain",
-    _explain,
-    [
-        click.Option(
-            ["-l", "--library", "folder"],
-            type=LIBRARY,
-            metavar="DIR",
-            help="Choose among the kernels of this library, folder of libraries or installed "
-            "wheel, instead of those of a matrix.",
-        ),
-        click.Option(
-            ["--matrix"],
-            type=click.Path(path_type=Path),
-            help="The matrix to read. The default is ./instances.yaml, or else the shipped one.",
-        ),
-        click.Option(
-            ["--set", "sets"],
-            multiple=True,
-            metavar="NAME",
-            help="Use this set of the matrix. Repeatable.",
-        ),
-        click.Option(
-            ["--arch", "arch_name"],
-            help="The arch to plan for. The default is the only one, or else your GPU's.",
-        ),
-        click.Option(
-            ["--compute-units"],
-            type=click.IntRange(1, 1 << 20),
-            metavar="N",
-            help="Plan for this many CUs. The default is your GPU's, or else the number in the "
-            "arch's main product.",
-        ),
-        click.Option(
-            ["--all", "list_all"], is_flag=True, help="Name every instance that was passed over."
-        ),
-        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
-    ],
-)

@@ -1,9 +1,13 @@
+"""`hipkiln generate`"""
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
-from hipkiln.cli._options import say_what_was_pruned, select, selectors, templates_option
+from hipkiln.cli._options import selectors, templates_option
+from hipkiln.cli._selection import say_what_was_pruned, select
+from hipkiln.tools.formatting import counted
 
 
 @click.command("generate")
@@ -59,7 +63,7 @@ def command(
 
             click.echo("\n".join(drift.lines(differences)))
             click.echo(f"{folder} is out of date; generate it again without --check", err=True)
-            raise SystemExit(1)
+            raise click.exceptions.Exit(1)
         click.echo(f"{folder} is up to date", err=True)
         return
     changes = tree.sync(folder, files)
@@ -67,8 +71,8 @@ def command(
         click.echo(f"warning: kept {folder / path}: no longer generated, but edited", err=True)
     unchanged = len(files) - len(changes.written)
     click.echo(
-        f"{folder}: {len(instances)} instance{'s' * (len(instances) != 1)}; "
-        f"{len(changes.written)} files written, {len(changes.removed)} removed, "
+        f"{folder}: {counted(len(instances), 'instance')}; "
+        f"{counted(len(changes.written), 'file')} written, {len(changes.removed)} removed, "
         f"{unchanged} unchanged"
     )
     say_what_was_pruned(selection, filters)

@@ -1,9 +1,11 @@
+"""`hipkiln init`"""
+
 from pathlib import Path
 
 import click
 
 from hipkiln.arches import ARCHES, find_arches
-from hipkiln.cli._options import native_arches
+from hipkiln.cli._selection import native_arches
 from hipkiln.errors import InputError
 
 _STARTER = """\

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from hipkiln.cli._libraries import LIBRARY, arch_option, filter_option, narrow
+from hipkiln.cli._options import LIBRARY, arch_option, filter_option, json_option
 from hipkiln.cli._progress import progress_bar
+from hipkiln.cli._selection import narrow
 from hipkiln.errors import InputError
 
 
@@ -24,10 +25,10 @@ from hipkiln.errors import InputError
 @click.option(
     "--paths/--no-paths",
     default=None,
-    help="Also model the paths that attention takes in simulated calls, such as one with a "
+    help="Also model the paths that a kernel takes in simulated calls, such as one with a "
     "softcap. By default this is done only for a single instance.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(
     folder: Path,
     arches: tuple[str, ...],
@@ -64,7 +65,8 @@ def command(
     reports = []
     with progress_bar("inspecting") as progress:
         for instance in instances:
-            reports.append(inspect(*libraries[instance.arch], instance, with_banks, with_paths))
+            library = libraries[instance.arch]
+            reports.append(inspect(*library, instance, banks=with_banks, paths=with_paths))
             progress(len(reports), len(instances))
     if as_json:
         click.echo(json.dumps([report.to_json(listing) for report in reports], indent=2))

@@ -1,3 +1,5 @@
+"""`hipkiln list`"""
+
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -5,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hipkiln.cli._options import select, selectors
-from hipkiln.tools.tables import wrapped
+from hipkiln.cli._options import selectors
+from hipkiln.cli._selection import select
+from hipkiln.tools.formatting import wrapped
 
 if TYPE_CHECKING:
     from hipkiln.matrix import Pruned

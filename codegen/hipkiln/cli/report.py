@@ -10,9 +10,15 @@ import click
 
 from hipkiln.arches import ARCHES, without_kernels
 from hipkiln.cli._devices import is_gpu
-from hipkiln.cli._libraries import filter_option
+from hipkiln.cli._options import (
+    device_option,
+    filter_option,
+    sets_option,
+    soak_option,
+    timeout_option,
+)
 from hipkiln.cli._progress import progress_bar
-from hipkiln.cli._verdicts import gpu_options, print_failures, summary, totals
+from hipkiln.cli._verdicts import print_failures, summary, totals
 from hipkiln.errors import HipkilnError, InputError
 
 if TYPE_CHECKING:
@@ -35,18 +41,8 @@ _BUILD_FACTS = ("name", "compiler", "vector_registers", "lds_bytes", "spills", "
     help="Write the report to this file.  [default: hipkiln-report.json]",
 )
 @click.option("--force", is_flag=True, help="Overwrite FILE if it exists.")
-@click.option(
-    "--device",
-    envvar="HIPKILN_DEVICE",
-    help="The GPU to use, such as hip:0 or cuda:0. The default is the first.",
-)
-@click.option(
-    "--set",
-    "sets",
-    multiple=True,
-    metavar="NAME",
-    help="Check this set of the shipped matrix instead of `default`. Repeatable.",
-)
+@device_option("The GPU to use, such as hip:0 or cuda:0. The default is the first.")
+@sets_option("Check this set of the shipped matrix instead of `default`.")
 @filter_option
 @click.option(
     "--bench",
@@ -56,11 +52,12 @@ _BUILD_FACTS = ("name", "compiler", "vector_registers", "lds_bytes", "spills", "
     metavar="NAME",
     help="Time this suite or shape from `hipkiln bench --list`. Repeatable.  [default: standard]",
 )
-@gpu_options
+@soak_option
+@timeout_option
 def command(
     output: Path,
     force: bool,
-    device: str | None,
+    device_name: str | None,
     sets: tuple[str, ...],
     filters: tuple[str, ...],
     shapes: tuple[str, ...],
@@ -86,7 +83,7 @@ def command(
 
     report, problems = ReportFile(output, force), named(shapes)
     # Mistakes in the options come to light before the file is touched.
-    gpu = open_driver(device).device if device else _first_gpu()
+    gpu = open_driver(device_name).device if device_name else _first_gpu()
     if gpu and not is_gpu(str(gpu)):
         raise InputError(f"a report needs a GPU; to check a library on {gpu}, use `hipkiln verify`")
     if not gpu and not machine.start_failures():

@@ -1,3 +1,5 @@
+"""`hipkiln schema`"""
+
 import json
 
 import click

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hipkiln.cli._options import TemplatesOption
+from hipkiln.cli._options import (
+    device_option,
+    jobs_option,
+    matrix_option,
+    sets_option,
+    templates_option,
+)
 from hipkiln.cli._progress import progress_bar
 from hipkiln.cli._workloads import naming, over_workloads
 from hipkiln.errors import UnsupportedError
@@ -19,16 +25,42 @@ from hipkiln.ops.base import Instance
 from hipkiln.ops.problem import Problem
 
 if TYPE_CHECKING:
+    from hipkiln.matrix import Selection
     from hipkiln.matrix.entries import Matrix
     from hipkiln.matrix.tables import Tuning
     from hipkiln.runtime.drivers.base import Device
     from hipkiln.tools.tune.candidates import Candidate
     from hipkiln.tools.tune.session import Result
 
-_SETS = ("default", "training", "tuning")
+_BUILT_SETS = ("default", "training")  # Those that a user builds, and the heuristics rank.
+_CANDIDATE_SETS = (*_BUILT_SETS, "tuning")
 
 
-def _tune(
+@over_workloads("tune")
+@matrix_option
+@sets_option(
+    "Take the candidates from this set of the matrix, instead of from `default`, `training` and "
+    "`tuning`."
+)
+@click.option(
+    "--filter",
+    "filters",
+    multiple=True,
+    metavar="GLOB",
+    help="Time only the candidates whose names match a pattern. Repeatable.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="TABLE",
+    help="Add the results to this table. The default is tuning/PRODUCT.jsonl, named after the GPU.",
+)
+@device_option("The GPU to use, such as hip:0 or cuda:0.")
+@jobs_option
+@click.option("--again", is_flag=True, help="Also time the problems that the table already has.")
+@templates_option
+def command(
     problems: Mapping[str, Problem],
     matrix_path: Path | None,
     sets: Sequence[str],
@@ -42,7 +74,7 @@ def _tune(
     """Record the fastest instance for each problem, on this GPU.
 
     NAMES are suites or single shapes from --list, and the default is `standard`. To tune a shape of
-    your own, start with `attention` or `gemm`.
+    your own, start with an op, such as `attention` or `gemm`.
 
     It times the candidate kernels, and writes the winners to a table for `build` to compile in.
     Problems that the table already has are skipped, so you can resume an interrupted run. The exit
@@ -53,14 +85,14 @@ def _tune(
       HIPKILN_LOG=calls.log python model.py
       hipkiln tune --log calls.log -o tuning/mine.jsonl
     """
-    from hipkiln.matrix import SHIPPED, open_matrix, select
-    from hipkiln.matrix.tables import UNTUNED, Tuning
+    from hipkiln.matrix import open_matrix
     from hipkiln.tools.bench.device import timed_device
     from hipkiln.tools.tune import session, timer
     from hipkiln.tools.tune.candidates import unforced
 
     # A log may also hold calls that have nothing to tune. If it has no others, `unforced` says so.
     problems = {name: p for name, p in problems.items() if OPS[p.op].tuner} or problems
+    # Problems that differ only in what they force are tuned once.
     names = {unforced(problem): name for name, problem in problems.items()}
     problems = {name: problem for problem, name in names.items()}
     matrix = open_matrix(matrix_path)
@@ -73,20 +105,7 @@ def _tune(
     if done == len(problems):
         return
 
-    if not sets and "tuning" not in matrix.sets:
-        click.echo(
-            f"note: {matrix.path} has no set `tuning`, so only its own instances compete; "
-            f"for hipkiln's candidates, pass --matrix {shlex.quote(str(SHIPPED))}",
-            err=True,
-        )
-    sets = sets or [name for name in _SETS if name in matrix.sets] or list(matrix.sets)
-    selection = select(matrix_path, sets, [device.arch], filters, with_tables=False)
-    tuning = UNTUNED
-    if "default" in sets:  # The heuristics are timed as the user's build will have them.
-        usual = [name for name in sets if name in ("default", "training")]
-        built_set = select(matrix_path, usual, [device.arch], with_tables=False)
-        others = selection.origins.keys() - built_set.origins.keys()
-        tuning = Tuning(unranked=frozenset(others))
+    selection, tuning = _select(matrix, matrix_path, sets, device.arch, filters)
     candidates = _candidates(problems, selection.instances, tuning, device)
     served = {name: problems[name] for name in candidates}
     needed = {i.name: i for each in candidates.values() for c in each for i in c.instances}
@@ -98,11 +117,11 @@ def _tune(
                 timer.built(
                     list(needed.values()),
                     device,
-                    selection.origins,
-                    tuning,
-                    overlay,
-                    jobs,
-                    progress,
+                    tuning=tuning,
+                    overlay=overlay,
+                    origins=selection.origins,
+                    jobs=jobs,
+                    progress=progress,
                 )
             )
         for result in session.tune(served, candidates, table, built.time, built.compiler, again):
@@ -110,6 +129,28 @@ def _tune(
     _advise(table.path, matrix)
     if not passed:
         raise click.exceptions.Exit(1)
+
+
+def _select(
+    matrix: "Matrix", path: Path | None, sets: Sequence[str], arch: str, filters: Sequence[str]
+) -> tuple["Selection", "Tuning"]:
+    """The instances that may compete, and which of them the heuristics must not rank."""
+    from hipkiln.matrix import SHIPPED, select
+    from hipkiln.matrix.tables import UNTUNED, Tuning
+
+    if not sets and "tuning" not in matrix.sets:
+        click.echo(
+            f"note: {matrix.path} has no set `tuning`, so only its own instances compete; "
+            f"for hipkiln's candidates, pass --matrix {shlex.quote(str(SHIPPED))}",
+            err=True,
+        )
+    sets = sets or [name for name in _CANDIDATE_SETS if name in matrix.sets] or list(matrix.sets)
+    selection = select(path, sets, [arch], filters, with_tables=False)
+    if "default" not in sets:
+        return selection, UNTUNED
+    # The heuristics are timed as the user's build will have them.
+    built = select(path, [name for name in sets if name in _BUILT_SETS], [arch], with_tables=False)
+    return selection, Tuning(unranked=frozenset(selection.origins.keys() - built.origins.keys()))
 
 
 def _default_table(device: "Device") -> Path:
@@ -142,7 +183,7 @@ def _candidates(
 
 
 def _report(result: "Result") -> bool:
-    """Whether all went well."""
+    """Prints it, and returns whether it has a winner and no wrong result."""
     wrong = [timing for timing in result.timings if timing.wrong]
     for timing in wrong:
         click.echo(f"WRONG: {timing.contender}, for {result.name}: {timing.refusal}", err=True)
@@ -158,53 +199,3 @@ def _advise(table: Path, matrix: "Matrix") -> None:
         click.echo(f"wrote {table}; build again to use it")
     else:
         click.echo(f"wrote {table}; to use it, add it to your matrix's `tables` and build again")
-
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
-command = over_workloads(
-    "tune",
-    _tune,
-    [
-        click.Option(
-            ["--matrix", "matrix_path"],
-            type=_FILE,
-            help="The matrix to read. The default is ./instances.yaml, or else the shipped one.",
-        ),
-        click.Option(
-            ["--set", "sets"],
-            multiple=True,
-            metavar="NAME",
-            help="Take the candidates from this set of the matrix, instead of from `default` and "
-            "`tuning`. Repeatable.",
-        ),
-        click.Option(
-            ["--filter", "filters"],
-            multiple=True,
-            metavar="GLOB",
-            help="Time only the candidates whose names match a pattern. Repeatable.",
-        ),
-        click.Option(
-            ["-o", "--output"],
-            type=_FILE,
-            metavar="TABLE",
-            help="Add the results to this table. The default is tuning/PRODUCT.jsonl, named after "
-            "the GPU.",
-        ),
-        click.Option(
-            ["--device", "device_name"],
-            envvar="HIPKILN_DEVICE",
-            help="The GPU to use, such as hip:0 or cuda:0.",
-        ),
-        click.Option(
-            ["-j", "--jobs"],
-            type=click.IntRange(1, 4096),
-            metavar="N",
-            help="Run this many compilers at once. The default is one for each core.",
-        ),
-        click.Option(
-            ["--again"], is_flag=True, help="Also time the problems that the table already has."
-        ),
-        TemplatesOption(),
-    ],
-)

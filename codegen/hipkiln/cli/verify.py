@@ -4,14 +4,24 @@ import json
 from dataclasses import asdict
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from hipkiln.cli._devices import ON_CPU, default_devices, is_gpu, why_no_gpu
-from hipkiln.cli._libraries import LIBRARY, arch_option, filter_option, narrow
+from hipkiln.cli._options import (
+    JOBS,
+    LIBRARY,
+    arch_option,
+    device_option,
+    filter_option,
+    json_option,
+    soak_option,
+    timeout_option,
+)
 from hipkiln.cli._progress import progress_bar
-from hipkiln.cli._verdicts import gpu_options, print_failures, summary, totals
+from hipkiln.cli._selection import narrow
+from hipkiln.cli._verdicts import print_failures, summary, totals
 from hipkiln.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,29 +31,28 @@ if TYPE_CHECKING:
 
 @click.command("verify")
 @click.argument("folder", metavar="DIR", type=LIBRARY)
-@click.option(
-    "--device",
-    envvar="HIPKILN_DEVICE",
-    help="Where to run: hip:0, cuda:0, emulator or simulator. The default is a GPU that the "
-    "library was built for, or else both the emulator and the simulator.",
+@device_option(
+    "Where to run: hip:0, cuda:0, emulator or simulator. The default is a GPU that the "
+    "library was built for, or else both the emulator and the simulator."
 )
 @arch_option
 @filter_option
 @click.option(
     "-j",
     "--jobs",
-    type=click.IntRange(1, 4096),
+    type=JOBS,
     metavar="N",
     help="Run this many workers at once. The default is one for each core, and at most 4 on a GPU.",
 )
-@gpu_options
+@soak_option
+@timeout_option
 @click.option(
     "--resume", is_flag=True, help="Skip the instances that passed before and have not changed."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(
     folder: Path,
-    device: str | None,
+    device_name: str | None,
     arches: tuple[str, ...],
     filters: tuple[str, ...],
     jobs: int | None,
@@ -70,13 +79,20 @@ def command(
 
     libraries = installed.by_arch(folder)
     instances = narrow(installed.instances(libraries), arches, filters)
-    devices, unchecked, unused = _place(folder, instances, device)
+    devices, unchecked, unused = _place(folder, instances, device_name)
     placed = {
         arch: [(each, on) for each in instances if each.arch == arch for on in devices[arch]]
         for arch in devices
     }
     runs = [
-        verify(*libraries[arch], pairs, jobs, resume, soak_runs, timeout_s)
+        verify(
+            *libraries[arch],
+            pairs,
+            jobs=jobs,
+            resume=resume,
+            soak_runs=soak_runs,
+            timeout_s=timeout_s,
+        )
         for arch, pairs in placed.items()
     ]
 
@@ -102,7 +118,9 @@ def command(
             click.echo(summary(each, verdicts))
         for name, reason in unused.items():
             click.echo(f"NOT checked on {name}: {reason}")
-        if not device and (on_cpu := [arch for arch in devices if not is_gpu(devices[arch][0])]):
+        if not device_name and (
+            on_cpu := [arch for arch in devices if not is_gpu(devices[arch][0])]
+        ):
             click.echo(f"NOT run on hardware: {why_no_gpu(on_cpu)}")
         for arch, reason in unchecked.items():
             click.echo(f"{arch}: compiled only, NOT checked: {reason}")
@@ -121,11 +139,13 @@ def _merged(verdicts: list["Verdict"]) -> dict[str, Any]:
     }
 
 
-def _place(
-    folder: Path, instances: list["BuiltInstance"], device: str | None
-) -> tuple[dict[str, list[str]], dict[str, str], dict[str, str]]:
-    """By arch: the devices that check it, and for the others, why none does. Then, by device, why
-    it has no part in checking an arch that another one does check."""
+class _Placement(NamedTuple):
+    devices: dict[str, list[str]]  # By arch, the devices that check it.
+    unchecked: dict[str, str]  # By arch, why no device checks it.
+    unused: dict[str, str]  # By device, why it cannot check an arch that another one does check.
+
+
+def _place(folder: Path, instances: list["BuiltInstance"], device: str | None) -> _Placement:
     from hipkiln.runtime.library import target_of
     from hipkiln.runtime.loading import load
 
@@ -158,4 +178,4 @@ def _place(
             unchecked[arch] = "\n".join(dict.fromkeys(obstacles.values()))
     if not devices:
         raise InputError("\n".join(dict.fromkeys(unchecked.values())))
-    return devices, unchecked, unused
+    return _Placement(devices, unchecked, unused)

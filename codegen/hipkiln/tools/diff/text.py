@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from hipkiln.ops.replacements import change_of_name
-from hipkiln.tools import tables
+from hipkiln.tools import formatting
 from hipkiln.tools.diff.changes import Change, Difference, Edit, Reroute, Status
 from hipkiln.tools.diff.sides import Figures
 
@@ -78,8 +78,10 @@ def _change_list(changes: Sequence[Change]) -> Iterator[str]:
         if change.old and change.new:  # Then only what differs is news.
             figures = {field: text for field, text in figures.items() if "->" in text}
         worse = [f"{_LABELS[field]} {figures.pop(field)}" for field in change.worse]
-        yield from tables.flowed(f"{'worse':>8} ", worse)
-        yield from tables.flowed(" " * 9, [f"{_LABELS[f]} {text}" for f, text in figures.items()])
+        yield from formatting.flowed(f"{'worse':>8} ", worse)
+        yield from formatting.flowed(
+            " " * 9, [f"{_LABELS[f]} {text}" for f, text in figures.items()]
+        )
 
 
 def _change_table(changes: Sequence[Change]) -> Iterator[str]:
@@ -94,7 +96,7 @@ def _change_table(changes: Sequence[Change]) -> Iterator[str]:
         for change in changes
     ]
     figures = [_LABELS[field] for change in changes[:1] for field in _figures(change)]
-    return tables.markdown(["instance", "change", *worse, *figures], rows)
+    return formatting.markdown(["instance", "change", *worse, *figures], rows)
 
 
 def _reroute_list(reroutes: Sequence[Reroute]) -> Iterator[str]:
@@ -102,14 +104,14 @@ def _reroute_list(reroutes: Sequence[Reroute]) -> Iterator[str]:
     for each in reroutes:
         shapes.setdefault((each.arch, each.old, each.new), []).append(each.shape)
     for (arch, old, new), names in shapes.items():
-        yield from tables.flowed(f"{arch:9}", names)
+        yield from formatting.flowed(f"{arch:9}", names)
         yield f"{'was':>8} {old or _UNSERVED}"
         yield f"{'now':>8} {new or _UNSERVED}"
 
 
 def _reroute_table(reroutes: Sequence[Reroute]) -> Iterator[str]:
     rows = [[r.arch, r.shape, r.old or _UNSERVED, r.new or _UNSERVED] for r in reroutes]
-    return tables.markdown(("arch", "shape", "before", "now"), rows)
+    return formatting.markdown(("arch", "shape", "before", "now"), rows)
 
 
 def _figures(change: Change) -> dict[str, str]:

@@ -9,10 +9,10 @@ from hipkiln.machine_code import gate
 from hipkiln.machine_code.listing import Kind
 from hipkiln.machine_code.loops import Loop
 from hipkiln.machine_code.model import Estimate
+from hipkiln.tools.formatting import aligned, wrapped
 from hipkiln.tools.inspect.banks import BankUse
 from hipkiln.tools.inspect.model import streams
 from hipkiln.tools.inspect.report import Report
-from hipkiln.tools.tables import aligned, wrapped
 
 _STRIP_COLUMNS = 100
 _LEAST_SHOWN_SHARE = 0.005

@@ -18,7 +18,7 @@ from hipkiln.tools.bench.results import Measurement
 from hipkiln.tools.tune.session import Timer
 
 _ROUNDS = 7
-_CUTOFF = 1.15
+_CUTOFF = 1.15  # A candidate that takes this many times as long as the best is timed only once.
 
 
 class Built(NamedTuple):
@@ -30,9 +30,10 @@ class Built(NamedTuple):
 def built(
     instances: Sequence[Instance],
     device: Device,
-    origins: Mapping[str, str],
+    *,
     tuning: Tuning,
     overlay: Overlay,
+    origins: Mapping[str, str],
     jobs: int | None,
     progress: Callable[[int, int], None],
 ) -> Iterator[Built]:
@@ -40,7 +41,9 @@ def built(
     from hipkiln.tools.bench.measure import measure
 
     def time(name: str, problem: Problem, keywords: Mapping[str, Mapping[str, Any]]) -> Measurement:
-        return measure(library, name, problem, keywords, False, _ROUNDS, cutoff=_CUTOFF)
+        return measure(
+            library, name, problem, keywords, with_peers=False, rounds=_ROUNDS, cutoff=_CUTOFF
+        )
 
     with entry("tune", f"{device.arch}-{device.index}") as root, file_lock(root / "lock"):
         folder = root / "library"

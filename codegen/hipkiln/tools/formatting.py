@@ -1,4 +1,4 @@
-"""Tables as lines of text. No cell is ever wrapped or cut, so names can be copied and searched."""
+"""Tables and paragraphs as lines of text. No word is cut, so names can be copied and searched."""
 
 import re
 import textwrap
@@ -8,6 +8,11 @@ Rows = Sequence[Sequence[object]]
 
 COLUMNS = 100
 _UNBROKEN = "\N{NO-BREAK SPACE}"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 file" and "2 files"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def aligned(headings: Sequence[str], rows: Rows) -> Iterator[str]:
