@@ -52,7 +52,7 @@ def command(
       hipkiln bench attention --heads 32 --seqlen-q 3000 --causal
     """
     from hipkiln.runtime.loading import load
-    from hipkiln.tools.bench import report
+    from hipkiln.tools.bench import output
     from hipkiln.tools.bench.device import check_timeable, check_torch_can_use
 
     if chart and (chart.suffix.lower() != ".svg" or not chart.parent.is_dir()):
@@ -66,18 +66,18 @@ def command(
 
     # With --json, the table goes to stderr, and shows the progress.
     click.echo(f"{library.device}: {library.device.product} (ran on hardware)", err=as_json)
-    click.echo(report.TABLE_HEAD, err=as_json)
+    click.echo(output.TABLE_HEAD, err=as_json)
     measurements = []
     for name, problem in problems.items():
         with naming(name):
             measured = measure(library, name, problem, with_peers=not no_peers, rounds=rounds)
         measurements.append(measured)
-        click.echo("\n".join(report.table_rows(measured)), err=as_json)
-    click.echo(report.summary(measurements), err=as_json)
+        click.echo("\n".join(output.table_rows(measured)), err=as_json)
+    click.echo(output.summary(measurements), err=as_json)
     if as_json:
-        click.echo(report.as_json(library.device, measurements))
+        click.echo(output.as_json(library.device, measurements))
     if chart:
-        chart.write_text(report.as_svg(library.device, measurements), encoding="utf-8")
+        chart.write_text(output.as_svg(library.device, measurements), encoding="utf-8")
     ours = [timing for each in measurements for timing in each.timings if not timing.is_peer]
     if any(timing.wrong for timing in ours) or not any(timing.samples_us for timing in ours):
         raise click.exceptions.Exit(1)

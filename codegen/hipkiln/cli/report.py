@@ -180,7 +180,7 @@ def _time(
     problems: Mapping[str, "Problem"],
     timeout_s: int,
 ) -> bool:
-    from hipkiln.tools.bench import report as table
+    from hipkiln.tools.bench import output
     from hipkiln.tools.bench.results import Measurement
     from hipkiln.tools.report.timing import Crash, time_all
 
@@ -195,19 +195,22 @@ def _time(
                     f"FAILED {who}, on {result.shape}\n{result.reason}\n  {result.command}\n"
                 )
             else:
-                head = [] if measurements else [table.TABLE_HEAD]
-                click.echo("\n".join([*head, *table.table_rows(result)]))
+                head = [] if measurements else [output.TABLE_HEAD]
+                click.echo("\n".join([*head, *output.table_rows(result)]))
                 measurements.append(result)
             shapes = [
                 {"name": each.name, "timings": list(map(each.figures, each.timings))}
                 for each in measurements
             ]
-            timing = {"summary": table.summary(measurements), "crashes": list(map(asdict, crashes))}
+            timing = {
+                "summary": output.summary(measurements),
+                "crashes": list(map(asdict, crashes)),
+            }
             report.save(timing=timing | {"shapes": shapes})
     except InputError as error:
         click.echo(f"skipped the timing: {error}")
         report.save(timing=report.facts.get("timing", {}) | {"skipped": str(error)})
     else:
-        click.echo(table.summary(measurements))
+        click.echo(output.summary(measurements))
     wrong = any(timing.wrong for each in measurements for timing in each.timings)
     return not wrong and all(crash.is_peer for crash in crashes)

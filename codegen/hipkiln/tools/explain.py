@@ -29,6 +29,7 @@ def dispatcher_for(
 
 
 def fields_of(problem: Problem, arch: Arch) -> Fields:
+    """The fields of the op's C struct. Its tensors have addresses, but no memory."""
     given = placeholders(problem, arch)
     if "variant" in given:
         given["variant"] = definition_of(given["variant"]).name

@@ -43,7 +43,7 @@ def _driver(kind: str) -> Any:
 
 
 def absences() -> dict[str, DeviceError]:
-    """By kind, as in "hip"."""
+    """Why there is no GPU, for each kind ("hip" or "cuda") that has none."""
     found = {}
     for kind in _KINDS:
         try:
@@ -55,11 +55,12 @@ def absences() -> dict[str, DeviceError]:
 
 
 def start_failures() -> dict[str, DeviceError]:
-    """The absences that may hide a GPU."""
+    """The absences in which a driver failed to start, so that there may be a GPU after all."""
     return {kind: error for kind, error in absences().items() if isinstance(error, StartError)}
 
 
 def examine() -> dict[str, Any]:
+    """What `hipkiln doctor --json` prints."""
     installed = Compilers()
     compilers: dict[str, dict[str, Any]] = {}
     for role in ("hipcc", "bundled", "nvcc", "host"):

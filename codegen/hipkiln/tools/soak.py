@@ -192,6 +192,7 @@ class _Memory:
         self._launch("soak_fill", block, self._uploaded(pattern))
 
     def spoil(self, block: _Block) -> None:
+        """Sets every bit, so that a part which the next run does not write is noticed."""
         self._launch("soak_fill", block, self._ones)
 
     def copy(self, block: _Block) -> _Block:

@@ -32,18 +32,18 @@ class Outcome:
 
 
 def defined(problem: Problem, variants: Mapping[str, Definition]) -> Problem:
-    """With the whole of its variant in place of the name, as the functions below need."""
+    """The problem with its variant's definition in place of the name, as `arguments` needs."""
     name = getattr(problem, "variant", None)
     if name is None or is_definition(name):
         return problem
     if name not in variants:
-        raise InputError(
-            f"there is no variant {name!r}" + f"; {suggest(name, variants)}" * bool(variants)
-        )
+        hint = f"; {suggest(name, variants)}" if variants else ""
+        raise InputError(f"there is no variant {name!r}{hint}")
     return replace(problem, variant=variants[name].text)  # type: ignore[call-arg]
 
 
 def arguments(problem: Problem, arch: Arch, filled: bool = True) -> dict[str, Any]:
+    """The keywords of the problem's call. Its tensors are NumPy arrays, random if `filled`."""
     arrays = Arrays(arch, problem.views, np.random.default_rng(problem.seed), filled)
     try:
         return _arguments(problem, arrays)

@@ -1,7 +1,7 @@
-"""Tries every instance of a library at its own edges, in parallel, and remembers what passed.
+"""Runs the edge cases of a library's instances, in parallel, and remembers what passed.
 
-On a GPU, an instance that passes is then soaked. One that was built before the gate must also
-pass that.
+On a GPU, an instance that passes is then soaked. One that was built before hipkiln had the gate
+is also put through the gate.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from hipkiln.machine_code import gate
 from hipkiln.ops import OPS
 from hipkiln.ops.problem import Problem
 from hipkiln.runtime.drivers import gpus
-from hipkiln.runtime.drivers.base import CPU_KINDS
+from hipkiln.runtime.drivers.base import CPU_KINDS, Device
 from hipkiln.runtime.drivers.simulator import Simulator
 from hipkiln.runtime.header import Header
 from hipkiln.runtime.library import Library, target_of
@@ -34,6 +34,7 @@ from hipkiln.tools.soak import build_kernels, soak
 from hipkiln.tools.trial import attempt
 
 _GATE_FAILURE = "its machine code has faults; build it again"
+# After a failure with these words, the other cases would fail alike, and are skipped.
 _SAME_FOR_EVERY_CASE = ("endless kernel", "could not be simulated")
 _GPU_JOBS = 4  # Enough to hide the reference's time. Each has a context, and memory, on the GPU.
 
@@ -68,13 +69,14 @@ class Verdict:
 
     @property
     def cases_passed(self) -> bool:
-        return len(self.failures) == self.gate_failed
+        return all(each.reason.startswith(_GATE_FAILURE) for each in self.failures)
 
 
 def verify(
     folder: Path,
     manifest: Manifest,
     placed: Sequence[tuple[BuiltInstance, str]],
+    *,
     jobs: int | None = None,
     resume: bool = False,
     soak_runs: int = 0,
@@ -87,8 +89,9 @@ def verify(
     devices = {device for _, device in placed}
     on_gpu = {str(gpu): gpu for gpu in gpus() if str(gpu) in devices}
     soak_kernels = {name: _soak_kernels(gpu.arch) for name, gpu in on_gpu.items() if soak_runs}
-    passed = _records(manifest)
+    records = _folder_of_records(manifest)
 
+    # The gate's verdict does not depend on the device, so only an instance's last check has it.
     last_devices = {instance.name: device for instance, device in placed}
     header = Header(header_text(folder, manifest))
     later_keywords = {op: _later_keywords(header, op) for op in {each.op for each, _ in placed}}
@@ -106,14 +109,11 @@ def verify(
             if op.soak_cases:
                 soaked = list(op.soak_cases(instance.name, instance.axes, gpu.compute_units))
             check = replace(check, soaked=soaked, runs=soak_runs, kernels=soak_kernels[device])
-        own = [instance.code_object.sha256, manifest.sources[instance.source].sha256]
+        # A damaged file is refused even if its instance passed before.
         if device.startswith("simulator"):
             instance.listing.read(folder)
-            own.append(instance.listing.sha256)
-        asked = cases, check.soaked, check.runs, needs_gate
-        runner = _digest_of_simulator() if device.startswith("simulator") else gpu
-        record = passed / _digest(own, device, runner, asked)
         instance.code_object.read(folder)
+        record = records / _name_of_record(check, manifest, gpu)
         if resume and (earlier := _recalled(record)):
             yield earlier
         else:
@@ -132,7 +132,7 @@ def verify(
 
 
 def _later_keywords(header: Header, op: str) -> set[str]:
-    """Those that came after the library was built."""
+    """The op's keywords that hipkiln gained after the library was built."""
     known = header.structs[f"hipkiln_{op}_problem"].fields.keys()
     keywords = OPS[op].signature.keywords
     return {name for name, each in keywords.items() if not known >= {*each.struct_fields}}
@@ -150,6 +150,16 @@ def _soak_kernels(arch: str) -> Path:
         raise BuildError(f"cannot soak: {error}\nTo verify without that, pass --soak 0") from None
 
 
+def _name_of_record(check: "_Check", manifest: Manifest, gpu: Device | None) -> str:
+    """A digest of all that the check depends on, except the files that instances share."""
+    instance, is_simulated = check.instance, check.device.startswith("simulator")
+    own = [instance.code_object.sha256, manifest.sources[instance.source].sha256]
+    if is_simulated:
+        own.append(instance.listing.sha256)
+    asked = check.cases, check.soaked, check.runs, check.needs_gate
+    return _digest(own, check.device, _digest_of_simulator() if is_simulated else gpu, asked)
+
+
 def _recalled(record: Path) -> Verdict | None:
     with suppress(OSError, ValueError):
         fields = json.loads(record.read_text())
@@ -158,8 +168,8 @@ def _recalled(record: Path) -> Verdict | None:
     return None
 
 
-def _records(manifest: Manifest) -> Path:
-    """Their folder, named by the files that the instances share. A read-only cache may lack it."""
+def _folder_of_records(manifest: Manifest) -> Path:
+    """It is named by the files that the instances share. A read-only cache may lack it."""
     own = {instance.source for instance in manifest.instances}
     shared = [file.sha256 for path, file in manifest.sources.items() if path not in own]
     name = _digest(__version__, shared)
@@ -173,6 +183,7 @@ def _digest_of_simulator() -> str:
     """Unlike the emulator, it is no part of a library."""
     package = Path(str(files("hipkiln")))
     found = [*package.glob("runtime/drivers/simulator/*.py")]
+    found += [package / "machine_code" / name for name in ("listing.py", "operands.py")]
     found += [file for name in CPU_KINDS for file in (package / "templates" / name).rglob("*.*")]
     return _digest([file.read_bytes() for file in sorted(found)])
 

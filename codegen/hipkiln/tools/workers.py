@@ -32,7 +32,7 @@ _EXIT_S = 10  # A process that is stuck in a GPU's driver may not end even when 
 class Lost:
     """A task that cost its process: by a crash, a hang, or a DeviceError, which may be lasting."""
 
-    doing: Any  # What it told last.
+    doing: Any  # What it last said that it was about to do.
     reason: str
     killed: bool = False  # From outside, so the task may not be to blame.
 

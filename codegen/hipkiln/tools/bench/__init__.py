@@ -1,1 +1,1 @@
-"""Times problems on a GPU, beside other libraries. Only `measure` needs torch."""
+"""Times problems on a GPU, beside other libraries. Only `measure` and `checker` need torch."""

@@ -23,6 +23,7 @@ from hipkiln.ops.layout import ceil_div
 from hipkiln.ops.parts import Given
 from hipkiln.ops.problem import Problem
 from hipkiln.runtime.library import Library, plan_op, run_op, target_of
+from hipkiln.tools.bench.checker import Checker
 from hipkiln.tools.bench.results import OURS, Measurement, Timing
 from hipkiln.tools.trial import arguments, defined
 
@@ -31,7 +32,6 @@ from hipkiln.tools.trial import arguments, defined
 _ROTATED_BYTES = {"amd": 2 << 30, "nvidia": 1 << 30}
 _MOST_COPIES = 256
 _GRAPH_US = 4000  # Long enough that starting the graph is lost in it.
-_PEER_DISAGREEMENT = 0.05  # Relative to our result, in the 2-norm: beyond any rounding.
 
 
 def measure(
@@ -39,6 +39,7 @@ def measure(
     name: str,
     problem: Problem,
     candidates: Mapping[str, Given] | None = None,
+    *,
     with_peers: bool = True,
     rounds: int = 9,
     cutoff: float = inf,
@@ -56,7 +57,7 @@ def measure(
 
     with torch.cuda.device(library.device.index), torch.no_grad():
         copies = _copies(problem, arch)
-        checker = _Checker(problem, copies[0], arch)
+        checker = Checker(problem, copies[0], arch)
         timings: list[Timing] = []
         replays: list[tuple[Timing, Callable[[], float]]] = []
         fastest_us = inf
@@ -110,7 +111,7 @@ def side_by_side(library: Library, problems: Sequence[Problem], rounds: int) -> 
         replays = []
         for problem, copies in zip(problems, inputs, strict=True):
             call = partial(_call, library, OPS[problem.op], {})
-            if fault := _Checker(problem, copies[0], arch).fault_of_ours(partial(call, copies[0])):
+            if fault := Checker(problem, copies[0], arch).fault_of_ours(partial(call, copies[0])):
                 raise DeviceError(f"wrong result for {' '.join(problem.flags)}: {fault}")
             replays.append((Timing(OURS, is_peer=False), _capture(call, copies)[0]))
         _take_turns(replays, rounds)
@@ -144,52 +145,6 @@ def _call(library: Library, op: Op, extra: Given, given: Given) -> Any:
     return run_op(library, op, {**given, **extra})
 
 
-class _Checker:
-    """Judges a sample of our first result against float64, and all of any other against that."""
-
-    def __init__(self, problem: Problem, given: Given, arch: Arch) -> None:
-        op = OPS[problem.op]
-        self._trial = op.trial()
-        self._name = op.signature.results[0].name  # Of the result that contenders are compared by.
-        self._judge = partial(self._trial.judge, arch=arch)
-        self._given = given
-        self._trusted: Any = None
-        self._written: Any = None  # Elsewhere, a peer's result may hold anything.
-        # FP8 attention rounds its weights to three bits, and each tiling rounds them differently.
-        self._allowed = _PEER_DISAGREEMENT * (3 if getattr(problem, "dtype", "") == "fp8" else 1)
-
-    def fault_of_ours(self, run: Callable[[], Any]) -> str:
-        if self._name in self._given:
-            self._given[self._name].fill_(torch.nan)
-        result = run()
-        out = result[0] if isinstance(result, tuple) else result
-        if self._trusted is not None:
-            return self._disagreement(out)
-        on_host = {name: _on_host(value) for name, value in self._given.items()}
-        result = tuple(map(_on_host, result)) if isinstance(result, tuple) else _on_host(result)
-        faults = [str(c) for c in self._judge(on_host, result, sampled=True) if not c.passed]
-        if not faults:
-            self._trusted = out.clone()
-            written = self._trial.written(on_host).get(self._name, True)
-            self._written = torch.as_tensor(written, device=out.device)
-        return "; ".join(faults)
-
-    def fault_of_peer(self, out: Any) -> str:
-        if self._trusted is None:
-            return ""
-        return self._disagreement(out.where(self._written, self._trusted))
-
-    def _disagreement(self, out: Any) -> str:
-        trusted = self._trusted.float()
-        if not torch.equal(out.isnan(), trusted.isnan()):
-            return "its result is NaN in other places than the checked one"
-        difference = (out.float() - trusted).nan_to_num().norm(dim=-1)
-        worst = float((difference / trusted.norm(dim=-1)).nan_to_num().max())
-        if worst > self._allowed:
-            return f"a row differs from the checked result by {worst:.0%}"
-        return ""
-
-
 def _on_device(value: Any) -> Any:
     """A tensor laid out as the array is. It is random, unless the array's values matter."""
     if isinstance(value, dict):
@@ -208,15 +163,6 @@ def _on_device(value: Any) -> Any:
         raw = torch.from_numpy(np.array(value).reshape(-1).view(np.uint8))
         tensor.copy_(raw.view(tensor.dtype).view(value.shape))
     return tensor
-
-
-def _on_host(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _on_host(each) for name, each in value.items()}
-    if not isinstance(value, torch.Tensor):
-        return value
-    raw = value.contiguous().view(-1).view(torch.uint8).cpu().numpy()
-    return raw.view(str(value.dtype).removeprefix("torch.")).reshape(value.shape)
 
 
 def _capture(

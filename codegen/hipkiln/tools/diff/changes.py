@@ -72,7 +72,7 @@ class Reroute:
 
 @dataclass(frozen=True)
 class Edit:
-    """To the arguments, the score or the mask of a variant."""
+    """A change to the arguments, the score or the mask of a variant."""
 
     variant: str
     key: str

@@ -68,7 +68,7 @@ def open_side(folder: Path) -> Side:
 
 
 class _Library(Side):
-    """Or a folder of libraries."""
+    """A library, or a folder of libraries."""
 
     kind = "library"
 
@@ -84,13 +84,13 @@ class _Library(Side):
         report = inspect(*self._libraries[instance.arch], instance)
         loop = report.loop
         return Figures(
-            report.vector_registers,
-            report.spills,
-            report.lds_bytes,
-            report.occupancy.waves_per_simd,
-            len(loop.instructions) if loop else None,
-            round(loop.non_matrix_per_mflop) if loop else None,
-            round(100 * report.modelled.busy) if report.modelled else None,
+            vector_registers=report.vector_registers,
+            spills=report.spills,
+            lds_bytes=report.lds_bytes,
+            waves_per_simd=report.occupancy.waves_per_simd,
+            loop_length=len(loop.instructions) if loop else None,
+            non_matrix_per_mflop=round(loop.non_matrix_per_mflop) if loop else None,
+            modelled_busy_percent=round(100 * report.modelled.busy) if report.modelled else None,
         )
 
     def nameless_digest(self, name: str) -> str:

@@ -8,22 +8,17 @@ from hipkiln.ops.replacements import change_of_name
 from hipkiln.tools import formatting
 from hipkiln.tools.diff.changes import Change, Difference, Edit, Reroute, Status
 from hipkiln.tools.diff.sides import Figures
+from hipkiln.tools.inspect.text import NOT_SPEEDS
 
-_LABELS = dict(
-    zip(
-        Figures._fields,
-        (
-            "vector regs",
-            "spills",
-            "LDS",
-            "waves/SIMD",
-            "loop",
-            "non-matrix/MFLOP",
-            "modelled busy %",
-        ),
-        strict=True,
-    )
-)
+_LABELS = {  # By field of `Figures`.
+    "vector_registers": "vector regs",
+    "spills": "spills",
+    "lds_bytes": "LDS",
+    "waves_per_simd": "waves/SIMD",
+    "loop_length": "loop",
+    "non_matrix_per_mflop": "non-matrix/MFLOP",
+    "modelled_busy_percent": "modelled busy %",
+}
 _UNSERVED = "not served"
 
 
@@ -52,21 +47,20 @@ def lines(difference: Difference, markdown: bool) -> Iterator[str]:
     if changes:
         yield ""
         yield (
-            "These are counts and modelled figures, not speeds."
+            NOT_SPEEDS
             if difference.compiled
             else "Sources were compared. For registers, spills and loops, compare two libraries."
         )
 
 
 def _edit_list(edits: Sequence[Edit], markdown: bool) -> Iterator[str]:
-    yield from ["```"] * markdown
+    fence = ["```"] if markdown else []
+    yield from fence
     for each in edits:
-        yield from (
-            f"{each.variant}: {each.key}",
-            f"{'was':>8} {each.old}",
-            f"{'now':>8} {each.new}",
-        )
-    yield from ["```"] * markdown
+        yield f"{each.variant}: {each.key}"
+        yield f"{'was':>8} {each.old}"
+        yield f"{'now':>8} {each.new}"
+    yield from fence
 
 
 def _change_list(changes: Sequence[Change]) -> Iterator[str]:
@@ -85,18 +79,14 @@ def _change_list(changes: Sequence[Change]) -> Iterator[str]:
 
 
 def _change_table(changes: Sequence[Change]) -> Iterator[str]:
-    worse = ["worse in"] * any(change.worse for change in changes)
-    rows = [
-        [
-            change_of_name(change.old_name, change.name) if change.old_name else change.name,
-            change.status,
-            *[", ".join(_LABELS[field] for field in change.worse)] * len(worse),
-            *_figures(change).values(),
-        ]
-        for change in changes
-    ]
-    figures = [_LABELS[field] for change in changes[:1] for field in _figures(change)]
-    return formatting.markdown(["instance", "change", *worse, *figures], rows)
+    rows = []
+    for change in changes:
+        name = change_of_name(change.old_name, change.name) if change.old_name else change.name
+        row = {"instance": name, "change": change.status}
+        if change.worse:  # It holds for all of a table's changes, or for none.
+            row["worse in"] = ", ".join(_LABELS[field] for field in change.worse)
+        rows.append(row | {_LABELS[field]: text for field, text in _figures(change).items()})
+    yield from formatting.markdown(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _reroute_list(reroutes: Sequence[Reroute]) -> Iterator[str]:
@@ -115,6 +105,7 @@ def _reroute_table(reroutes: Sequence[Reroute]) -> Iterator[str]:
 
 
 def _figures(change: Change) -> dict[str, str]:
+    """By field, as in "16" or "16 -> 24 (+8)". Sides that were not compiled have none."""
     sides = [figures for figures in (change.old, change.new) if figures]
     texts = {}
     for field, values in zip(Figures._fields, zip(*sides, strict=True), strict=False):

@@ -37,13 +37,13 @@ class Report:
     waves: int  # Of a workgroup.
     occupancy: Occupancy
     loops: list[Loop]  # Every loop that multiplies matrices. PTX has none: it is not machine code.
-    busiest_loop: Loop | None  # The hot one, of the wave with the most to do.
+    busiest_loop: Loop | None  # The hot loop, with the LDS accesses that only some waves make.
     faults: list[gate.Fault] | None  # That the gate finds today. None for PTX, or no listing.
     banks: list[BankUse] | None  # None unless asked for, and emulated.
     emulator_fault: str  # What kept the emulator from counting them, if anything did.
     trips: dict[str, Trips]  # By kind of call. Empty unless asked for, and simulated.
-    simulator_fault: str
-    unchecked: list[str]  # What a wheel left out the means to check.
+    simulator_fault: str  # What kept the simulator from running those, if anything did.
+    unchecked: list[str]  # Why a check was not made: a wheel left out the files that it needs.
 
     @property
     def loop(self) -> Loop | None:
@@ -173,6 +173,7 @@ def inspect(
     folder: Path,
     manifest: Manifest,
     instance: BuiltInstance,
+    *,
     banks: bool = False,
     paths: bool = False,
 ) -> Report:
@@ -192,14 +193,14 @@ def inspect(
         blocks = read_kernel(listing.decode(), instance.name)
         loops, busiest_loop = matrix_loops(blocks), hottest(matrix_loops(blocks, busiest_wave=True))
         faults = gate.faults_of(folder, instance)
-    uses, fault = None, ""
+    uses, emulator_fault = None, ""
     if banks and arch.emulated and (reason := manifest.lacks("sources", "counting bank conflicts")):
         unchecked.append(reason)
     elif banks and arch.emulated:
         try:
             uses = bank_use(folder, manifest, instance)
         except DeviceError as error:
-            fault = str(error)
+            emulator_fault = str(error)
     trips, simulator_fault = {}, ""
     if paths and arch.rates and busiest_loop:
         try:
@@ -220,7 +221,7 @@ def inspect(
         busiest_loop=busiest_loop,
         faults=faults,
         banks=uses,
-        emulator_fault=fault,
+        emulator_fault=emulator_fault,
         trips=trips,
         simulator_fault=simulator_fault,
         unchecked=unchecked,

@@ -1,7 +1,7 @@
 """Reports as text, for a terminal."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import click
 
@@ -9,12 +9,11 @@ from hipkiln.machine_code import gate
 from hipkiln.machine_code.listing import Kind
 from hipkiln.machine_code.loops import Loop
 from hipkiln.machine_code.model import Estimate
-from hipkiln.tools.formatting import aligned, wrapped
+from hipkiln.tools.formatting import COLUMNS, aligned, wrapped
 from hipkiln.tools.inspect.banks import BankUse
 from hipkiln.tools.inspect.model import streams
 from hipkiln.tools.inspect.report import Report
 
-_STRIP_COLUMNS = 100
 _LEAST_SHOWN_SHARE = 0.005
 _LINES_A_CAUSE = 4
 _LOOKS: dict[Kind, tuple[str, str]] = {  # The letters tell kinds apart where colours are lost.
@@ -37,19 +36,19 @@ _KEY = (
     "instructions per MFLOP; loads are its widths in bytes; busy is the matrix unit's share of\n"
     "the time in that loop, as modelled."
 )
-_COUNTS = "These are counts and modelled figures, not speeds."
+NOT_SPEEDS = "These are counts and modelled figures, not speeds."
 _NO_MODEL = "modelled   nothing: the cycle model has no rates for this arch, or no workgroup fits"
 _AMD_ONLY = "The loop mix, the gate's checks and bank conflicts are for AMD only."
 
 
 def overview(reports: Sequence[Report]) -> Iterator[str]:
     """A row for each."""
-    with_banks = any(report.banks is not None for report in reports)
-    with_paths = any(report.busy_by_call for report in reports)
-    rows = [
-        [*_row(each), *[_calls(each)] * with_paths, *[_conflicts(each.banks)] * with_banks]
-        for each in reports
-    ]
+    extras: dict[str, Callable[[Report], str | None]] = {}  # Further columns, by heading.
+    if any(report.busy_by_call for report in reports):
+        extras["busy in simulated calls"] = _calls
+    if any(report.banks is not None for report in reports):
+        extras["conflicts"] = _conflicts
+    rows = [[*_row(each), *(cell(each) for cell in extras.values())] for each in reports]
     faulty, warned = sum(bool(r.errors) for r in reports), sum(bool(r.warnings) for r in reports)
     yield f"{len(reports)} instances: {faulty} with errors, {warned} with warnings"
     yield from _unchecked(reports)
@@ -57,11 +56,10 @@ def overview(reports: Sequence[Report]) -> Iterator[str]:
         if report.errors or report.warnings:
             yield from ("", report.instance.name, *_findings(report, "  "))
     yield ""
-    extras = [*["busy in simulated calls"] * with_paths, *["conflicts"] * with_banks]
     yield from aligned([*_HEADINGS, *extras], rows)
     yield ""
-    yield _KEY + " conflicts are those of LDS reads." * with_banks
-    yield f"{_COUNTS} To see a hot loop, --filter one instance."
+    yield _KEY + (" conflicts are those of LDS reads." if "conflicts" in extras else "")
+    yield f"{NOT_SPEEDS} To see a hot loop, --filter one instance."
     if any(report.listing and report.faults is None for report in reports):
         yield _AMD_ONLY
 
@@ -79,10 +77,10 @@ def _row(report: Report) -> list[object]:
     ]
 
 
-def _conflicts(banks: list[BankUse] | None) -> str | None:
-    if banks is None:
+def _conflicts(report: Report) -> str | None:
+    if report.banks is None:
         return None
-    reads = [use for use in banks if use.access != "write"]
+    reads = [use for use in report.banks if use.access != "write"]
     grade = "" if all(use.measured for use in reads) else " (assumed)"
     return f"{sum(use.conflicts for use in reads)}{grade}"
 
@@ -105,21 +103,22 @@ def details(report: Report, with_listing: bool) -> Iterator[str]:
     )
     if report.faults == []:
         mends = ", ".join(f"{rule} {n}" for rule, n in (report.instance.mends or {}).items())
-        yield from wrapped(
-            f"no faults{f', after these mends: {mends}' * bool(mends)}", "gate       "
-        )
+        verdict = f"no faults, after these mends: {mends}" if mends else "no faults"
+        yield from wrapped(verdict, "gate       ")
     yield ""
     if loop:
         yield from _loop(loop, [other for other in report.loops if other is not loop])
-        yield from ["", *_model(report, report.modelled)] if report.modelled else ("", _NO_MODEL)
-        yield from ["", *_listing(loop, report.modelled)] if with_listing else ()
+        yield ""
+        yield from _model(report, report.modelled) if report.modelled else [_NO_MODEL]
+        if with_listing:
+            yield from ("", *_listing(loop, report.modelled))
     elif report.listing:
         yield _AMD_ONLY if report.faults is None else "No loop multiplies matrices."
     if report.banks is not None:
         yield from ("", "LDS bank conflicts, emulated on a small problem", *_banks(report.banks))
     yield ""
     yield from _unchecked([report])
-    yield _COUNTS
+    yield NOT_SPEEDS
 
 
 def _unchecked(reports: Sequence[Report]) -> Iterator[str]:
@@ -140,8 +139,8 @@ def _loop(loop: Loop, others: Sequence[Loop]) -> Iterator[str]:
     yield f"loads      {loads + ' a lane' if loads else 'none'}"
     yield ""
     letters = [_letter(each.kind) for each in loop.instructions]
-    for start in range(0, len(letters), _STRIP_COLUMNS):
-        yield "".join(letters[start : start + _STRIP_COLUMNS])
+    for start in range(0, len(letters), COLUMNS):
+        yield "".join(letters[start : start + COLUMNS])
     yield ""
     key = [f"{_letter(kind)} {kind} {count}" for kind, count in loop.mix.items() if count]
     yield from ("  ".join(key[start : start + 5]) for start in range(0, len(key), 5))
@@ -149,7 +148,7 @@ def _loop(loop: Loop, others: Sequence[Loop]) -> Iterator[str]:
 
 def _model(report: Report, estimate: Estimate) -> Iterator[str]:
     worst, best = f"{estimate.busy:.0%}", f"{estimate.busy_at_best:.0%}"
-    kinder = f", or {best} if priorities starve no wave" * (best != worst)
+    kinder = f", or {best} if priorities starve no wave" if best != worst else ""
     source = "memory" if streams(report.instance) else "L2"
     yield f"modelled   the matrix unit is busy {worst} of the time{kinder}"
     yield (
@@ -165,9 +164,8 @@ def _model(report: Report, estimate: Estimate) -> Iterator[str]:
         for cause, share in estimate.idle.items()
         if share > _LEAST_SHOWN_SHARE
     ]
-    yield from (
-        ["", *aligned(("hot loop idles for", "share", "mostly at lines"), rows)] if rows else ()
-    )
+    if rows:
+        yield from ("", *aligned(("hot loop idles for", "share", "mostly at lines"), rows))
 
 
 def _calls(report: Report) -> str | None:

@@ -44,7 +44,7 @@ class Candidate(NamedTuple):
 
 
 def unforced(problem: Problem) -> Problem:
-    """Without what tuning is to choose, and what cannot matter to it."""
+    """The problem without a forced instance or split count, and without its seed."""
     defaults: dict[str, Any] = {"instance": None, "seed": 0, _tuner(problem.op).SPLITS: None}
     return replace(problem, **defaults)
 
@@ -84,7 +84,7 @@ def candidates(
             found.append(Candidate((instance,)))
             continue
         unsplit = workgroups(instance, 1)
-        chosen_count = max(1, workgroups(instance, 0) // unsplit)
+        chosen_count = max(1, workgroups(instance, 0) // unsplit)  # 0 lets the heuristics choose.
         counts = {1, chosen_count, *_counts(unsplit, device.compute_units)}
         found += [Candidate((instance,), n) for n in sorted(counts) if workgroups(instance, n)]
     return found

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from hipkiln.runtime.drivers.base import Device
 from hipkiln.tools.bench.results import OURS, Measurement
+from hipkiln.tools.formatting import counted
 
 FORMAT_VERSION = 1
 TABLE_HEAD = f"{'':26}{'median µs':>11}{'spread':>8}{'TFLOP/s':>9}{'GB/s':>8}{'/ best peer':>13}"
@@ -43,7 +44,7 @@ def summary(measurements: Sequence[Measurement]) -> str:
     if not values:
         return "no peer was timed"
     return (
-        f"against the best peer, over {len(values)} problems: "
+        f"against the best peer, over {counted(len(values), 'problem')}: "
         f"geometric mean {geometric_mean(values):.2f}, lowest {min(values):.2f}"
     )
 
