@@ -1,1 +1,1 @@
-"""AMD machine code as text: one parser, and the checks that stand on it."""
+"""AMD machine code as text: one parser, and the gate and the cycle model that use it."""

@@ -86,7 +86,7 @@ def matrix_loops(blocks: Sequence[Block], busiest_wave: bool = False) -> list[Lo
 
 
 def hottest(loops: Sequence[Loop]) -> Loop | None:
-    """Of the loops that do the most work, the leanest: the unmasked one of a pair of twins."""
+    """The leanest of the loops that do much work. An unmasked loop thus beats its masked copy."""
     most_flops = max((loop.flops for loop in loops), default=0)
     large = [loop for loop in loops if 2 * loop.flops >= most_flops]
     return min(large, key=lambda loop: loop.non_matrix_per_mflop, default=None)

@@ -76,7 +76,8 @@ class Operation(NamedTuple):
         count, name = len(self.operands), self.name
         if name.startswith("v_"):
             fields = [DESTINATION] * self.results + [SOURCE_0, SOURCE_1, SOURCE_2]
-            fields += [NO_FIELD] * 2 * name.startswith("v_wmma_scale")
+            if name.startswith("v_wmma_scale"):
+                fields += [NO_FIELD, NO_FIELD]
         elif name.startswith("buffer_"):
             fields = [DESTINATION, SOURCE_0]
         elif "_store" in name or self._is_atomic_without_result:

@@ -33,7 +33,8 @@ from hipkiln.runtime.drivers.base import Driver
 from hipkiln.runtime.plan_reader import Planned
 from hipkiln.runtime.target import NotCompiled, Target
 from hipkiln.toolchain.compilers import Compiler, Compilers
-from hipkiln.toolchain.publisher import HEADER_SOURCE, name_hash
+from hipkiln.toolchain.hashes import name_hash
+from hipkiln.toolchain.publisher import HEADER_SOURCE
 
 if TYPE_CHECKING:
     from hipkiln.matrix.tables import Tuning

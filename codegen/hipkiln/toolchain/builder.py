@@ -16,9 +16,10 @@ from hipkiln.matrix.tables import UNTUNED, Tuning
 from hipkiln.ops.base import Instance
 from hipkiln.toolchain import c_package, metadata, runner, sccache, second_try, steps
 from hipkiln.toolchain.compilers import Choice, Compiler, Compilers, HostCompiler
+from hipkiln.toolchain.hashes import hash_of
 from hipkiln.toolchain.includes import Includes
 from hipkiln.toolchain.object_cache import ObjectCache
-from hipkiln.toolchain.publisher import HEADER, HEADER_SOURCE, Publisher, name_hash, publishing
+from hipkiln.toolchain.publisher import HEADER, HEADER_SOURCE, Publisher, publishing
 from hipkiln.toolchain.steps import Step
 
 
@@ -67,9 +68,10 @@ def build(
 
     used = {i.name: choices[i.arch.name].compiler for i in instances}
     kernel_steps = {
-        i.name: step_of(i, used[i.name], choices[i.arch.name].has_second) for i in instances
+        i.name: step_of(i, used[i.name], may_refuse=choices[i.arch.name].has_second)
+        for i in instances
     }
-    second_steps = {
+    second_steps = {  # These run only for the instances that hipcc compiles badly.
         i: step_of(i, compilers.bundled) for i in instances if choices[i.arch.name].has_second
     }
 
@@ -82,9 +84,15 @@ def build(
         if scripts := [step.sccache_script for step in all_steps if step.sccache_script]:
             sccache.prepare(tuple(launcher), scripts, work)
         run = partial(
-            runner.run, folder=work, lock=publisher.lock, jobs=jobs, progress=progress, of=all_steps
+            runner.run,
+            folder=work,
+            lock=publisher.lock,
+            jobs=jobs,
+            progress=progress,
+            whole_build=all_steps,
         )
-        (objects := ObjectCache(dispatcher_steps, sources, work)).seed()
+        objects = ObjectCache(dispatcher_steps, sources, work)
+        objects.seed()
         report = run(first_steps)
         if not report.succeeded:
             raise _failure(report, origins or {}, used)
@@ -147,15 +155,9 @@ def compile_dispatcher(sources: Mapping[str, str], library: Path) -> bytes:
     needed = {path: sources[path] for step in all_steps[:-1] for path in step.inputs}
     with publishing(library) as publisher:
         tree.sync(publisher.private, needed, keeps_others=True)
-        (objects := ObjectCache(all_steps, sources, publisher.private)).seed()
-        report = runner.run(
-            all_steps,
-            publisher.private,
-            publisher.lock,
-            jobs=None,
-            progress=None,
-            keeps_others=True,
-        )
+        objects = ObjectCache(all_steps, sources, publisher.private)
+        objects.seed()
+        report = runner.run(all_steps, publisher.private, publisher.lock, keeps_others=True)
         if not report.succeeded:
             raise _failure(report, {}, {})
         objects.keep(report.printed)
@@ -174,7 +176,7 @@ def _dispatcher_steps(sources: Mapping[str, str], host: HostCompiler) -> list[St
     files = [path for path in sources if path.startswith("dispatch/") and path.endswith(".c")]
     inputs_of_each = [[path, *includes.of(path)] for path in files]
     texts = [sources[path] for inputs in inputs_of_each for path in inputs]
-    return steps.dispatcher(inputs_of_each, host, name_hash(ascii(texts).encode()))
+    return steps.dispatcher(inputs_of_each, host, hash_of(texts))
 
 
 def _failure(
@@ -194,7 +196,7 @@ def _failure(
 def _add_sources(
     publisher: Publisher, sources: Mapping[str, str]
 ) -> tuple[str, dict[str, StoredFile]]:
-    root = f"sources/{name_hash(ascii(sources).encode())}"
+    root = f"sources/{hash_of(sources)}"
     return root, {
         path: publisher.add(f"{root}/{path}", text.encode()) for path, text in sources.items()
     }

@@ -11,7 +11,8 @@ from hipkiln.arches import ARCHES
 from hipkiln.generate import render
 from hipkiln.library.manifest import BuiltInstance, StoredFile
 from hipkiln.library.version import __version__
-from hipkiln.toolchain.publisher import HEADER, Publisher, name_hash
+from hipkiln.toolchain.hashes import hash_of
+from hipkiln.toolchain.publisher import HEADER, Publisher
 
 _HEADERS = ("hipkiln_launch.h", "hipkiln_private/launch.h", "hipkiln_private/files.h")
 _TABLE = "hipkiln_private/code_objects.h"
@@ -46,7 +47,7 @@ def add(
     headers[_TABLE] = fill(
         f"c/{_TABLE}.j2", code_objects=code_objects, most_kernels=most_kernels, **facts
     )
-    folder = f"c/{name_hash(ascii(headers).encode())}"
+    folder = f"c/{hash_of(headers)}"
     return [
         *(publisher.add(f"{folder}/{path}", text.encode()) for path, text in headers.items()),
         *(

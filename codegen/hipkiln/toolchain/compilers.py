@@ -43,7 +43,7 @@ class HostCompiler(Compiler):
 class Choice:
     compiler: Compiler  # A Clang for AMD arches, else nvcc.
     passed_over: str = ""  # Why an installed hipcc was not chosen.
-    has_second: bool = False  # Whether the bundled clang may take an instance that goes badly.
+    has_second: bool = False  # Whether the bundled clang retries an instance that compiles badly.
 
 
 def bundled_zig() -> Path:

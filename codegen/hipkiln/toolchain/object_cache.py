@@ -12,7 +12,7 @@ from hipkiln.errors import BuildError
 from hipkiln.library.cache import entry
 from hipkiln.toolchain.steps import Step, seed_of
 
-_GENERATED = "rows.c", "lookup.c"
+_GENERATED = "rows.c", "lookup.c"  # These differ from one library to the next.
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

@@ -16,12 +16,12 @@ from hipkiln.errors import BuildError, InputError, LibraryError
 from hipkiln.library import manifest
 from hipkiln.library.locks import file_lock
 from hipkiln.library.manifest import PRIVATE_FOLDER, Manifest, StoredFile
+from hipkiln.toolchain.hashes import name_hash
 
 HEADER = "hipkiln.h"
 HEADER_SOURCE = f"dispatch/{HEADER}"
 
 _LEDGER = "published-v1.json"
-_NAME_HASH_DIGITS = 12
 
 
 @contextmanager
@@ -38,10 +38,6 @@ def publishing(folder: Path, on_wait: Callable[[], None] | None = None) -> Itera
             yield Publisher(folder, lock)
     except OSError as error:
         raise BuildError(f"cannot build into {folder}: {error}") from error
-
-
-def name_hash(content: bytes) -> str:
-    return _sha256(content)[:_NAME_HASH_DIGITS]
 
 
 class Publisher:

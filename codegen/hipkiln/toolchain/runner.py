@@ -41,29 +41,31 @@ def run(
     steps: Sequence[Step],
     folder: Path,
     lock: int,
-    jobs: int | None,
-    progress: Progress | None,
-    of: Sequence[Step] = (),
+    *,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    whole_build: Sequence[Step] = (),
     keep_going: bool = False,
     keeps_others: bool = False,
 ) -> Report:
     """`lock` is a file descriptor that stays open for as long as any compiler runs.
 
-    `of` is a whole build, if `steps` is only a part. The others keep their outputs. With
-    `keeps_others`, so do all the steps of earlier runs.
+    If `steps` is only a part of `whole_build`, the other steps keep their outputs. Any further
+    outputs of earlier runs are removed, unless `keeps_others`.
     """
     (folder / "build.ninja").write_bytes(os.fsencode(_ninja_file(steps)))
-    (folder / "compile_commands.json").write_text(_compile_commands(of or steps, folder))
+    (folder / "compile_commands.json").write_text(_compile_commands(whole_build or steps, folder))
     if not keeps_others:
-        _remove_other_outputs(of or steps, folder)
+        _remove_other_outputs(whole_build or steps, folder)
     _remove_damaged_outputs(steps, folder)
     (folder / TEMPORARY_FOLDER).mkdir(exist_ok=True)
     program = shutil.which("ninja", path=ninja.BIN_DIR or None) or "ninja"
     jobs = jobs or len(os.sched_getaffinity(0))
     settings = {"NINJA_STATUS": "[hipkiln %f/%t] ", "TMPDIR": TEMPORARY_FOLDER}
+    command = [program, f"-j{jobs}", "-k0" if keep_going else "-k1"]
     report = Report()
     with locks.start(
-        [sys.executable, "-I", "-S", _SUPERVISOR, program, f"-j{jobs}", *["-k0"] * keep_going],
+        [sys.executable, "-I", "-S", _SUPERVISOR, *command],
         cwd=folder,
         env=os.environ | ENVIRONMENT | settings,
         stdin=subprocess.PIPE,
@@ -74,7 +76,7 @@ def run(
     ) as supervisor:
         assert supervisor.stdin and supervisor.stdout
         try:
-            with locks.private(partial(_taken, supervisor.stdin)):
+            with locks.private(partial(_descriptor_of, supervisor.stdin)):
                 _follow(supervisor.stdout, report, progress)
                 report.succeeded = supervisor.wait() == 0
         finally:
@@ -84,7 +86,8 @@ def run(
     return report
 
 
-def _taken(pipe: IO[str]) -> int:
+def _descriptor_of(pipe: IO[str]) -> int:
+    """Closes the file object, and returns a descriptor that keeps the pipe open."""
     with pipe:
         return os.dup(pipe.fileno())
 

@@ -4,13 +4,13 @@ sccache passes by any command with `-S`, and cannot tell what `zig clang` is. So
 script that takes plain `-c` commands. It hashes that script's text as the compiler's identity.
 """
 
-import hashlib
 import shlex
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 from hipkiln.toolchain.compilers import Command
+from hipkiln.toolchain.hashes import hash_of
 
 _FOLDER = "sccache"
 _SCRIPT = """\
@@ -29,7 +29,7 @@ def is_launcher(launcher: Command) -> bool:
 
 
 def script(compiler: Command, identity: str) -> str:
-    return _SCRIPT.format(identity=_digest(identity), arguments=shlex.join(compiler[1:]))
+    return _SCRIPT.format(identity=hash_of(identity), arguments=shlex.join(compiler[1:]))
 
 
 def command(launcher: Command, compiler: Command, script: str, source: str, output: str) -> Command:
@@ -50,8 +50,4 @@ def prepare(launcher: Command, scripts: Iterable[str], work: Path) -> None:
 
 
 def _path(script: str) -> str:
-    return f"{_FOLDER}/{_digest(script)}/clang++"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(ascii(text).encode()).hexdigest()[:12]
+    return f"{_FOLDER}/{hash_of(script)}/clang++"

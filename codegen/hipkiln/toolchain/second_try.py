@@ -1,4 +1,4 @@
-"""Under `--toolchain auto`, the bundled clang tries each instance that hipcc did badly."""
+"""Under `--toolchain auto`, the bundled clang tries each instance that hipcc compiled badly."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from hipkiln.toolchain.steps import Step
 
 
 class _Outcome(NamedTuple):
-    """The lesser is the better."""
+    """How a compiler did. Of two outcomes, the one that compares as less is the better."""
 
     refused: bool = False
     spills: int = 0

@@ -4,7 +4,6 @@ They run in the private folder and name its files by relative paths of hipkiln's
 hipcc and nvcc paste their arguments into further shell commands.
 """
 
-import hashlib
 import shlex
 import sys
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from hipkiln.arches import Arch
 from hipkiln.ops.base import Instance
 from hipkiln.toolchain import flags, sccache
 from hipkiln.toolchain.compilers import Clang, Command, Compiler, HostCompiler
+from hipkiln.toolchain.hashes import hash_of
 
 OUTPUT_FOLDER = "objects"
 TEMPORARY_FOLDER = "tmp"  # It is removed after each run.
@@ -63,13 +63,13 @@ def _amd_kernel(
     stem = f"{_folder(clang, compiler, assembler, linker, (_digest_of_gate(),))}/{name}"
     compile_command = (*compiler, "-S", inputs[0], "-o", f"{stem}.s")
     launched: Command = compile_command
-    disguise = ""
+    sccache_script = ""
     if sccache.is_launcher(launcher):
-        disguise = sccache.script(compiler, clang.identity)
-        launched = sccache.command(launcher, compiler, disguise, inputs[0], f"{stem}.s")
+        sccache_script = sccache.script(compiler, clang.identity)
+        launched = sccache.command(launcher, compiler, sccache_script, inputs[0], f"{stem}.s")
     elif launcher:
         # ccache judges a compiler by its file, but hipcc's stays the same when its clang changes.
-        check = f"CCACHE_COMPILERCHECK=string:{_digest(clang.identity)}"
+        check = f"CCACHE_COMPILERCHECK=string:{hash_of(clang.identity)}"
         launched = ("env", check, *launcher, *compile_command)
     finish = _in_turn(
         _gate(arch, f"{stem}.s"),
@@ -83,7 +83,15 @@ def _amd_kernel(
         report, output = shlex.quote(f"{stem}.report"), shlex.quote(f"{stem}.co.part")
         finish = f"if {{ {finish}; }} 2>{report}; then cat {report}; else : >{output}; fi"
     script = f"{shlex.join(launched)} && {finish}"
-    return Step(name, f"{stem}.co", inputs, script, by_products, compile_command, disguise)
+    return Step(
+        name,
+        f"{stem}.co",
+        inputs,
+        script,
+        by_products=by_products,
+        compile_command=compile_command,
+        sccache_script=sccache_script,
+    )
 
 
 def _gate(arch: Arch, listing: str) -> Command:
@@ -95,7 +103,7 @@ def _digest_of_gate() -> str:
     """Nothing that passed other rules, or another parser, is taken to pass these."""
     folder = Path(machine_code.__file__).parent
     files = [folder / "listing.py", folder / "operands.py", *sorted(folder.glob("gate/*.py"))]
-    return _digest(*(file.read_text() for file in files))
+    return hash_of([file.read_text() for file in files])
 
 
 def _nvidia_kernel(instance: Instance, inputs: Sequence[str], nvcc: Compiler) -> Step:
@@ -116,8 +124,8 @@ def _nvidia_kernel(instance: Instance, inputs: Sequence[str], nvcc: Compiler) ->
         f"{stem}.cubin",
         inputs,
         f"{script} >{report} 2>&1 || {{ cat {report} 2>/dev/null; false; }}",
-        [f"{stem}.ptx", f"{stem}.report"],
-        (*compiler, "-ptx", inputs[0]),
+        by_products=[f"{stem}.ptx", f"{stem}.report"],
+        compile_command=(*compiler, "-ptx", inputs[0]),
     )
 
 
@@ -138,29 +146,25 @@ def dispatcher(
         command = (*compiler, "-c", inputs[0], "-o", f"{output}.part")
         take_seed = _in_turn(("mv", seed_of(output), f"{output}.part"))
         script = f"{{ {take_seed} 2>/dev/null || {_in_turn(command)}; }}"
-        steps.append(Step(inputs[0], output, inputs, script, (), command))
+        steps.append(Step(inputs[0], output, inputs, script, compile_command=command))
     objects = [step.output for step in steps]
-    output = f"{folder}/libhipkiln-{_digest(*objects)}.so"
-    script = f"{output}.ld"
+    output = f"{folder}/libhipkiln-{hash_of(objects)}.so"
+    linker_script = f"{output}.ld"
     versions = shlex.quote(f"VERSION {{ HIPKILN_{identity} {{ global: *; }}; }}")
-    link = f"echo {versions} >{shlex.quote(script)} && " + _in_turn(
-        (*linker, *objects, script, "-o", f"{output}.part"), ("rm", script)
+    link = f"echo {versions} >{shlex.quote(linker_script)} && " + _in_turn(
+        (*linker, *objects, linker_script, "-o", f"{output}.part"), ("rm", linker_script)
     )
     return [*steps, Step("the dispatcher", output, objects, link)]
 
 
 def seed_of(output: str) -> str:
     """Where a step of the dispatcher looks for its output, before it compiles."""
-    return f"{TEMPORARY_FOLDER}/{_digest(output)}.o"
+    return f"{TEMPORARY_FOLDER}/{hash_of(output)}.o"
 
 
 def _folder(compiler: Compiler, *commands: Command) -> str:
     """Each compiler and set of flags has its own, so no output is ever taken for another's."""
-    return f"{OUTPUT_FOLDER}/{_digest(compiler.identity, *map(shlex.join, commands))}"
-
-
-def _digest(*texts: str) -> str:
-    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:12]
+    return f"{OUTPUT_FOLDER}/{hash_of((compiler.identity, commands))}"
 
 
 def _in_turn(*commands: Command) -> str:

@@ -24,7 +24,9 @@ _MOST_SHOWN = 10
 def describe(file: object, faults: Sequence[Fault]) -> list[str]:
     """A line for each of the first few."""
     lines = [f"{file}:{fault}" for fault in faults[:_MOST_SHOWN]]
-    return lines + [f"{file}: and {len(faults) - len(lines)} more"] * (len(faults) > len(lines))
+    if len(faults) > _MOST_SHOWN:
+        lines.append(f"{file}: and {len(faults) - _MOST_SHOWN} more")
+    return lines
 
 
 def faults_of(folder: "Path", instance: "BuiltInstance") -> list[Fault]:

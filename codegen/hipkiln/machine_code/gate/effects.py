@@ -35,11 +35,11 @@ class Effect(NamedTuple):
     traits: int
     reads: int = 0
     writes: int = 0
-    wait_states: int = 1  # That it lets pass.
+    wait_states: int = 1  # How many it counts as.
     factors: int = 0  # A and B, of a matrix instruction or a dot product.
     addend: int = 0  # C.
     wide_data: int = 0  # Of a store of more than 8 bytes a lane.
-    lane: int = 0  # That selects one.
+    lane: int = 0  # The operand that selects a lane, of `v_readlane` or `v_writelane`.
     counts: tuple[tuple[str, int], ...] = ()  # Of a wait: the most that it leaves on each counter.
 
     @property
@@ -245,7 +245,7 @@ def _form(name: str) -> _Form:
         return form._replace(also_reads=_VCC_LO)
     if "saveexec" in words:
         return form._replace(also_reads=EXEC, also_writes=EXEC)
-    uncounted = UNCOUNTED * (name == "buffer_inv")
+    uncounted = UNCOUNTED if name == "buffer_inv" else 0
     return form._replace(
         traits=form.traits | uncounted | {"buffer": BUFFER, "flat": FLAT}.get(prefix, 0)
     )

@@ -34,7 +34,7 @@ from hipkiln.machine_code.gate.effects import (
 )
 from hipkiln.machine_code.gate.paths import Fault, Kernel
 
-# Two stand-ins, which are pending as registers are.
+# Two bits beyond those of the registers. They are pending while such a store is.
 _STORED_TO_LDS, _STORED_TO_MEMORY = 1 << VECTORS.bit_length(), 2 << VECTORS.bit_length()
 _ARRIVALS = ("s_barrier", "s_barrier_signal")
 

@@ -33,7 +33,7 @@ class Estimate:
     """Shares are of the time, from 0 to 1."""
 
     busy: float  # The products done, as a share of the arch's peak for their type.
-    busy_at_best: float  # The same under the kinder reading of priorities. All else is the worse.
+    busy_at_best: float  # The same if priorities work out better. The others take the worse case.
     cycles: int  # In which each wave makes one trip round the loop, on average.
     stalls: list[Stall]  # The largest first. With `busy` and `vacant`, they make up the whole.
     vacant: float  # For lack of waves, on SIMDs that have fewer than others.
@@ -72,7 +72,7 @@ def estimate(
 def _play(rates: Rates, loops: list[list[Step]], residents: Residents, starves: bool) -> Estimate:
     total = residents.waves * residents.workgroups
     waves = [_wave(loops, residents, index) for index in range(0, total, _SIMDS)]
-    sharers = total / len(waves)
+    sharers = total / len(waves)  # How many SIMDs like this one the waves amount to.
     simd = Simd(rates, waves, sharers, starves)
 
     def run_to(laps: int) -> int:
