@@ -1,3 +1,5 @@
+"""Runs commands, and builds small libraries for them to look at."""
+
 import shutil
 
 import pytest

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hipkiln.errors import LibraryError
 from hipkiln.machine_code.listing import kernel_names, read_descriptor, read_kernel
 from hipkiln.machine_code.operands import EXEC, TTMP, VCC, operations
 
@@ -97,6 +98,45 @@ def test_modifiers(text, operands, modifiers):
 )
 def test_which_field_holds_an_operands_high_bits(text, fields):
     assert [operation.msb_fields for operation in parse(text)] == fields
+
+
+@pytest.mark.parametrize(
+    ("opcode", "kind", "flops", "load_bytes"),
+    [
+        ("v_mfma_f32_16x16x16bf16_1k", "matrix", 8192, 0),
+        ("v_mfma_scale_f32_32x32x64_f8f6f4", "matrix", 131072, 0),
+        ("v_wmma_f32_16x16x128_fp8_fp8", "matrix", 65536, 0),
+        ("v_exp_f32_e32", "transcendental", 0, 0),
+        ("v_s_rcp_f32", "transcendental", 0, 0),
+        ("v_ldexp_f32", "vector", 0, 0),
+        ("v_nop", "hint", 0, 0),
+        ("s_set_vgpr_msb", "hint", 0, 0),
+        ("s_wait_alu", "wait", 0, 0),
+        ("s_barrier_wait", "barrier", 0, 0),
+        ("s_load_b128", "scalar", 0, 0),
+        ("ds_load_b128", "lds", 0, 0),
+        ("buffer_load_dwordx4", "memory", 0, 16),
+        ("global_load_lds_dword", "memory", 0, 4),
+        ("global_load_async_to_lds_b128", "memory", 0, 16),
+        ("global_load_ushort", "memory", 0, 2),
+        ("global_load_short_d16_hi", "memory", 0, 2),
+        ("global_load_d16_hi_u8", "memory", 0, 1),
+        ("buffer_load_sbyte", "memory", 0, 1),
+        ("global_store_b64", "memory", 0, 0),
+        ("scratch_load_dword", "memory", 0, 0),
+    ],
+)
+def test_an_instruction(opcode, kind, flops, load_bytes):
+    instruction = read_kernel(f"k:\n\t{opcode} v0 ; a comment\n.Lfunc_end0:", "k")[0].instructions[
+        0
+    ]
+    assert (instruction.kind, instruction.flops) == (kind, flops)
+    assert instruction.load_bytes == load_bytes
+
+
+def test_a_missing_kernel_is_named():
+    with pytest.raises(LibraryError, match="lacks k;"):
+        read_kernel("k_merge:\n.Lfunc_end0:\n", "k")
 
 
 def test_a_label_of_inline_assembly_starts_a_block_if_a_branch_names_it():

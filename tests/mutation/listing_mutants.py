@@ -43,12 +43,11 @@ def _no_op_removed(code: Sequence[Instruction], place: int, random: Random) -> E
 
 def _barrier_removed(code: Sequence[Instruction], place: int, random: Random) -> Edits:
     """A split barrier loses both halves: with one, the waves would simply hang."""
-    halves = [code[place]]
-    if halves[0].opcode == "s_barrier_signal":
-        halves.append(next(each for each in code[place:] if each.opcode == "s_barrier_wait"))
-    return {
-        half.line: "" for half in halves if halves[0].opcode in ("s_barrier", "s_barrier_signal")
-    }
+    barrier = code[place]
+    if barrier.opcode == "s_barrier_signal":
+        wait = next(each for each in code[place:] if each.opcode == "s_barrier_wait")
+        return {barrier.line: "", wait.line: ""}
+    return {barrier.line: ""} if barrier.opcode == "s_barrier" else {}
 
 
 def _register_changed(code: Sequence[Instruction], place: int, random: Random) -> Edits:

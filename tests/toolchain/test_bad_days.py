@@ -43,7 +43,7 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-class Gate:
+class Valve:
     """A launcher that holds each compile until it is opened."""
 
     def __init__(self, folder):
@@ -62,10 +62,10 @@ class Gate:
 
 
 @pytest.fixture
-def gate(tmp_path):
-    gate = Gate(tmp_path / "gate")
-    yield gate
-    gate.open()
+def valve(tmp_path):
+    valve = Valve(tmp_path / "valve")
+    yield valve
+    valve.open()
 
 
 @pytest.fixture
@@ -102,24 +102,24 @@ def test_builds_killed_at_random_moments(folder, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
-def test_a_stopped_build_leaves_no_compiler_and_no_lock(folder, gate, stop):
-    with building(folder, 1, gate.launcher) as process:
-        wait_until(gate.pids)
+def test_a_stopped_build_leaves_no_compiler_and_no_lock(folder, valve, stop):
+    with building(folder, 1, valve.launcher) as process:
+        wait_until(valve.pids)
         os.killpg(process.pid, stop)
         assert process.wait() != 0
-    wait_until(lambda: not any(map(is_running, gate.pids())))
+    wait_until(lambda: not any(map(is_running, valve.pids())))
     assert toy.check_whole(folder) == 0
     toy.build(folder, 2)
     assert toy.check_whole(folder) == 2
 
 
-def test_two_builds_into_one_folder_take_turns(folder, gate):
-    with building(folder, 1, gate.launcher) as first:
-        wait_until(gate.pids)
+def test_two_builds_into_one_folder_take_turns(folder, valve):
+    with building(folder, 1, valve.launcher) as first:
+        wait_until(valve.pids)
         with building(folder, 2) as second:
             assert second.stdout.readline() == "waiting\n"
             assert toy.check_whole(folder) == 0
-            gate.open()
+            valve.open()
             assert (first.wait(), second.wait()) == (0, 0)
     assert toy.check_whole(folder) == 2
 
@@ -184,15 +184,15 @@ def test_a_disk_that_fills_at_each_write(folder, monkeypatch, operation):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_worker_forked_during_a_build_holds_up_neither_it_nor_the_next(tmp_path):
-    gate, folder = Gate(tmp_path / "gate"), tmp_path / "lib"
+def test_a_worker_forked_during_a_build_holds_up_neither_it_nor_the_next(tmp_path, valve):
+    folder = tmp_path / "lib"
     worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=(1000,))
     with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(toy.build, folder, 0, launcher=[gate.launcher])
-        wait_until(gate.pids)
+        first = pool.submit(toy.build, folder, 0, launcher=[valve.launcher])
+        wait_until(valve.pids)
         worker.start()
         try:
-            gate.open()
+            valve.open()
             first.result(120)
             toy.build(folder, 1, on_wait=lambda: pytest.fail("the worker holds the folder"))
             assert worker.is_alive() and toy.check_whole(folder) == 1

@@ -13,14 +13,9 @@ from support.arches import MAIN_ARCHES
 from support.built import kernels_of
 from toolchain import toy
 from toolchain.tools import AWKWARD_NAME, give_hipcc_clang, needs_nvcc, script
-from toolchain.toy import Toy
+from toolchain.toy import SPILLING, Toy
 
 GFX942, GFX950, SM_90 = ARCHES["gfx942"], ARCHES["gfx950"], ARCHES["sm_90"]
-
-# More values alive at once than these arches have registers.
-SPILLING = """volatile int* out = arguments.out; int held[280];
-_Pragma("unroll") for (int i = 0; i < 280; ++i) held[i] = out[i];
-_Pragma("unroll") for (int i = 0; i < 280; ++i) out[i] = held[279 - i];"""
 
 
 @pytest.fixture

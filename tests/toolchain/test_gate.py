@@ -18,9 +18,8 @@ from hipkiln.toolchain import flags, steps
 from hipkiln.toolchain.compilers import Compilers
 from support.ungated import without_gate
 from toolchain import toy
-from toolchain.test_compilers import SPILLING
 from toolchain.tools import give_hipcc_clang
-from toolchain.toy import Toy
+from toolchain.toy import SPILLING, Toy
 
 # The compiler takes inline assembly on trust, and so adds no wait.
 UNWAITED = """int loaded;

@@ -1,3 +1,5 @@
+"""Stand-in programs and real compilers, for tests of builds."""
+
 import shutil
 
 from hipkiln.errors import BuildError

@@ -22,6 +22,11 @@ struct Arguments { int* out; int count; char flag; };
 #define KERNEL extern "C" __attribute__((global)) void
 """
 
+# More values alive at once than 256 registers can hold.
+SPILLING = """volatile int* out = arguments.out; int held[280];
+_Pragma("unroll") for (int i = 0; i < 280; ++i) held[i] = out[i];
+_Pragma("unroll") for (int i = 0; i < 280; ++i) out[i] = held[279 - i];"""
+
 
 @dataclass(frozen=True)
 class Toy(Instance):

@@ -1,3 +1,5 @@
+"""Rows of a tuning table, and what a dispatcher chooses with them."""
+
 from pathlib import Path
 from tempfile import TemporaryDirectory
 

@@ -1,12 +1,9 @@
-"""Loops and occupancy, on listings short enough to count by eye."""
+"""Finding the hot loop, on listings short enough to count by eye."""
 
 import pytest
 
-from hipkiln.arches import ARCHES
-from hipkiln.errors import LibraryError
 from hipkiln.machine_code.listing import read_kernel
 from hipkiln.machine_code.loops import hottest, matrix_loops
-from hipkiln.tools.inspect.occupancy import occupancy
 
 MFMA = "v_mfma_f32_32x32x8_f16 v[0:15], v[16:17], v[18:19], v[0:15]"
 MFMA_FLOPS = 2 * 32 * 32 * 8
@@ -24,43 +21,6 @@ def kernel(*lines):
 
 def hot_lines(*lines, **options):
     return [each.line for each in hottest(matrix_loops(kernel(*lines), **options)).instructions]
-
-
-@pytest.mark.parametrize(
-    ("opcode", "kind", "flops", "load_bytes"),
-    [
-        ("v_mfma_f32_16x16x16bf16_1k", "matrix", 8192, 0),
-        ("v_mfma_scale_f32_32x32x64_f8f6f4", "matrix", 131072, 0),
-        ("v_wmma_f32_16x16x128_fp8_fp8", "matrix", 65536, 0),
-        ("v_exp_f32_e32", "transcendental", 0, 0),
-        ("v_s_rcp_f32", "transcendental", 0, 0),
-        ("v_ldexp_f32", "vector", 0, 0),
-        ("v_nop", "hint", 0, 0),
-        ("s_set_vgpr_msb", "hint", 0, 0),
-        ("s_wait_alu", "wait", 0, 0),
-        ("s_barrier_wait", "barrier", 0, 0),
-        ("s_load_b128", "scalar", 0, 0),
-        ("ds_load_b128", "lds", 0, 0),
-        ("buffer_load_dwordx4", "memory", 0, 16),
-        ("global_load_lds_dword", "memory", 0, 4),
-        ("global_load_async_to_lds_b128", "memory", 0, 16),
-        ("global_load_ushort", "memory", 0, 2),
-        ("global_load_short_d16_hi", "memory", 0, 2),
-        ("global_load_d16_hi_u8", "memory", 0, 1),
-        ("buffer_load_sbyte", "memory", 0, 1),
-        ("global_store_b64", "memory", 0, 0),
-        ("scratch_load_dword", "memory", 0, 0),
-    ],
-)
-def test_an_instruction(opcode, kind, flops, load_bytes):
-    instruction = kernel(f"{opcode} v0")[0].instructions[0]
-    assert (instruction.kind, instruction.flops) == (kind, flops)
-    assert instruction.load_bytes == load_bytes
-
-
-def test_a_missing_kernel_is_named():
-    with pytest.raises(LibraryError, match="lacks k;"):
-        read_kernel("k_merge:\n.Lfunc_end0:\n", "k")
 
 
 def test_counts_leave_out_what_a_branch_skips():
@@ -116,20 +76,3 @@ def test_a_far_jump_closes_a_loop():
 
 def test_a_kernel_may_have_no_hot_loop():
     assert hottest(matrix_loops(kernel(MFMA, ".LBB0_1:", ADD, "s_cbranch_scc1 .LBB0_1"))) is None
-
-
-@pytest.mark.parametrize(
-    ("arch", "waves", "registers", "lds_bytes", "waves_per_simd", "limited_by"),
-    [
-        ("gfx942", 4, 128, 1024, 4, ["registers"]),
-        ("gfx942", 4, 129, 1024, 3, ["registers"]),
-        ("gfx942", 8, 168, 1024, 2, ["registers"]),  # Three would be a workgroup and a half.
-        ("gfx942", 2, 64, 40000, 0.5, ["LDS"]),
-        ("gfx950", 4, 32, 0, 8, ["wave slots"]),
-        ("gfx1151", 8, 240, 40000, 6, ["registers", "LDS"]),
-        ("sm_90", 12, 168, 100000, 3, ["registers"]),
-    ],
-)
-def test_occupancy(arch, waves, registers, lds_bytes, waves_per_simd, limited_by):
-    found = occupancy(ARCHES[arch], waves, registers, lds_bytes)
-    assert (found.waves_per_simd, found.limited_by) == (waves_per_simd, limited_by)
