@@ -102,7 +102,8 @@ def test_the_name_of_the_folder_stays_text_and_out_of_the_library(compiler, tmp_
     assert not list(tmp_path.rglob("ran"))
 
 
-def test_a_compiler_may_live_in_an_awkward_folder(tmp_path, monkeypatch):
+def test_a_compiler_may_live_in_an_awkward_folder_and_gives_the_same_bytes(tmp_path, monkeypatch):
+    toy.build(tmp_path / "usual")
     for name in (AWKWARD_NAME.replace("\n", ""), AWKWARD_NAME):
         (tmp_path / name).symlink_to(compilers.bundled_zig().parent)
     monkeypatch.setattr(compilers, "bundled_zig", lambda: tmp_path / AWKWARD_NAME / "zig")
@@ -111,7 +112,7 @@ def test_a_compiler_may_live_in_an_awkward_folder(tmp_path, monkeypatch):
     zig = tmp_path / AWKWARD_NAME.replace("\n", "") / "zig"
     monkeypatch.setattr(compilers, "bundled_zig", lambda: zig)
     toy.build(tmp_path / "library")
-    assert toy.check_whole(tmp_path / "library") == 0
+    assert toy.published(tmp_path / "library") == toy.published(tmp_path / "usual")
 
 
 def test_sm_90_builds_with_only_nvcc_and_cc(tmp_path, monkeypatch):

@@ -149,10 +149,12 @@ def dispatcher(
         steps.append(Step(inputs[0], output, inputs, script, compile_command=command))
     objects = [step.output for step in steps]
     output = f"{folder}/libhipkiln-{hash_of(objects)}.so"
-    linker_script = f"{output}.ld"
+    linker_script = f"{TEMPORARY_FOLDER}/versions.ld"
     versions = shlex.quote(f"VERSION {{ HIPKILN_{identity} {{ global: *; }}; }}")
+    # The linker records its output's name, and `output` depends on where the compiler is installed.
+    linked = f"{TEMPORARY_FOLDER}/libhipkiln.so"
     link = f"echo {versions} >{shlex.quote(linker_script)} && " + _in_turn(
-        (*linker, *objects, linker_script, "-o", f"{output}.part"), ("rm", linker_script)
+        (*linker, *objects, linker_script, "-o", linked), ("mv", linked, f"{output}.part")
     )
     return [*steps, Step("the dispatcher", output, objects, link)]
 
