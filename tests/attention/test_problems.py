@@ -44,3 +44,8 @@ def test_a_backward_problem_is_refused_before_the_reference_makes_its_inputs(fla
 def test_an_fp8_result_counts_one_byte_for_each_element():
     problem = AttentionProblem(heads=2, seqlen_q=3, head_dim=64)
     assert bytes_moved(problem) - bytes_moved(replace(problem, out_scale=1.0)) == 2 * 3 * 64
+
+
+def test_keys_before_every_window_do_not_count_as_read():
+    windowed = AttentionProblem(seqlen_q=2, seqlen_k=4096, window=(127, 0))
+    assert bytes_moved(windowed) == bytes_moved(replace(windowed, seqlen_k=129, window=None))

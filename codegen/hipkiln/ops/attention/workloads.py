@@ -68,15 +68,19 @@ def _pairs_in_window(p: AttentionProblem, sq: int, sk: int) -> int:
 
 
 def bytes_moved(p: AttentionProblem) -> int:
-    """Q, K, V and the output, once each. A V that lies in K adds nothing, nor do unlisted keys."""
+    """Q, K, V and the output, once each. A V that lies in K adds nothing."""
     out_bytes = 2 if p.out_scale is None else 1
     query_bytes = p.head_dim * DTYPE_BYTES[p.dtype] + p.dim_of_v * out_bytes
     key_bytes = (p.head_dim + (0 if p.v_in_k else p.dim_of_v)) * DTYPE_BYTES[p.dtype_of_kv]
-    keys = sum(
-        sk if p.key_indices is None else min(sk, max(sq, 1) * p.key_indices)
-        for sq, sk in zip(p.lengths_q, p.lengths_k, strict=True)
-    )
+    keys = sum(map(partial(_keys_read, p), p.lengths_q, p.lengths_k))
     return sum(p.lengths_q) * p.heads * query_bytes + keys * p.heads_of_kv * key_bytes
+
+
+def _keys_read(p: AttentionProblem, sq: int, sk: int) -> int:
+    """Keys that no query lists, or that lie before every window, are not read."""
+    left, _ = p.window or (-1, -1)
+    in_reach = sk if left < 0 else min(sk, sq + left)
+    return in_reach if p.key_indices is None else min(in_reach, max(sq, 1) * p.key_indices)
 
 
 WORKLOADS = Workloads(SUITES, flops, bytes_moved)

@@ -31,6 +31,7 @@ from hipkiln.tools.trial import arguments, defined
 # preference to others, which made a decode kernel that prefetches seem 12% faster than it is.
 _ROTATED_BYTES = {"amd": 2 << 30, "nvidia": 1 << 30}
 _MOST_COPIES = 256
+_MOST_HELD_BYTES = 8 << 30  # For calls that read little of their tensors, as with a window.
 _GRAPH_US = 4000  # Long enough that starting the graph is lost in it.
 
 
@@ -119,9 +120,11 @@ def side_by_side(library: Library, problems: Sequence[Problem], rounds: int) -> 
 
 
 def _copies(problem: Problem, arch: Arch) -> list[dict[str, Any]]:
-    size_bytes = OPS[problem.op].need_workloads().bytes_moved(problem)
-    count = min(_MOST_COPIES, ceil_div(_ROTATED_BYTES[arch.platform], max(size_bytes, 1)))
     layout = arguments(problem, arch, filled=False)
+    moved_bytes = OPS[problem.op].need_workloads().bytes_moved(problem)
+    held_bytes = sum(each.nbytes for each in layout.values() if isinstance(each, np.ndarray))
+    wanted = ceil_div(_ROTATED_BYTES[arch.platform], max(moved_bytes, 1))
+    count = min(wanted, _MOST_COPIES, ceil_div(_MOST_HELD_BYTES, max(held_bytes, 1)))
     torch.manual_seed(problem.seed)
     copies = [{key: _on_device(value) for key, value in layout.items()} for _ in range(count)]
     for given in copies if getattr(problem, "v_in_k", False) else ():
