@@ -15,6 +15,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from yaml.reader import ReaderError
 
 from hipkiln.errors import InputError, suggest
+from hipkiln.library.limited_read import read_limited
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NODES = 100_000  # With every alias expanded. Reading that many takes over a second.
@@ -86,7 +87,8 @@ class Document:
 
     def __init__(self, path: Path) -> None:
         self.mistakes = Mistakes(path)
-        self._content = _read(path)
+        too_large = f"is too large: the limit for a matrix is {MAX_FILE_BYTES:,} bytes"
+        self._content = read_limited(path, MAX_FILE_BYTES, too_large)
         self.root = _compose(self._content, self.mistakes)
 
     def mistake(self, node: Node, cause: str) -> None:
@@ -147,17 +149,6 @@ class Document:
                 advice = "put a space after the colon" if ":" in name else suggest(name, known)
                 self.mistake(field.key, f"unknown key {name!r} in {what}; {advice}")
         return {name: field.value for name, field in fields.items() if name in known}
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is too large: the limit for a matrix is {MAX_FILE_BYTES:,} bytes")
-    return content
 
 
 def _compose(content: bytes, mistakes: Mistakes) -> Node:

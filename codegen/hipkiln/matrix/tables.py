@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, get_type_hints
 
 from hipkiln.arches import ARCHES, Arch
 from hipkiln.errors import InputError, suggest
+from hipkiln.library.limited_read import read_limited
 from hipkiln.matrix.expand import make_instance
 from hipkiln.ops import OPS
 from hipkiln.ops.base import Axis, Instance, Unworkable
@@ -101,13 +102,8 @@ _TYPES = get_type_hints(Finding)
 
 def read_table(path: Path) -> dict[int, Finding]:
     """By line. An empty file is a table with none."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the tuning table {path}: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a table")
+    too_large = f"is over the limit of {MAX_FILE_BYTES >> 20} MiB for a table"
+    content = read_limited(path, MAX_FILE_BYTES, too_large)
     lines = [(number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
     findings, tally = {}, Tally()
     for i, (number, line) in enumerate(lines):

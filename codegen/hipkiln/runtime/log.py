@@ -17,6 +17,7 @@ from pathlib import Path
 
 from hipkiln.errors import InputError
 from hipkiln.library import locks
+from hipkiln.library.limited_read import read_limited
 from hipkiln.ops.flags import Tally, read_problem
 from hipkiln.ops.problem import Problem
 
@@ -68,13 +69,7 @@ def _ends_a_line(path: Path, size_bytes: int) -> bool:
 
 
 def lines(path: Path) -> Iterator[str]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {_LIMIT}; remove some of its lines")
+    content = read_limited(path, MAX_FILE_BYTES, f"is over {_LIMIT}; remove some of its lines")
     return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace")
 
 
