@@ -9,8 +9,8 @@ import pytest
 from hipkiln.generate.tree import LEDGER_NAME
 from hipkiln.library.manifest import Manifest
 from hipkiln.ops.attention.instance import AttentionInstance
-from hipkiln.ops.replacements import replacements
 from hipkiln.tools import formatting
+from hipkiln.tools.diff.replacements import replacements
 
 PREFILL = "op: attention, dtype: bf16, head_dim: 128, waves: 4, tile: {q: 128, kv: 32}"
 DECODE = "op: attention, dtype: bf16, head_dim: 128, pipeline: split_kv"

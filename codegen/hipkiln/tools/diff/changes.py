@@ -8,9 +8,9 @@ from typing import Any, Literal
 from hipkiln.arches import Arch, find_arch
 from hipkiln.errors import InputError
 from hipkiln.ops.problem import Problem
-from hipkiln.ops.replacements import replacements
 from hipkiln.runtime.dispatcher import Dispatcher
 from hipkiln.tools.bench.suites import suites_of_ops
+from hipkiln.tools.diff.replacements import replacements
 from hipkiln.tools.diff.sides import Figures, Side, open_side
 from hipkiln.tools.explain import explain
 

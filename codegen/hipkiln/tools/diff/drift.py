@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from hipkiln.ops.replacements import change_of_name, replacements
+from hipkiln.tools.diff.replacements import change_of_name, replacements
 
 Drift = Mapping[str, tuple[str | None, str | None]]  # As `tree.drift` gives it.
 

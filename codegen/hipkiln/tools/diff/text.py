@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from hipkiln.ops.replacements import change_of_name
 from hipkiln.tools import formatting
 from hipkiln.tools.diff.changes import Change, Difference, Edit, Reroute, Status
+from hipkiln.tools.diff.replacements import change_of_name
 from hipkiln.tools.diff.sides import Figures
 from hipkiln.tools.inspect.text import NOT_SPEEDS
 
