@@ -1,13 +1,11 @@
 """Runs commands, and judges results against the float64 references."""
 
-from click.testing import CliRunner
-
-from hipkiln.cli import main
 from hipkiln.ops.attention.trial import judge
+from support.commands import invoke
 
 
 def hipkiln(*words):
-    return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    return invoke(*words, status=None)
 
 
 def faults(comparisons):

@@ -8,15 +8,14 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
-from click.testing import CliRunner
 
-from hipkiln.cli import main
 from hipkiln.ops.attention.workloads import bytes_moved
 from hipkiln.runtime import loading
 from hipkiln.runtime.drivers.base import Device
 from hipkiln.tools.bench import device
 from hipkiln.tools.bench.results import OURS, Measurement, Timing
 from hipkiln.tools.bench.suites import named, suites
+from support.commands import invoke
 
 
 @pytest.fixture
@@ -39,9 +38,7 @@ def gpu(monkeypatch, tmp_path):
 
 
 def hipkiln(arguments, status=0):
-    result = CliRunner().invoke(main, arguments.split(), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+    return invoke(*arguments.split(), status=status)
 
 
 def test_the_table_the_json_and_the_chart_agree(gpu):

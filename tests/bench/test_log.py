@@ -9,12 +9,10 @@ import tracemalloc
 from dataclasses import replace
 
 import pytest
-from click.testing import CliRunner
 
 import hipkiln
 from hipkiln import InputError, toolchain
 from hipkiln.arches import ARCHES
-from hipkiln.cli import main
 from hipkiln.matrix import make_instance
 from hipkiln.ops import OPS
 from hipkiln.ops.flags import read_problem
@@ -25,6 +23,7 @@ from hipkiln.runtime.recorder import Recorder
 from hipkiln.tools.bench.suites import named
 from hipkiln.tools.explain import fields_of
 from hipkiln.tools.trial import arguments
+from support.commands import invoke
 
 ARCH = ARCHES["gfx942"]
 PLANNED = Planned([PlannedLaunch("instance", "kernel", (1, 1, 1), (1, 1, 1), 0, b"")], 0)
@@ -84,15 +83,15 @@ def test_a_program_logs_each_problem_once_and_explain_reads_it(tmp_path, monkeyp
     lines = (tmp_path / "calls.log").read_text().splitlines()
     assert lines == [f"v1 {each} # {instance.name}" for each in flags]
 
-    result = CliRunner().invoke(main, ["explain", "-l", "lib", "--log", "calls.log", "--json"])
+    result = invoke("explain", "-l", "lib", "--log", "calls.log", "--json")
     reports = [
         (each["name"], each["launches"][0]["instance"]) for each in json.loads(result.stdout)
     ]
     assert reports == [("calls.log:1", instance.name), ("calls.log:2", instance.name)]
 
     (tmp_path / "typed.log").write_text(f"v1 {flags[0]}\nv1 attention --heads=3 --kv-heads=2\n")
-    result = CliRunner().invoke(main, ["explain", "-l", "lib", "--log", "typed.log"])
-    assert result.exit_code == 2 and "typed.log:2: q's 3 heads" in result.output
+    result = invoke("explain", "-l", "lib", "--log", "typed.log", status=2)
+    assert "typed.log:2: q's 3 heads" in result.output
 
     monkeypatch.setenv("HIPKILN_LOG", "missing/calls.log")
     with pytest.raises(InputError, match="cannot append to HIPKILN_LOG"):

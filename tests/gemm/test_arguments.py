@@ -5,13 +5,12 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import hipkiln
 from gemm.helpers import arguments, fp8, named
 from hipkiln import InputError, UnsupportedError
-from hipkiln.cli import main
 from hipkiln.ops.gemm_fp8.trial import judge
+from support.commands import invoke
 from support.needs import needs
 
 
@@ -117,7 +116,7 @@ def test_torch_tensors_give_a_torch_tensor(lib):
 
 def test_the_run_command(built):
     words = ["run", "gemm", "--m=3", "--n=9", "--scales=block", "--split-k=2", "--json"]
-    result = CliRunner().invoke(main, [*words, f"--library={built}", "--device=emulator:gfx942"])
+    result = invoke(*words, f"--library={built}", "--device=emulator:gfx942")
     report = json.loads(result.stdout)
     assert report["passed"]
     assert report["kernels"][1] == report["kernels"][0] + "_reduce"

@@ -3,17 +3,15 @@
 import shutil
 
 import pytest
-from click.testing import CliRunner
 
-from hipkiln.cli import main
 from hipkiln.generate import render
+from support.commands import invoke
 
 
 @pytest.fixture(scope="session")
 def hipkiln():
     def run(*arguments, status=0, **options):
-        result = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False, **options)
-        assert result.exit_code == status, result.output
+        result = invoke(*arguments, status=status, **options)
         return result.output if status else result.stdout
 
     return run

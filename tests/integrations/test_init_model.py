@@ -3,10 +3,8 @@ import sys
 from dataclasses import replace
 
 import pytest
-from click.testing import CliRunner
 
 from hipkiln.arches import ARCHES
-from hipkiln.cli import main
 from hipkiln.integrations.model_config import read_model
 from hipkiln.matrix import select
 from hipkiln.matrix.shipped import default_instances
@@ -14,6 +12,7 @@ from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.ops.attention_backward.problem import BackwardProblem
 from hipkiln.tools.explain import dispatcher_for, explain
 from integrations.helpers import framework
+from support.commands import invoke
 
 LLAMA = {
     "architectures": ["LlamaForCausalLM"],
@@ -77,9 +76,7 @@ def file(tmp_path, monkeypatch):
 
 
 def init(*arguments, status=0):
-    result = CliRunner().invoke(main, ["init", *arguments])
-    assert result.exit_code == status, result.output
-    return result
+    return invoke("init", *arguments, status=status)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,14 @@ import shlex
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from hipkiln.cli import _selection, main
+from hipkiln.cli import _selection
 from hipkiln.errors import InputError
 from hipkiln.generate.render import render
 from hipkiln.matrix import make_instance
 from hipkiln.ops import OPS
 from hipkiln.runtime.drivers.base import Device
+from support.commands import invoke
 
 
 @pytest.fixture(autouse=True)
@@ -28,9 +28,7 @@ def gpus(tmp_path, monkeypatch):
 
 
 def hipkiln(arguments, status=0):
-    result = CliRunner().invoke(main, shlex.split(arguments), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+    return invoke(*shlex.split(arguments), status=status)
 
 
 def listed(arguments=""):

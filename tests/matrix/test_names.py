@@ -2,14 +2,12 @@
 
 import json
 
-from click.testing import CliRunner
-
 import hipkiln
-from hipkiln.cli import main
 from hipkiln.matrix import make_instance
 from hipkiln.matrix.tables import table_text
 from hipkiln.ops.gemm_fp8.problem import GemmProblem
 from hipkiln.tools.trial import attempt
+from support.commands import invoke
 from tune.helpers import finding
 
 NAME = """a b 'c' "d" $HOME $(touch ran) %s%n é \\ ??/*/"""
@@ -28,9 +26,8 @@ def test_a_set_a_product_and_every_path(tmp_path, monkeypatch):
     before = set(tmp_path.rglob("*"))
 
     output = home / f"inner/../{FILE_NAME}"
-    result = CliRunner().invoke(main, ["build", str(file), f"--set=../{NAME}", "-o", str(output)])
-    assert result.exit_code == 0, result.output
+    invoke("build", file, f"--set=../{NAME}", "-o", output)
     assert all(path.is_relative_to(home / FILE_NAME) for path in set(tmp_path.rglob("*")) - before)
     assert attempt(hipkiln.load(output, "emulator"), GemmProblem(m=2, n=3, k=16)).passed
     words = ["explain", "--library", str(output), "--compute-units=304", *row.flags.split()]
-    assert NAME in CliRunner().invoke(main, words).stdout
+    assert NAME in invoke(*words).stdout

@@ -5,16 +5,15 @@ import json
 import jsonschema
 import pytest
 import yaml
-from click.testing import CliRunner
 
-from hipkiln.cli import main
 from hipkiln.errors import InputError
 from hipkiln.matrix import SHIPPED
+from support.commands import invoke
 
 
 @pytest.fixture
 def validator(toy):
-    schema = json.loads(CliRunner().invoke(main, ["schema"]).stdout)
+    schema = json.loads(invoke("schema").stdout)
     jsonschema.Draft7Validator.check_schema(schema)
     return jsonschema.Draft7Validator(schema)
 

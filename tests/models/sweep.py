@@ -44,8 +44,7 @@ def build_library(folder):
 def ledger():
     """The file of verdicts. Its name has a hash of the adapter's code and of the sweep's."""
     package = Path(hipkiln.__file__).parent
-    files = [package / "transformers.py", package / "integrations/masking.py"]
-    files += package.glob("integrations/transformers/*.py")
+    files = [package / "transformers.py", *package.glob("integrations/**/*.py")]
     files += Path(__file__).parent.glob("*.py")
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
     return FOLDER / f"{transformers.__version__}-{digest[:12]}.json"

@@ -7,10 +7,8 @@ import json
 import tarfile
 
 import pytest
-from click.testing import CliRunner
 
 import hipkiln
-from hipkiln.cli import main
 from hipkiln.library.manifest import host_platform
 from hipkiln.matrix import select
 from hipkiln.ops.attention.problem import AttentionProblem
@@ -19,6 +17,7 @@ from hipkiln.ops.merge_attention import MergeProblem
 from hipkiln.runtime.header import Header
 from hipkiln.tools.trial import attempt
 from runtime.helpers import HEADER_TEXT, HERE
+from support.commands import invoke
 from support.needs import needs
 
 
@@ -56,8 +55,7 @@ def test_it_refuses_a_later_keyword_by_name(stored, name, value):
 
 
 def test_it_is_inspected(stored):
-    result = CliRunner().invoke(main, ["inspect", str(stored / "lib"), "--banks", "--json"])
-    assert result.exit_code == 0, result.output
+    result = invoke("inspect", stored / "lib", "--banks", "--json")
     assert [bool(report["banks"]) for report in json.loads(result.stdout)] == [True, True]
 
 

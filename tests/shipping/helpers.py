@@ -6,12 +6,11 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-from click.testing import CliRunner
 
-from hipkiln.cli import main
 from hipkiln.library.manifest import PRIVATE_FOLDER, Manifest
 from hipkiln.runtime.drivers.base import Launch, Region
 from hipkiln.runtime.drivers.emulator import Emulator
+from support.commands import invoke
 from support.needs import needs
 
 HERE = Path(__file__).parent
@@ -20,9 +19,7 @@ ONE_INSTANCE = (ROOT / "instances.yaml", "--set", "quickstart", "--filter", "*bf
 
 
 def hipkiln(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+    return invoke(*arguments, status=status).output
 
 
 def run(*command, cwd=None, **variables):

@@ -10,13 +10,12 @@ import sys
 from dataclasses import replace
 
 import pytest
-from click.testing import CliRunner
 
 from hipkiln.arches import ARCHES
-from hipkiln.cli import main
 from hipkiln.generate import render
 from hipkiln.library.manifest import Manifest
 from hipkiln.toolchain import metadata
+from support.commands import invoke
 from toolchain import toy
 from toolchain.tools import AWKWARD_NAME, give_hipcc_clang, needs_nvcc
 
@@ -44,7 +43,7 @@ def templates(tmp_path, monkeypatch):
 
 
 def hipkiln(*arguments):
-    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+    return invoke(*arguments, status=None)
 
 
 def build(*arguments):

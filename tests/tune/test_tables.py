@@ -6,13 +6,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from hipkiln import InputError
-from hipkiln.cli import main
 from hipkiln.matrix import make_instance, select
 from hipkiln.matrix.tables import read_table, table_text
 from hipkiln.ops import OPS
+from support.commands import invoke
 from tune.helpers import finding
 
 MATRIX = """\
@@ -95,8 +94,8 @@ def test_the_last_table_counts(matrix):
     ],
 )
 def test_a_stale_row_is_ignored_with_a_warning(matrix, change, reason):
-    result = CliRunner().invoke(main, ["list", str(matrix(replace(ROW, **change)))])
-    assert result.exit_code == 0 and WINNER.name not in result.stdout
+    result = invoke("list", matrix(replace(ROW, **change)))
+    assert WINNER.name not in result.stdout
     assert "a.jsonl:2: ignoring" in result.stderr and reason in result.stderr
 
 
@@ -142,16 +141,16 @@ def test_a_table_that_would_fill_the_memory_is_refused(matrix):
 def test_a_missing_table_is_refused(matrix):
     path = matrix()
     Path(path.parent, "my tables/a.jsonl").unlink()
-    with pytest.raises(InputError, match=r"cannot read the tuning table .*a\.jsonl"):
+    with pytest.raises(InputError, match=r"cannot read .*a\.jsonl"):
         select(path)
 
 
 def test_explain_and_generate_see_the_table(matrix, tmp_path):
     path = str(matrix(ROW))
     arguments = ["explain", "--matrix", path, "--arch", "gfx942", "--compute-units=304"]
-    printed = CliRunner().invoke(main, [*arguments, *FLAGS.split()]).stdout
+    printed = invoke(*arguments, *FLAGS.split()).stdout
     assert f"chosen: {WINNER.name}\n  a tuning table decided: " in printed
-    assert CliRunner().invoke(main, ["generate", path, "-o", str(tmp_path / "g")]).exit_code == 0
+    invoke("generate", path, "-o", tmp_path / "g")
     assert FLAGS in (tmp_path / "g/dispatch/attention/lookup.c").read_text()
 
 

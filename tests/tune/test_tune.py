@@ -7,15 +7,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from click.testing import CliRunner
 
-from hipkiln.cli import main
 from hipkiln.matrix import SHIPPED, select
 from hipkiln.matrix.tables import read_table, table_text
 from hipkiln.tools import explain
 from hipkiln.tools.bench import device
 from hipkiln.tools.bench.results import Measurement, Timing
 from hipkiln.tools.tune import timer
+from support.commands import invoke
 from tune.helpers import DEVICE, choice, dispatcher_of, finding
 
 MATRIX = """\
@@ -73,9 +72,7 @@ def gpu(tmp_path, monkeypatch, dispatchers):
 
 
 def tune(arguments, status=0):
-    result = CliRunner().invoke(main, ["tune", *arguments.split()], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+    return invoke("tune", *arguments.split(), status=status).output
 
 
 def winners():
