@@ -73,7 +73,7 @@ static double cost_of_step(const attention_row* row) {
 }
 
 /* A row with more masks than the call needs is a little slower. If the call would otherwise have no
- * prelude, that row also costs a launch, and so it ranks last. */
+ * prelude, that row also costs a launch, and so it ranks last, unless the call has dropout. */
 static double cost_of_masks(const attention_row* row, const attention_call* call) {
   if (row->masks == call->masks) return 1;
   return has_extras(call) || call->drops ? 1 + 0.05 * (row->masks - call->masks)

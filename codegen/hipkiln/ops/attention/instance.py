@@ -189,7 +189,7 @@ class AttentionInstance(Instance):
 
     @property
     def ranked_speed(self) -> float:
-        """The dispatcher's figure. An unusual alternative is chosen only by a tuning table."""
+        """The dispatcher's figure. It is halved, so that an unusual alternative seldom wins."""
         return self.own_speed / 2 if self.alternatives.unusual else self.own_speed
 
     @property

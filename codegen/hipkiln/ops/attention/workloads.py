@@ -78,8 +78,7 @@ def bytes_moved(p: AttentionProblem) -> int:
 
 def _keys_read(p: AttentionProblem, sq: int, sk: int) -> int:
     """Keys that no query lists, or that lie before every window, are not read."""
-    left, _ = p.window or (-1, -1)
-    in_reach = sk if left < 0 else min(sk, sq + left)
+    in_reach = sk if p.window_left is None else min(sk, sq + p.window_left)
     return in_reach if p.key_indices is None else min(in_reach, max(sq, 1) * p.key_indices)
 
 

@@ -72,8 +72,8 @@ def flops(p: BackwardProblem) -> int:
 
 
 def bytes_moved(p: BackwardProblem) -> int:
-    """The forward pass's four tensors and their gradients, once each."""
-    return 2 * forward.bytes_moved(p)
+    """The forward pass's four tensors and their gradients, once each. Every key gets a gradient."""
+    return forward.bytes_moved(p) + forward.bytes_moved(replace(p, window=None))
 
 
 WORKLOADS = Workloads(SUITES, flops, bytes_moved, are_standard=False)

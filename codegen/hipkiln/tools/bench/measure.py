@@ -31,7 +31,6 @@ from hipkiln.tools.trial import arguments, defined
 # preference to others, which made a decode kernel that prefetches seem 12% faster than it is.
 _ROTATED_BYTES = {"amd": 2 << 30, "nvidia": 1 << 30}
 _MOST_COPIES = 256
-_MOST_HELD_BYTES = 8 << 30  # For calls that read little of their tensors, as with a window.
 _GRAPH_US = 4000  # Long enough that starting the graph is lost in it.
 
 
@@ -124,7 +123,10 @@ def _copies(problem: Problem, arch: Arch) -> list[dict[str, Any]]:
     moved_bytes = OPS[problem.op].need_workloads().bytes_moved(problem)
     held_bytes = sum(each.nbytes for each in layout.values() if isinstance(each, np.ndarray))
     wanted = ceil_div(_ROTATED_BYTES[arch.platform], max(moved_bytes, 1))
-    count = min(wanted, _MOST_COPIES, ceil_div(_MOST_HELD_BYTES, max(held_bytes, 1)))
+    _, device_bytes = torch.cuda.mem_get_info()
+    # A call may read little of its tensors, as with a window.
+    fitting = max(1, device_bytes // 4 // max(held_bytes, 1))
+    count = min(wanted, fitting, _MOST_COPIES)
     torch.manual_seed(problem.seed)
     copies = [{key: _on_device(value) for key, value in layout.items()} for _ in range(count)]
     for given in copies if getattr(problem, "v_in_k", False) else ():
