@@ -69,7 +69,7 @@ def test_fp8_groups_are_each_quantized_alone(scales):
     ("arguments", "message"),
     [
         ((np.ones((2, 48)), "mxfp4", "a"), "must be a multiple of 32"),
-        ((np.ones((2, 32)), "mxfp8", "a", "fnuz"), "encoding must be one of ocp"),
+        ((np.ones((2, 32)), "mxfp8", "a", "fnuz"), "which gfx942 takes too"),
         ((np.ones((2, 2, 32)), "mxfp8", "a"), "must be a matrix"),
     ],
 )

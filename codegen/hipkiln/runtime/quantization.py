@@ -35,7 +35,9 @@ def quantize(x: Any, scales: str, operand: str, encoding: str = "ocp") -> tuple[
     """
     _require("scales", scales, ("tensor", "row", "block", *mx.FORMATS))
     _require("operand", operand, ("a", "b"))
-    _require("encoding", encoding, ("ocp",) if scales in mx.FORMATS else tuple(_ENCODINGS))
+    _require("encoding", encoding, tuple(_ENCODINGS))
+    if scales in mx.FORMATS and encoding != "ocp":
+        raise InputError(f'{scales} has only the encoding "ocp", which gfx942 takes too')
     xp, dtypes = _namespace("x", x)
     if x.ndim not in (2, 2 + (operand == "b")) or not _holds_floats(x):
         raise InputError(f"x must be a matrix of floats, not {x.dtype} of shape {tuple(x.shape)}")

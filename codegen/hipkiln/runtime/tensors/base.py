@@ -87,7 +87,7 @@ def unsupported_dtype(name: str, dtype: object) -> InputError:
     advice = {
         "int": "; indices and lengths must be int32",
         "uint": "; if these bytes are e8m0 scales, view them as float8_e8m0fnu",
-        "float": "; give scales, slopes, sinks and LSEs as float32",
+        "float": "; give biases, scales, slopes, sinks and LSEs as float32",
     }
     if name == "mask":
         return InputError(f"mask has dtype {dtype}; it must be bool")
