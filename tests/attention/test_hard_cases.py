@@ -370,3 +370,26 @@ def test_a_batch_of_none_with_a_bias(lib, shape):
     q, k = np.empty((0, 5, 2, 64), bfloat16), np.empty((0, 7, 2, 64), bfloat16)
     out, lse = lib.attention(q, k, k, bias=np.zeros(shape, np.float32), return_lse=True)
     assert (out.shape, lse.shape) == (q.shape, (0, 2, 5))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "keyword",
+    [
+        {"sinks": True},
+        {"out_scale": 0.01},
+        {"dropout_p": 0.3},
+        {"alibi": True},
+        {"softcap": 30.0},
+        {"bias": "bf16"},
+        {"window": (1000, -1)},
+        {"key_spans": "random"},
+        {"mask": "blocks:128"},
+    ],
+    ids=lambda keyword: next(iter(keyword)),
+)
+def test_a_few_more_tiles_than_the_gpu_has_cus(keyword):
+    """The last queries may then get a launch of their own, which must not change their results."""
+    lib = library_on(None)
+    queries = 128 * (lib.device.compute_units // 2 + 1)
+    checked(lib, inputs(lib, seqlen_q=queries, seqlen_k=2048, head_dim=128, **keyword))
