@@ -19,6 +19,7 @@ config = GptOssConfig(
     intermediate_size=96,
     num_local_experts=experts,
     num_experts_per_tok=chosen,
+    swiglu_limit=7.0,
     experts_implementation="eager",
 )
 

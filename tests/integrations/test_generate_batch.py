@@ -7,6 +7,7 @@ import pytest
 from integrations.helpers import assert_right, framework, ints, normal
 
 torch, transformers = framework("torch"), framework("transformers")
+pytest.importorskip("transformers", "5.27")
 models = import_module("integrations.small_models")
 
 WINDOWS = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
