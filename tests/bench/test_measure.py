@@ -13,7 +13,7 @@ from hipkiln.ops.attention.problem import AttentionProblem
 from hipkiln.runtime.repeats import Repeats
 from hipkiln.tools.bench import measure
 from hipkiln.tools.bench.results import OURS
-from support.devices import GPU, library_on
+from support.devices import GPU, arch_of, library_on
 
 CALL_US = 250
 RAGGED = AttentionProblem(
@@ -58,7 +58,15 @@ def library(monkeypatch):
     for name, value in {"CUDAGraph": Graph, "graph": capturing, "Event": Event}.items():
         monkeypatch.setattr(torch.cuda, name, value)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (8 << 30, 8 << 30))
     return library
+
+
+def test_the_copies_take_at_most_a_quarter_of_the_gpus_memory(library, monkeypatch):
+    arch = arch_of(library)
+    assert len(measure._copies(RAGGED, arch)) == 2
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (1 << 10, 1 << 10))
+    assert len(measure._copies(RAGGED, arch)) == 1
 
 
 def test_a_time_is_that_of_one_call_and_a_wrong_result_gets_none(library):
